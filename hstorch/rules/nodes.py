@@ -1,0 +1,45 @@
+"""What a rule can take as a child: words and lower parts, in one form."""
+
+from dataclasses import dataclass, fields, replace
+from typing import Self
+
+import torch
+from torch import Tensor
+
+from hstorch.rules.grammar import NONE
+
+
+@dataclass(frozen=True)
+class Nodes:
+    """A padded batch."""
+
+    symbol: Tensor  # (B, N) NONE for padding
+    xy: Tensor  # (B, N, 2)
+    log_density: Tensor  # (B, N) of this symbol at this place, under the background rule
+    gain: Tensor  # (B, N) of a part's subtree under the root; 0 for a word
+
+    def __len__(self) -> int:
+        return len(self.symbol)
+
+    @property
+    def valid(self) -> Tensor:
+        return self.symbol != NONE
+
+    @classmethod
+    def cat(cls, batches: "list[Nodes]", dim: int) -> Self:
+        return cls(*(torch.cat([getattr(batch, field.name) for batch in batches], dim) for field in fields(cls)))
+
+    def __getitem__(self, images: slice | Tensor) -> Self:
+        return type(self)(*(getattr(self, field.name)[images] for field in fields(self)))
+
+    def only(self, keep: Tensor) -> Self:
+        """Turns the nodes outside a mask (B, N) into padding."""
+        return replace(self, symbol=torch.where(keep, self.symbol, NONE))
+
+    def shuffled(self, generator: torch.Generator) -> Self:
+        """Deals each image's positions out again among its nodes, which leaves counts and removes all arrangement."""
+        keys = torch.rand(self.symbol.shape, generator=generator, device=generator.device).to(self.xy.device)
+        source = torch.where(self.valid, keys, 2.0).argsort(dim=1, stable=True)
+        target = (~self.valid).argsort(dim=1, stable=True)
+        order = torch.empty_like(source).scatter_(1, target, source)
+        return replace(self, xy=self.xy.take_along_dim(order[..., None], 1))

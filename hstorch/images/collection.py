@@ -1,13 +1,12 @@
 """Everything that users may pass as images, behind one lazy sequence."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
+import threading
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-import torch
 from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset
@@ -15,11 +14,14 @@ from torch.utils.data import Dataset, IterableDataset
 from hstorch.errors import ImageError
 from hstorch.images.decoding import Photo
 from hstorch.images.listing import list_images
+from hstorch.images.points import Points
 
 # A folder or a file; one image; a batch (B, ...); an iterable of paths, PIL images, arrays or tensors; or a Dataset.
-Images = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | Iterable[Any] | Dataset[Any]
+Images = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | Points | Iterable[Any] | Dataset[Any]
 # Told the name of an unreadable image and the cause. Without one, such an image raises.
 OnError = Callable[[str, str], None] | None
+
+ONE_AT_A_TIME = threading.RLock()  # a user's Dataset need not be safe in threads
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Collection:
             paths = list_images(images)
             return cls(list(paths), list(paths.values()))
         items: Any = images
-        if isinstance(images, Image.Image) or (isinstance(images, np.ndarray | Tensor) and _is_one_image(images)):
+        if isinstance(images, Image.Image | Points) or (isinstance(images, np.ndarray | Tensor) and _is_one_image(images)):
             items = [images]
         elif isinstance(images, Dataset) and not isinstance(images, IterableDataset):
             return cls([str(index) for index in range(len(items))], images)
@@ -51,28 +53,14 @@ class Collection:
     def read(self, index: int, size: int) -> Photo:
         return Photo.read(self._image(index), size)
 
-    def batches(
-        self, size: int, batch_size: int, on_error: OnError = None, order: Sequence[int] | None = None
-    ) -> Iterator[dict[int, Photo]]:
-        """The readable images by index, a batch at a time, each scaled to `size`."""
-        order = range(len(self)) if order is None else order
-        with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-            for start in range(0, len(order), batch_size):
-                # A user's Dataset need not be safe in threads, so only the decoding goes to the pool.
-                jobs = {i: pool.submit(Photo.read, self._image(i), size) for i in order[start : start + batch_size]}
-                photos = {}
-                for index, job in jobs.items():
-                    try:
-                        photos[index] = job.result()
-                    except ImageError as error:
-                        if on_error is None:
-                            raise ImageError(f"cannot read image {self.names[index]}: {error}") from error
-                        on_error(self.names[index], str(error))
-                if photos:
-                    yield photos
+    def fingerprint(self) -> list[Any]:
+        """Changes when the images do: the names and, for files, their lengths and times."""
+        files = [item for item in self.items if isinstance(item, os.PathLike)] if isinstance(self.items, list) else []
+        return [list(self.names), [os.path.exists(file) and os.stat(file)[6:9:2] for file in files]]
 
     def _image(self, index: int) -> Any:
-        item = self.items[index]
+        with ONE_AT_A_TIME:
+            item = self.items[index]
         return item[0] if isinstance(item, tuple | list) and item else item
 
 

@@ -11,6 +11,7 @@ from torch import Tensor
 from torchvision.transforms.v2.functional import resize
 
 from hstorch.errors import ImageError
+from hstorch.images.points import Points
 from hstorch.runtime.arrays import CPU, to_torch
 
 CHANNELS = (1, 3, 4)
@@ -22,14 +23,24 @@ class Photo:
     pixels: Tensor  # (3, h, w) uint8, resized
     width: int  # of the original
     height: int
+    points: Points | None = None  # given in place of pixels, which are then plain grey
 
     @classmethod
     def read(cls, image: Any, size: int) -> "Photo":
         """Reads an image and scales its longer side to `size`."""
+        if isinstance(image, Points):
+            if not (image.width >= 1 and image.height >= 1):
+                raise ImageError(f"Points needs its image's width and height, not {image.width} by {image.height}")
+            plain = torch.full((3, 1, 1), 128, dtype=torch.uint8, device=CPU)
+            return cls(plain.expand(3, *fitted(image.width, image.height, size)), image.width, image.height, image)
         pixels = decode(image)
         height, width = pixels.shape[1:]
-        shape = [max(1, round(side * size / max(height, width))) for side in (height, width)]
-        return cls(resize(pixels, shape, antialias=True), width, height)
+        return cls(resize(pixels, fitted(width, height, size), antialias=True), width, height)
+
+
+def fitted(width: int, height: int, size: int) -> list[int]:
+    """The height and the width, with the longer side scaled to `size`."""
+    return [max(1, round(side * size / max(height, width))) for side in (height, width)]
 
 
 def decode(image: Any) -> Tensor:

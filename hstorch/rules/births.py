@@ -1,4 +1,4 @@
-"""New rules: a neighbourhood of unexplained nodes from one image, refined on the images that match it best."""
+"""New rules: a neighbourhood of nodes from one image, refined on the images that match it best."""
 
 from dataclasses import replace
 
@@ -6,7 +6,7 @@ import torch
 from torch import Tensor
 
 from hstorch.rules.candidates import propose
-from hstorch.rules.children import Samples, centre_of_children, fit_children, reach
+from hstorch.rules.children import Instances, Samples, centre_of_children, fit_children, has_size, reach
 from hstorch.rules.grammar import NONE, Grammar
 from hstorch.rules.nodes import Nodes
 from hstorch.settings.rules import RuleSettings
@@ -21,8 +21,9 @@ def seed_rules(
     def lots(*shape: int) -> Tensor:
         return torch.empty(shape, device=generator.device).exponential_(generator=generator).to(device)
 
-    queue = (need * (free.valid.sum(1) >= 2) / lots(len(free))).argsort(descending=True)
-    source = free[queue[torch.arange(len(blank), device=device) % len(queue)]]
+    eligible = free.valid.sum(1) >= 2
+    queue = (need * eligible / lots(len(free))).argsort(descending=True)
+    source = free[queue[torch.arange(len(blank), device=device) % eligible.sum().clamp(min=1)]]
     centre = (lots(*source.symbol.shape) * source.valid).argmax(1)
     offset = source.xy - source.xy.take_along_dim(centre[:, None, None], 1)
     near = source.valid & (offset.norm(dim=2) <= reach(blank.level[:, None], settings))
@@ -31,26 +32,31 @@ def seed_rules(
 
     blank.symbol[:, :count] = torch.where(lot > 0, source.symbol.gather(1, node), NONE)
     blank.mean[:, :count] = offset.take_along_dim(node[..., None], 1)
+    blank.size_mean[:, :count] = source.log_size.gather(1, node)
     return replace(
-        blank, probability=settings.birth_probability * blank.filled, covariance=settings.birth_sigma**2 * blank.covariance
+        blank,
+        probability=settings.birth_probability * blank.filled,
+        covariance=settings.birth_sigma**2 * blank.covariance,
+        size_precision=has_size(blank.symbol, blank, settings) / settings.size_sigma**2,
     )
 
 
-def incubate(newborn: Grammar, free: Nodes, symbols: int, images: int, settings: RuleSettings, batch_size: int) -> Grammar:
-    """One round of EM for each newborn rule alone, on its best match in each of the `images` images that suit it most.
+def best_matches(free: Nodes, newborn: Grammar, symbols: int, settings: RuleSettings) -> Tensor:
+    """(B, R, 4) The evidence and the pose of each rule's highest peak."""
+    candidates = propose(free, newborn, symbols, replace(settings, peaks=1))
+    evidence = candidates.evidence.masked_fill(~candidates.found, -torch.inf)
+    return torch.cat([evidence, candidates.pose[:, :, 0]], 2)
+
+
+def incubate(newborn: Grammar, free: Nodes, matches: Tensor, images: int, symbols: int, settings: RuleSettings) -> Grammar:
+    """One round of EM for each newborn rule alone, on its match in each of the `images` images that suit it most.
 
     A rule copied from one image is too rough to clear the threshold anywhere else, so it would die in open competition.
     """
-    evidence, places = [], []
-    for start in range(0, len(free), batch_size):
-        candidates = propose(free[start : start + batch_size], newborn, symbols, settings)
-        best, peak = candidates.evidence.masked_fill(~candidates.found, -torch.inf).max(2)
-        evidence.append(best)
-        places.append(candidates.xy.take_along_dim(peak[..., None, None], 2)[:, :, 0])
-    best, ranked = torch.cat(evidence).topk(min(images, len(free)), dim=0)
+    best, ranked = matches[..., 0].topk(min(images, len(free)), dim=0)
     rank, rule = best.isfinite().nonzero().unbind(1)
     image = ranked[rank, rule]
-    xy = torch.cat(places)[image, rule]
-    near = free.valid[image] & ((free.xy[image] - xy[:, None]).norm(dim=2) <= reach(newborn.level[rule, None], settings))
-    fitted = fit_children(newborn, Samples.around(free, image, rule, xy, near), best.isfinite().sum(0), symbols, settings)
+    parts = Instances(image, rule, matches[image, rule, 1:3], matches[image, rule, 3])
+    near = free.valid[image] & (parts.distance(free) <= reach(newborn.level[rule, None], settings))
+    fitted = fit_children(newborn, Samples.around(free, parts, near), best.isfinite().sum(0), symbols, settings)
     return replace(fitted, mean=fitted.mean - centre_of_children(fitted)[:, None])

@@ -6,8 +6,9 @@ import torch
 from torch import Tensor
 
 from hstorch.rules.grammar import NONE, Grammar
+from hstorch.rules.maps import find_peaks
 from hstorch.rules.nodes import Nodes
-from hstorch.rules.votes import Votes, cast_votes, find_peaks, refine_peaks, vote_maps
+from hstorch.rules.votes import NO_GAIN, Votes, cast_votes, refine_poses
 from hstorch.settings.rules import RuleSettings
 
 
@@ -16,26 +17,31 @@ class Candidates:
     """P candidates for each of the R rules of a level, scored as if each had the image to itself."""
 
     votes: Votes
-    xy: Tensor  # (B, R, P, 2)
+    pose: Tensor  # (B, R, P, 3)
     found: Tensor  # (B, R, P)
-    vote_gain: Tensor  # (B, R, P, V) what each vote gains in each candidate
-    evidence: Tensor  # (B, R, P) the best vote of each slot, less the absence cost
+    vote_gain: Tensor  # (B, R, P, V) what each vote gains in each candidate, or 0
+    opening_cost: Tensor  # (B, R, P) of having no children, and of the scale
+    evidence: Tensor  # (B, R, P) the best vote of each slot, less the opening cost
     inherited: Tensor  # (B, R, P) what those children would gain under the root anyway
 
 
 def propose(nodes: Nodes, rules: Grammar, symbols: int, settings: RuleSettings) -> Candidates:
     """Candidates for `rules`, whose children are all among `nodes`."""
     votes = cast_votes(nodes, rules, symbols, settings.max_votes, settings.max_repeats)
-    xy, found = find_peaks(vote_maps(votes, rules.typical_sigma, settings.vote_cells), settings.peaks)
-    xy = refine_peaks(votes, xy)
-    vote_gain = votes.gains_at(xy)
+    pose, found = find_peaks(votes, rules.smallest is not None, settings)
+    pose = refine_poses(votes, pose, settings.log_scales)
+    log_scale = pose[..., 2]
 
+    vanishing = rules.vanishing_scale.expand(len(nodes), -1, -1).gather(2, votes.slot)[:, :, None]
+    vote_gain = votes.gains_at(pose).clamp_(min=0).mul_((log_scale[..., None] - vanishing).sign_().clamp_(min=0))
     slot = votes.slot[:, :, None].expand_as(vote_gain)
     empty = vote_gain.new_zeros(*found.shape, rules.symbol.shape[1])
-    best = empty.scatter_reduce(3, slot, vote_gain, "amax").sum(3)
+    best = empty.scatter_reduce(3, slot, vote_gain, "amax")
     standing = nodes.gain.clamp(min=0).gather(1, votes.node.flatten(1)).view_as(votes.gain)[:, :, None]
-    total = empty.scatter_reduce(3, slot, (vote_gain + standing) * (vote_gain > 0), "amax").nan_to_num().sum(3)
-    return Candidates(votes, xy, found & (best > 0), vote_gain, best - rules.absence_cost[:, None], total - best)
+    total = empty.scatter_reduce(3, slot, vote_gain.sign().mul_(standing).add_(vote_gain), "amax").sum(3)
+    best = best.sum(3)
+    opening_cost = rules.absence_cost(log_scale) + settings.scale_cost * log_scale.abs()
+    return Candidates(votes, pose, found & (best > 0), vote_gain, opening_cost, best - opening_cost, total - best)
 
 
 def find_candidates(words: Nodes, grammar: Grammar, settings: RuleSettings) -> tuple[Nodes, list[Candidates]]:
@@ -48,10 +54,12 @@ def find_candidates(words: Nodes, grammar: Grammar, settings: RuleSettings) -> t
 
 
 def as_nodes(candidates: Candidates, grammar: Grammar, span: slice) -> Nodes:
-    symbol = grammar.words + torch.arange(span.start, span.stop, device=candidates.xy.device)
+    symbol = grammar.words + torch.arange(span.start, span.stop, device=candidates.pose.device)
+    log_scale = candidates.pose[..., 2]
     return Nodes(
         torch.where(candidates.found, symbol[:, None], NONE).flatten(1),
-        candidates.xy.flatten(1, 2),
-        grammar.log_prior[span, None].expand_as(candidates.found).flatten(1),
+        candidates.pose[..., :2].flatten(1, 2),
+        log_scale.flatten(1),
+        (grammar.log_prior[span, None] - 2 * log_scale).flatten(1),  # small parts have room to be more
         (candidates.evidence + candidates.inherited - grammar.threshold[span, None]).flatten(1),
     )

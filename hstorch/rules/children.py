@@ -1,6 +1,6 @@
 """The M step: each rule's children, from the nodes that lie around its parts."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import numpy as np
@@ -12,41 +12,51 @@ from hstorch.rules.grammar import Grammar
 from hstorch.rules.modes import Limits, find_modes
 from hstorch.rules.nodes import Nodes
 from hstorch.runtime.arrays import to_numpy, to_torch
+from hstorch.runtime.batch import Batch
 from hstorch.settings.rules import RuleSettings
-from hstorch.steiner.dag import ROOT, UNUSED
+from hstorch.steiner.dag import ROOT
+from hstorch.rules.votes import KS
 
 
 @dataclass(frozen=True)
-class Samples:
-    """Nodes seen from parts, sorted by part."""
+class Instances(Batch):
+    """Parts that a rule is fitted to."""
+
+    image: Tensor  # (P,)
+    rule: Tensor  # (P,)
+    xy: Tensor  # (P, 2)
+    log_scale: Tensor  # (P,)
+
+    def distance(self, nodes: Nodes) -> Tensor:
+        """(P, N) To each node of the part's image, in the part's own units."""
+        dx, dy = (nodes.xy[..., axis][self.image].sub_(self.xy[:, axis, None]) for axis in (0, 1))
+        return dx.square_().addcmul_(dy, dy).sqrt_().div_(self.log_scale.exp()[:, None])
+
+
+@dataclass(frozen=True)
+class Samples(Batch):
+    """Nodes as their parts see them, sorted by part."""
 
     rule: Tensor  # (S,)
-    part: Tensor  # (S,) tells the parts of one rule apart
+    part: Tensor  # (S,)
     symbol: Tensor  # (S,)
-    offset: Tensor  # (S, 2)
+    offset: Tensor  # (S, 3) x, y and log size
     log_density: Tensor  # (S,)
 
     @classmethod
-    def around(cls, nodes: Nodes, image: Tensor, rule: Tensor, xy: Tensor, taken: Tensor) -> Self:
-        """For P parts, given by image (P,), rule (P,) and xy (P, 2), the nodes that a mask (P, N) gives to each."""
+    def around(cls, nodes: Nodes, parts: Instances, taken: Tensor) -> Self:
+        """The nodes that a mask (P, N) gives to each part."""
         part, node = taken.nonzero().unbind(1)
-        at = image[part], node
-        return cls(rule[part], part, nodes.symbol[at], nodes.xy[at] - xy[part], nodes.log_density[at])
-
-    @classmethod
-    def cat(cls, batches: "list[Samples]") -> Self:
-        joined = {field.name: torch.cat([getattr(batch, field.name) for batch in batches]) for field in fields(cls)}
-        apart = torch.cat([batch.part * len(batches) + number for number, batch in enumerate(batches)])
-        return cls(**joined | {"part": apart})
-
-
-def node_levels(nodes: Nodes, grammar: Grammar) -> Tensor:
-    """(B, N) 0 for words and padding."""
-    return torch.cat([grammar.level.new_zeros(grammar.words), grammar.level])[nodes.symbol.clamp(min=0)]
+        flat = parts.image[part] * taken.shape[1] + node
+        seen, log_scale = nodes.map(lambda tensor: tensor.flatten(0, 1).index_select(0, flat)), parts.log_scale[part]
+        xy = (seen.xy - parts.xy.index_select(0, part)) / log_scale.exp()[:, None]
+        offset = torch.cat([xy, (seen.log_size - log_scale)[:, None]], 1)
+        return cls(parts.rule[part], part, seen.symbol, offset, seen.log_density + KS[0] * log_scale)
 
 
 def may_adopt(parent_level: Tensor | int, child_level: Tensor, settings: RuleSettings) -> Tensor:
-    return child_level < parent_level if settings.mixed_children else child_level == parent_level - 1
+    lowest = 0 if settings.mixed_children else parent_level - 1
+    return (child_level >= lowest) & (child_level < parent_level)
 
 
 def reach(level: Tensor, settings: RuleSettings) -> Tensor:
@@ -54,20 +64,23 @@ def reach(level: Tensor, settings: RuleSettings) -> Tensor:
     return settings.radius * settings.growth ** (level - 1.0)
 
 
-def collect_samples(forest: Forest, grammar: Grammar, settings: RuleSettings, ok) -> Samples:
-    """Each part's children, and the nodes under the root for which it is the nearest part that may adopt them."""
-    nodes, level = forest.nodes, node_levels(forest.nodes, grammar)
-    image, part = ((level > 0) & ok & (forest.parent != UNUSED)).nonzero().unbind(1)
-    xy, part_level, parent = nodes.xy[image, part], level[image, part, None], forest.parent[image]
-    distance = (nodes.xy[image] - xy[:, None]).norm(dim=2)  # (P, M)
+def has_size(symbol: Tensor, grammar: Grammar, settings: RuleSettings) -> Tensor:
+    return torch.where(symbol < grammar.words, grammar.smallest is not None, settings.scales > 1)
+
+
+def collect_samples(forest: Forest, image: Tensor, node: Tensor, grammar: Grammar, settings: RuleSettings) -> Samples:
+    """For the parts at image and node (P,): their children, and the nodes under the root that they may adopt."""
+    nodes, level = forest.nodes, grammar.symbol_level[forest.nodes.symbol].to(torch.int8)
+    rule = nodes.symbol[image, node] - grammar.words
+    parts = Instances(image, rule, nodes.xy[image, node], nodes.log_size[image, node])
+    distance, part_level, parent = parts.distance(nodes), level[image, node, None], forest.parent[image]
     free = (parent == ROOT) & may_adopt(part_level, level[image], settings) & (distance <= reach(part_level, settings))
-    if settings.nearest:
+    if settings.nearest_part:
         distance = distance.masked_fill(~free, torch.inf)
         nearest = torch.full_like(nodes.gain, torch.inf)
         nearest.scatter_reduce_(0, image[:, None].expand_as(distance), distance, "amin")
         free &= distance == nearest[image]
-    rule = nodes.symbol[image, part] - grammar.words
-    return Samples.around(nodes, image, rule, xy, free | (parent == part[:, None]))
+    return Samples.around(nodes, parts, free | (parent == node[:, None]))
 
 
 def fit_children(rules: Grammar, samples: Samples, parts: Tensor, symbols: int, settings: RuleSettings) -> Grammar:
@@ -75,13 +88,16 @@ def fit_children(rules: Grammar, samples: Samples, parts: Tensor, symbols: int, 
     device = rules.level.device
     key, order = (samples.rule * symbols + samples.symbol).sort(stable=True)
     groups, sizes = key.unique_consecutive(return_counts=True)
+    offset = samples.offset.index_select(0, order).double()
+    offset[:, 2] *= has_size(key % symbols, rules, settings)
     modes = find_modes(
         np.append(0, to_numpy(sizes).cumsum()),
         to_numpy(parts[groups // symbols]),
-        to_numpy(samples.offset[order].double()),
+        to_numpy(has_size(groups % symbols, rules, settings).long()),
+        to_numpy(offset),
         to_numpy(samples.part[order]),
         to_numpy(samples.log_density[order].exp().double()),
-        Limits(settings.bandwidth, settings.min_sigma, settings.max_sigma, settings.min_members, settings.significance),
+        Limits(*(getattr(settings, name) for name in Limits._fields)),
     )
     rule, symbol = np.divmod(to_numpy(groups)[modes[:, 0].astype(int)], symbols)
     ranking = np.lexsort((-modes[:, 1], rule))
@@ -90,10 +106,11 @@ def fit_children(rules: Grammar, samples: Samples, parts: Tensor, symbols: int, 
     at = to_torch(rule[kept], device), to_torch(slot[slot < settings.max_children], device)
     values = to_torch(modes[kept, 2:], device, torch.float32)
 
-    fitted = Grammar.blank(rules.words, len(rules), settings.max_children, 0, device)
+    fitted = rules.emptied(len(rules))
     fitted.symbol[at] = to_torch(symbol[kept], device)
-    fitted.probability[at], fitted.mean[at] = values[:, 0], values[:, 1:3]
+    fitted.probability[at], fitted.mean[at], fitted.size_mean[at] = values[:, 0], values[:, 1:3], values[:, 6]
     fitted.covariance[at] = torch.stack([values[:, 3:5], values[:, 4:6]], 1)
+    fitted.size_precision[at] = has_size(fitted.symbol[at], rules, settings) / values[:, 7]
     return replace(fitted, level=rules.level, log_prior=rules.log_prior, threshold=rules.threshold)
 
 
@@ -105,9 +122,9 @@ def centre_of_children(rules: Grammar) -> Tensor:
 
 def recentred(grammar: Grammar) -> Grammar:
     """Moves each part to the middle of its children, so that a rule can grow towards what recurs."""
-    mean, shift = grammar.mean.clone(), grammar.mean.new_zeros(grammar.symbols, 2)
+    mean, shift = grammar.mean.clone(), grammar.mean.new_zeros(grammar.symbols + 1, 2)
     for span in grammar.level_spans():
-        mean[span] += shift[grammar.symbol[span]]
+        mean[span] += shift[grammar.symbol[span]] * grammar.size_mean[span, :, None].exp()
         centre = centre_of_children(replace(grammar, mean=mean).rows(span))
         mean[span] -= centre[:, None]
         shift[grammar.words :][span] = centre

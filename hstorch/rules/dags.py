@@ -25,9 +25,10 @@ def build_dags(nodes: Nodes, levels: list[Candidates], grammar: Grammar, words: 
     used, arcs, vote_gain = _useful_arcs(nodes, levels, grammar)
     image, tail, head, slot = arcs
 
-    rule = (nodes.symbol - grammar.words).clamp(min=-1)
-    part_cost = torch.cat([grammar.absence_cost + grammar.threshold, nodes.gain.new_zeros(1)])[rule]
-    root_cost = torch.where(rule >= 0, part_cost, -nodes.log_density * nodes.valid).double()
+    word_cost = (-nodes.log_density * nodes.valid)[:, :words]
+    spans = zip(levels, grammar.level_spans(), strict=True)
+    part_costs = [(level.opening_cost + grammar.threshold[span, None]).flatten(1) for level, span in spans]
+    root_cost = torch.cat([word_cost, *part_costs], 1).double()
     # A vote's gain also counts what a part lacks to stand alone, which its own arcs already carry.
     cost = root_cost[image, head] - vote_gain + nodes.gain[image, head].clamp(max=0)
 

@@ -1,89 +1,96 @@
 """Learning (section 5 of the rule paper): hard EM with births and deaths, one level after another."""
 
 import math
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
-from hstorch.rules.births import incubate, seed_rules
-from hstorch.rules.children import Samples, collect_samples, fit_children, may_adopt, node_levels, recentred
-from hstorch.rules.forest import Forest, parse_words
+from hstorch.rules.births import best_matches, incubate, seed_rules
+from hstorch.rules.children import collect_samples, fit_children, may_adopt, recentred
+from hstorch.rules.forest import Forest, parse_views
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.nodes import Nodes
 from hstorch.rules.null import calibrated
+from hstorch.runtime.workers import Workers
 from hstorch.settings.rules import RuleSettings, SolverSettings
-from hstorch.steiner.dag import ROOT, UNUSED
-import os
-TOP=float(os.environ.get('TOP',0))
-SPREAD=float(os.environ.get('SPREAD',.055))
-from hstorch.rules.children import centre_of_children
-NEED=float(os.environ.get('NEED',3))
+from hstorch.steiner.dag import UNUSED
+
 
 @dataclass(frozen=True)
 class Learner:
-    words: Nodes
+    words: Nodes  # (B, views, N) each image, and its mirror image if that is searched too
     word_share: Tensor  # (W,)
     settings: RuleSettings
     solver: SolverSettings
-    generator: torch.Generator
-    batch_size: int
+    workers: Workers
 
     @property
     def min_images(self) -> int:
         """How many images a rule must be found in. It never grows with the collection, which would erase rare things."""
         return max(2, min(self.settings.min_images, math.ceil(self.settings.min_share * len(self.words))))
 
-    def run(self) -> Iterator[tuple[int, Grammar, Forest]]:
-        settings = self.settings
-        grammar = Grammar.blank(settings.words, 0, settings.max_children, 1, self.word_share.device)
-        for level in range(1, settings.levels + 1):
-            for iteration in range(settings.iterations):
-                forest = self.expect(grammar)
-                newborn = None
-                if iteration % settings.birth_every == 0 and iteration <= max(0, settings.iterations - settings.birth_every):
-                    newborn = self.give_birth(grammar, forest, level)
-                grammar = self.maximise(grammar, forest, newborn)
-                grammar = calibrated(grammar, self.words, self.word_share, settings, self.generator, self.batch_size)
-                yield level, grammar, forest
+    def iterate(self, grammar: Grammar, birth_level: int | None, generator: torch.Generator) -> tuple[Grammar, Forest]:
+        """The next grammar, and the parses under this one."""
+        forest = self.expect(grammar)
+        fitted, alive = self.maximise(grammar, forest)
+        if birth_level is not None:
+            newborn = self.give_birth(grammar, forest, birth_level, generator)
+            fitted, alive = fitted.extended(newborn), torch.cat([alive, alive.new_ones(len(newborn))])
+        survivors = recentred(bury(fitted, alive))
+        return calibrated(survivors, self.words[:, 0], self.word_share, self.settings, generator, self.workers), forest
 
     def expect(self, grammar: Grammar) -> Forest:
-        batches = (self.words[start : start + self.batch_size] for start in range(0, len(self.words), self.batch_size))
-        return Forest.cat([parse_words(batch, grammar, self.settings, self.solver)[0] for batch in batches])
+        def parse(views: Nodes) -> Forest:
+            return parse_views(views, grammar, self.settings, self.solver).forest
 
-    def maximise(self, grammar: Grammar, forest: Forest, newborn: Grammar | None) -> Grammar:
-        in_tree = forest.parent[:, self.words.symbol.shape[1] :] != UNUSED
-        counts = in_tree.view(len(self.words), len(grammar), self.settings.peaks).sum(2)  # (B, R)
-        parts = counts.sum(0)
-        N=self.words.symbol.shape[1];used=parts
-        if TOP:
-            G=torch.where(in_tree,forest.nodes.gain[:,N:],-1e9).view(len(self.words),len(grammar),self.settings.peaks)
-            flat=G.transpose(0,1).flatten(1).sort(1,descending=True).values
-            used=torch.minimum(parts,(parts*TOP).long().clamp(min=30)) if TOP<1 else parts.clamp(max=int(TOP))
-            cut=flat.gather(1,(used-1).clamp(min=0)[:,None])
-            ok=torch.cat([torch.ones(len(G),N,dtype=torch.bool),(G>=cut).flatten(1)],1)
-        else: ok=True
-        samples = collect_samples(forest, grammar, self.settings, ok)
-        grammar = fit_children(grammar, samples, used, grammar.symbols, self.settings)
-        grammar = replace(grammar, log_prior=(parts.clamp(min=1) / len(self.words)).log())
-        alive = (counts > 0).sum(0) >= self.min_images
-        alive &= (grammar.probability*(grammar.mean-centre_of_children(grammar)[:,None]).norm(dim=2)).sum(1)/grammar.probability.sum(1)>SPREAD
-        if newborn is not None:
-            grammar, alive = grammar.extended(newborn), torch.cat([alive, alive.new_ones(len(newborn))])
-        while not (alive := alive & ((grammar.filled & (torch.cat([grammar.level.new_zeros(grammar.words), grammar.level])[grammar.symbol.clamp(min=0)] == grammar.level[:,None]-1)).sum(1) >= 2)).all():
-            grammar = grammar.select(alive)
-            alive = alive[alive]
-        return recentred(grammar)
+        return Forest.cat(self.workers.over(parse, self.words))
 
-    def give_birth(self, grammar: Grammar, forest: Forest, level: int) -> Grammar:
-        settings = self.settings
-        free = forest.nodes.only(((forest.parent == ROOT) if not os.environ.get('ALL') else (forest.parent != UNUSED)) & may_adopt(level, node_levels(forest.nodes, grammar), settings))
+    def maximise(self, grammar: Grammar, forest: Forest) -> tuple[Grammar, Tensor]:
+        """Fits each rule to its best parts, so that weak matches don't blur it. Also says which rules live on (R,)."""
+        images, words, peaks = len(forest), self.words.symbol.shape[2], self.settings.peaks
+        in_tree = (forest.parent[:, words:] != UNUSED).view(images, len(grammar), peaks)
+        gain = forest.nodes.gain[:, words:].view_as(in_tree).masked_fill(~in_tree, -torch.inf)
+        best, place = gain.transpose(0, 1).flatten(1).topk(min(self.settings.best_parts, images * peaks))
+        rule, rank = best.isfinite().nonzero().unbind(1)
+        image, node = place[rule, rank] // peaks, words + rule * peaks + place[rule, rank] % peaks
+
+        samples = collect_samples(forest, image, node, grammar, self.settings)
+        fitted = fit_children(grammar, samples, best.isfinite().sum(1), grammar.symbols, self.settings)
+        log_prior = (in_tree.sum((0, 2)).clamp(min=1) / images).log()
+        return replace(fitted, log_prior=log_prior), in_tree.any(2).sum(0) >= self.min_images
+
+    def give_birth(self, grammar: Grammar, forest: Forest, level: int, generator: torch.Generator) -> Grammar:
+        settings, node_level = self.settings, grammar.symbol_level[forest.nodes.symbol]
+        free = forest.nodes.only((forest.parent != UNUSED) & may_adopt(level, node_level, settings))
         count = min(max(len(free) // settings.images_per_birth, settings.min_births), settings.max_births)
-        blank = Grammar.blank(grammar.words, count, settings.max_children, level, self.word_share.device)
-        need = 1 / (10 + forest.gain.sum(1))**NEED
-        newborn = seed_rules(free.only(node_levels(free, grammar) == level - 1), need, blank, settings, self.generator)
-        images = min(settings.incubation_images, 2 * self.min_images)
+        blank = grammar.emptied(count)
+        # Seeds favour the images that are explained worst, which is how a rare category gets its turn.
+        need = (1 + forest.gain.sum(1).clamp(min=0) / 10) ** -settings.birth_focus
+        blank = replace(blank, level=blank.level * level)
+        newborn = seed_rules(free.only(node_level == level - 1), need, blank, settings, generator)
+        images = 2 * self.min_images
         for _ in range(settings.incubation):
-            newborn = incubate(newborn, free, grammar.symbols, images, settings, self.batch_size)
+            match = partial(best_matches, newborn=newborn, symbols=grammar.symbols, settings=settings)
+            newborn = incubate(newborn, free, torch.cat(self.workers.over(match, free)), images, grammar.symbols, settings)
         return replace(newborn, log_prior=torch.full_like(newborn.log_prior, math.log(images / len(free))))
+
+
+def bury(grammar: Grammar, alive: Tensor) -> Grammar:
+    """Removes the dead rules, and then each rule that has fewer than two children from the level below its own."""
+    while True:
+        alive = alive & ((grammar.symbol_level[grammar.symbol] == grammar.level[:, None] - 1).sum(1) >= 2)
+        if alive.all():
+            return grammar
+        grammar, alive = grammar.select(alive), alive[alive]
+
+
+def schedule(settings: RuleSettings) -> list[int | None]:
+    """For each iteration, the level at which rules are born, if any are. The last born get time to settle."""
+    last_birth = max(0, settings.iterations - settings.birth_every)
+    return [
+        level if iteration % settings.birth_every == 0 and iteration <= last_birth else None
+        for level in range(1, settings.levels + 1)
+        for iteration in range(settings.iterations)
+    ]

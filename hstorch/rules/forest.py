@@ -1,8 +1,6 @@
 """The parse trees of a batch of images: candidates, DAGs, the solver, and back to tensors."""
 
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, fields
-from typing import Self
+from dataclasses import dataclass
 
 import numpy as np
 import torch
@@ -13,33 +11,46 @@ from hstorch.rules.dags import ImageDag, build_dags
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.nodes import Nodes
 from hstorch.runtime.arrays import to_torch
+from hstorch.runtime.batch import Batch
 from hstorch.settings.rules import RuleSettings, SolverSettings
-from hstorch.steiner.dag import ROOT, UNUSED, Tree
+from hstorch.steiner.dag import ROOT, UNUSED, Dag, Tree
 from hstorch.steiner.solve import solve
 
 
 @dataclass(frozen=True)
-class Forest:
+class Forest(Batch):
     nodes: Nodes  # (B, M) words, then every candidate
     parent: Tensor  # (B, M) a node's index, ROOT or UNUSED
     slot: Tensor  # (B, M) the slot that a node fills in its parent's rule
     gain: Tensor  # (B, M) what the arc into a node adds to the tree's gain
 
-    @classmethod
-    def cat(cls, batches: "list[Forest]") -> Self:
-        tensors = (torch.cat([getattr(batch, field.name) for batch in batches]) for field in fields(cls)[1:])
-        return cls(Nodes.cat([batch.nodes for batch in batches], dim=0), *tensors)
+
+@dataclass(frozen=True)
+class Solution:
+    forest: Forest
+    dags: list[Dag]
+    trees: list[Tree]
+    mirrored: list[bool]
+    candidate_gain: Tensor  # (B, views, R * P) of every candidate, in every view
 
 
-def parse_words(
-    words: Nodes, grammar: Grammar, settings: RuleSettings, solver: SolverSettings
-) -> tuple[Forest, list[ImageDag], list[Tree]]:
-    nodes, levels = find_candidates(words, grammar, settings)
-    dags = build_dags(nodes, levels, grammar, words.symbol.shape[1])
-    with ThreadPoolExecutor(torch.get_num_threads()) as pool:
-        trees = list(pool.map(lambda image: solve(image.dag, solver), dags))
+def parse_views(views: Nodes, grammar: Grammar, settings: RuleSettings, solver: SolverSettings) -> Solution:
+    """Parses words (B, views, N), and keeps for each image the view whose tree gains most."""
+    images, count, words = views.symbol.shape
+    nodes, levels = find_candidates(views.map(lambda tensor: tensor.flatten(0, 1)), grammar, settings)
+    dags = build_dags(nodes, levels, grammar, words)
+    trees = [solve(image.dag, solver) for image in dags]
 
-    parent, slot = np.full((2, *nodes.symbol.shape), UNUSED)
+    view = np.array([tree.gain for tree in trees]).reshape(images, count).argmax(1)
+    rows = np.arange(images) * count + view
+    dags, trees = [dags[row] for row in rows], [trees[row] for row in rows]
+    forest = to_forest(nodes[to_torch(rows, nodes.xy.device)], dags, trees, grammar)
+    gain = nodes.gain.masked_fill(~nodes.valid, -torch.inf)[:, words:].unflatten(0, (images, count))
+    return Solution(forest, [image.dag for image in dags], trees, (view > 0).tolist(), gain)
+
+
+def to_forest(nodes: Nodes, dags: list[ImageDag], trees: list[Tree], grammar: Grammar) -> Forest:
+    parent, slot = np.full((2, *nodes.symbol.shape), UNUSED, np.int32)
     gain = np.zeros(parent.shape, np.float32)
     for row, (image, tree) in enumerate(zip(dags, trees, strict=True)):
         root_gain, arc_gain = image.dag.gains()
@@ -51,4 +62,4 @@ def parse_words(
 
     parents, slots, gains = (to_torch(array, nodes.xy.device) for array in (parent, slot, gain))
     left_out = nodes.valid & (nodes.symbol < grammar.words) & (parents == UNUSED)
-    return Forest(nodes, parents.masked_fill(left_out, ROOT), slots, gains), dags, trees
+    return Forest(nodes, parents.masked_fill(left_out, ROOT), slots, gains)

@@ -1,7 +1,8 @@
 """The rules of a model, as padded tensors.
 
 A symbol is a word `w`, or `words + r` for rule `r`. Each rule is a star graph whose slots name a symbol, so one symbol
-may fill several slots. Positions are in units of the image's longer side, and a covariance's axes are (x, y).
+may fill several slots. Positions are in units of the image's longer side, and a covariance's axes are (x, y). A part
+has a scale, which multiplies its slots' offsets, deviations and sizes.
 """
 
 import math
@@ -17,6 +18,7 @@ NONE = -1  # the symbol of an empty slot, and of padding among nodes
 @dataclass(frozen=True)
 class Grammar:
     words: int
+    smallest: float | None  # the log size below which the extractor finds nothing; None if words have no size
     level: Tensor  # (R,) ascending, from 1
     log_prior: Tensor  # (R,) the background rule: log density of this rule's parts
     threshold: Tensor  # (R,) the evidence that a part under the root has to exceed
@@ -24,19 +26,28 @@ class Grammar:
     probability: Tensor  # (R, K) 0 in empty slots
     mean: Tensor  # (R, K, 2) the child's offset from the part
     covariance: Tensor  # (R, K, 2, 2)
+    size_mean: Tensor  # (R, K) the child's log size, less the part's
+    size_precision: Tensor  # (R, K) 0 for a child that has no size
 
     @classmethod
-    def blank(cls, words: int, rules: int, slots: int, level: int, device: torch.device) -> Self:
+    def blank(cls, words: int, smallest: float | None, rules: int, slots: int, device: torch.device) -> Self:
         return cls(
             words,
-            level=torch.full((rules,), level, device=device),
+            smallest,
+            level=torch.ones(rules, dtype=torch.long, device=device),
             log_prior=torch.zeros(rules, device=device),
             threshold=torch.zeros(rules, device=device),
             symbol=torch.full((rules, slots), NONE, device=device),
             probability=torch.zeros(rules, slots, device=device),
             mean=torch.zeros(rules, slots, 2, device=device),
             covariance=torch.eye(2, device=device).repeat(rules, slots, 1, 1),
+            size_mean=torch.zeros(rules, slots, device=device),
+            size_precision=torch.zeros(rules, slots, device=device),
         )
+
+    def emptied(self, rules: int) -> Self:
+        """That many rules without children, over the same words."""
+        return self.blank(self.words, self.smallest, rules, self.symbol.shape[1], self.level.device)
 
     def __len__(self) -> int:
         return len(self.level)
@@ -51,16 +62,29 @@ class Grammar:
         return self.symbol != NONE
 
     @property
-    def absence_cost(self) -> Tensor:
-        """(R,) What a part pays before any child turns up: minus the sum of log(1 - p)."""
-        return -torch.log1p(-self.probability).sum(1)
+    def symbol_level(self) -> Tensor:
+        """(symbols + 1,) 0 for a word, and -1 at the index NONE."""
+        return torch.cat([self.level.new_zeros(self.words), self.level, self.level.new_full((1,), -1)])
+
+    @property
+    def vanishing_scale(self) -> Tensor:
+        """(R, K) The log scale below which a slot's word is too small to be found, so that the slot doesn't count."""
+        if self.smallest is None:
+            return torch.full_like(self.size_mean, -torch.inf)
+        return (self.smallest - self.size_mean).masked_fill_(self.symbol >= self.words, -torch.inf)
+
+    def absence_cost(self, log_scale: Tensor) -> Tensor:
+        """What parts of scale (B, R, P) pay before any child turns up: minus the sum of log(1 - p)."""
+        counts = (log_scale[..., None] - self.vanishing_scale[:, None]).sign_().clamp_(min=0)
+        return counts.mul_(-torch.log1p(-self.probability[:, None])).sum(3)
 
     @property
     def peak_odds(self) -> Tensor:
-        """(R, K) log(p / (1 - p)) + log N(offset), for a child exactly at its mean."""
+        """(R, K) log(p / (1 - p)) + log N(offset) + log N(size), for a child exactly at its mean."""
         c = self.covariance
         determinant = c[..., 0, 0] * c[..., 1, 1] - c[..., 0, 1] ** 2
-        return torch.logit(self.probability) - math.log(2 * math.pi) - 0.5 * determinant.log()
+        of_size = torch.where(self.size_precision > 0, 0.5 * (self.size_precision / math.tau).log(), 0.0)
+        return torch.logit(self.probability) - math.log(math.tau) - 0.5 * determinant.log() + of_size
 
     @property
     def precision(self) -> Tensor:
@@ -68,28 +92,22 @@ class Grammar:
         xx, xy, yy = self.covariance[..., 0, 0], self.covariance[..., 0, 1], self.covariance[..., 1, 1]
         return torch.stack([yy, -xy, xx], -1) / (xx * yy - xy**2)[..., None]
 
-    @property
-    def typical_sigma(self) -> Tensor:
-        """(R, 2) The deviation of a rule's likely children in x and y."""
-        weight = self.probability[..., None] + 1e-9
-        return ((weight * self.covariance.diagonal(dim1=2, dim2=3)).sum(1) / weight.sum(1)).sqrt()
-
     def level_spans(self) -> list[slice]:
         """The rules of each level that has any, lowest first."""
         ends = torch.unique_consecutive(self.level, return_counts=True)[1].cumsum(0).tolist()
         return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
     def tensors(self) -> dict[str, Tensor]:
-        return {field.name: getattr(self, field.name) for field in fields(self) if field.name != "words"}
+        return {field.name: getattr(self, field.name) for field in fields(self)[2:]}
 
     def rows(self, index: slice | Tensor) -> Self:
         """Some of the rules, with their symbols as they are. `select` gives a grammar that stands alone."""
-        return type(self)(self.words, **{name: tensor[index] for name, tensor in self.tensors().items()})
+        return replace(self, **{name: tensor[index] for name, tensor in self.tensors().items()})
 
     def extended(self, newborn: "Grammar") -> Self:
         """Appends rules, whose level must be the highest."""
         added = newborn.tensors()
-        return type(self)(self.words, **{name: torch.cat([old, added[name]]) for name, old in self.tensors().items()})
+        return replace(self, **{name: torch.cat([old, added[name]]) for name, old in self.tensors().items()})
 
     def select(self, keep: Tensor) -> Self:
         """Keeps the rules in a mask (R,), renumbers them, and empties the slots that named the others."""

@@ -16,12 +16,16 @@ SHIFT_STEPS = 4
 FIT_STEPS = 5
 PRIOR_MEMBERS = 3.0  # how many members the bandwidth counts for in a covariance
 MAX_PROBABILITY = 0.95
+REACH = 3.2  # deviations, beyond which a sample is left for another mode
+
+Place = tuple[float, float, float]
 
 
 class Limits(NamedTuple):
     bandwidth: float
     min_sigma: float
     max_sigma: float
+    size_sigma: float
     min_members: int
     significance: float
 
@@ -34,16 +38,21 @@ class Mode(NamedTuple):
     xx: float
     xy: float
     yy: float
+    size: float
+    size_variance: float
 
 
 @njit(cache=True, nogil=True)
-def find_modes(bounds: Ints, parts: Ints, offset: Floats, part: Ints, density: Floats, limits: Limits) -> Floats:
-    """(modes, 8) A row for each mode: its group, then the fields of Mode.
+def find_modes(
+    bounds: Ints, parts: Ints, sized: Ints, offset: Floats, part: Ints, density: Floats, limits: Limits
+) -> Floats:
+    """(modes, 10) A row for each mode: its group, then the fields of Mode.
 
     Group g is the samples `bounds[g]:bounds[g + 1]`, all of one symbol and sorted by the part that they lie around,
-    out of `parts[g]` parts of one rule. `density` is the background's at each sample.
+    out of `parts[g]` parts of one rule. An `offset` is x, y and log size, which is 0 unless `sized[g]`. `density`
+    is the background's at each sample.
     """
-    rows = np.empty((len(part) // limits.min_members, 8))
+    rows = np.empty((len(part) // limits.min_members, 10))
     count = 0
     for group in range(len(parts)):
         own = slice(bounds[group], bounds[group + 1])
@@ -51,8 +60,7 @@ def find_modes(bounds: Ints, parts: Ints, offset: Floats, part: Ints, density: F
             continue
         at, owner, chance = offset[own], part[own], density[own]
         while len(owner) >= limits.min_members:
-            x, y = _mean_shift(at, 1.5 * limits.bandwidth)
-            mode, ratio = _fit(at, owner, chance, parts[group], x, y, limits)
+            mode, ratio = _fit(at, owner, chance, parts[group], sized[group], _mean_shift(at, limits), limits)
             member = _members(owner, ratio, mode.probability)
             if member.sum() < limits.min_members or mode.evidence < limits.significance:
                 break
@@ -66,67 +74,80 @@ def find_modes(bounds: Ints, parts: Ints, offset: Floats, part: Ints, density: F
 
 
 @njit(cache=True, nogil=True)
-def _mean_shift(at: Floats, radius: float) -> tuple[float, float]:
+def _mean_shift(at: Floats, limits: Limits) -> Place:
     """The mode reached from the most crowded seed, under a flat kernel."""
-    most, x, y = 0, 0.0, 0.0
+    most, best = 0, (0.0, 0.0, 0.0)
     for seed in range(0, len(at), 1 + len(at) // MAX_SEEDS):
-        count, mean_x, mean_y = _window(at, at[seed, 0], at[seed, 1], radius)
+        count, mean = _window(at, (at[seed, 0], at[seed, 1], at[seed, 2]), limits)
         if count > most:
-            most, x, y = count, mean_x, mean_y
+            most, best = count, mean
     for _ in range(SHIFT_STEPS):
-        _, x, y = _window(at, x, y, radius)
-    return x, y
+        best = _window(at, best, limits)[1]
+    return best
 
 
 @njit(cache=True, nogil=True)
-def _window(at: Floats, x: float, y: float, radius: float) -> tuple[int, float, float]:
-    count, sum_x, sum_y = 0, 0.0, 0.0
+def _window(at: Floats, centre: Place, limits: Limits) -> tuple[int, Place]:
+    x, y, size = centre
+    stretch = limits.bandwidth / limits.size_sigma
+    count, sum_x, sum_y, sum_size = 0, 0.0, 0.0, 0.0
     for i in range(len(at)):
-        if (at[i, 0] - x) ** 2 + (at[i, 1] - y) ** 2 <= radius**2:
-            count, sum_x, sum_y = count + 1, sum_x + at[i, 0], sum_y + at[i, 1]
-    return count, sum_x / count, sum_y / count
+        if (at[i, 0] - x) ** 2 + (at[i, 1] - y) ** 2 + (stretch * (at[i, 2] - size)) ** 2 <= 3 * limits.bandwidth**2:
+            count, sum_x, sum_y, sum_size = count + 1, sum_x + at[i, 0], sum_y + at[i, 1], sum_size + at[i, 2]
+    return count, (sum_x / count, sum_y / count, sum_size / count)
 
 
 @njit(cache=True, nogil=True)
 def _fit(
-    at: Floats, owner: Ints, chance: Floats, parts: int, x: float, y: float, limits: Limits
+    at: Floats, owner: Ints, chance: Floats, parts: int, sized: int, start: Place, limits: Limits
 ) -> tuple[Mode, Floats]:
     """EM for one child among clutter. Also returns each sample's density under the child, over the background's."""
-    prior = limits.bandwidth**2
-    mode = Mode(0.0, min(0.5, 0.5 * len(at) / parts), x, y, prior, 0.0, prior)
-    ratio = np.empty(len(at))
+    prior, size_prior = limits.bandwidth**2, limits.size_sigma**2
+    mode = Mode(0.0, min(0.5, 0.5 * len(at) / parts), start[0], start[1], prior, 0.0, prior, start[2], size_prior)
+    ratio, sums = np.empty(len(at)), np.empty(8)
     for step in range(FIT_STEPS + 1):
-        _, p, x, y, xx, xy, yy = mode
+        _, p, x, y, xx, xy, yy, size, size_variance = mode
         determinant = xx * yy - xy**2
+        height = 1 / (math.tau * determinant**0.5 * ((math.tau * size_variance) ** 0.5 if sized else 1.0))
         for i in range(len(at)):
             dx, dy = at[i, 0] - x, at[i, 1] - y
-            distance = (yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / determinant
-            ratio[i] = math.exp(-distance / 2) / (2 * math.pi * determinant**0.5 * chance[i]) if distance < 9 else 0.0
+            distance = (yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / determinant + (at[i, 2] - size) ** 2 / size_variance
+            ratio[i] = height * math.exp(-distance / 2) / chance[i] if distance < REACH**2 else 0.0
 
-        evidence, start = parts * math.log1p(-p), 0
-        mass = sum_x = sum_y = sum_xx = sum_xy = sum_yy = 0.0
-        while start < len(at):
-            stop, odds = start, 1.0
-            while stop < len(at) and owner[stop] == owner[start]:
-                odds, stop = odds + ratio[stop] * p / (1 - p), stop + 1
-            if odds > 1:
-                evidence += math.log(odds)
-                for i in range(start, stop):
-                    weight, dx, dy = ratio[i] * p / (1 - p) / odds, at[i, 0] - x, at[i, 1] - y
-                    mass, sum_x, sum_y = mass + weight, sum_x + weight * dx, sum_y + weight * dy
-                    sum_xx, sum_xy, sum_yy = sum_xx + weight * dx**2, sum_xy + weight * dx * dy, sum_yy + weight * dy**2
-            start = stop
+        evidence = parts * math.log1p(-p) + _weighted_sums(at, owner, ratio, mode, sums)
+        mass = sums[0]
         if step == FIT_STEPS or mass < 1:
             break
-        dx, dy, weight = sum_x / mass, sum_y / mass, mass + PRIOR_MEMBERS
+        dx, dy, dsize, weight = sums[1] / mass, sums[2] / mass, sums[3] / mass, mass + PRIOR_MEMBERS
         xx, xy, yy = _clip_covariance(
-            (sum_xx - mass * dx**2 + PRIOR_MEMBERS * prior) / weight,
-            (sum_xy - mass * dx * dy) / weight,
-            (sum_yy - mass * dy**2 + PRIOR_MEMBERS * prior) / weight,
+            (sums[4] - mass * dx**2 + PRIOR_MEMBERS * prior) / weight,
+            (sums[5] - mass * dx * dy) / weight,
+            (sums[6] - mass * dy**2 + PRIOR_MEMBERS * prior) / weight,
             limits,
         )
-        mode = Mode(0.0, min(mass / (parts + 1), MAX_PROBABILITY), x + dx, y + dy, xx, xy, yy)
-    return Mode(evidence, mode.probability, mode.x, mode.y, mode.xx, mode.xy, mode.yy), ratio
+        size_variance = min((sums[7] - mass * dsize**2 + PRIOR_MEMBERS * size_prior) / weight, 2 * size_prior)
+        p = min(mass / (parts + 1), MAX_PROBABILITY)
+        mode = Mode(0.0, p, x + dx, y + dy, xx, xy, yy, size + dsize, max(size_variance, size_prior / 2))
+    return Mode(evidence, p, x, y, xx, xy, yy, size, size_variance), ratio
+
+
+@njit(cache=True, nogil=True)
+def _weighted_sums(at: Floats, owner: Ints, ratio: Floats, mode: Mode, sums: Floats) -> float:
+    """Fills `sums` with the moments about the mode of each part's likely child. Returns the parts' log odds."""
+    sums[:], log_odds, start = 0.0, 0.0, 0
+    prior_odds = mode.probability / (1 - mode.probability)
+    while start < len(at):
+        stop, odds = start, 1.0
+        while stop < len(at) and owner[stop] == owner[start]:
+            odds, stop = odds + ratio[stop] * prior_odds, stop + 1
+        if odds > 1:
+            log_odds += math.log(odds)
+            for i in range(start, stop):
+                dx, dy, dsize = at[i, 0] - mode.x, at[i, 1] - mode.y, at[i, 2] - mode.size
+                for column, term in enumerate((1.0, dx, dy, dsize, dx**2, dx * dy, dy**2, dsize**2)):
+                    sums[column] += ratio[i] * prior_odds / odds * term
+        start = stop
+    return log_odds
 
 
 @njit(cache=True, nogil=True)

@@ -1,36 +1,28 @@
 """What a rule can take as a child: words and lower parts, in one form."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
 from torch import Tensor
 
 from hstorch.rules.grammar import NONE
+from hstorch.runtime.batch import Batch
 
 
 @dataclass(frozen=True)
-class Nodes:
+class Nodes(Batch):
     """A padded batch."""
 
     symbol: Tensor  # (B, N) NONE for padding
     xy: Tensor  # (B, N, 2)
+    log_size: Tensor  # (B, N) a word's size, or a part's scale
     log_density: Tensor  # (B, N) of this symbol at this place, under the background rule
     gain: Tensor  # (B, N) of a part's subtree under the root; 0 for a word
-
-    def __len__(self) -> int:
-        return len(self.symbol)
 
     @property
     def valid(self) -> Tensor:
         return self.symbol != NONE
-
-    @classmethod
-    def cat(cls, batches: "list[Nodes]", dim: int) -> Self:
-        return cls(*(torch.cat([getattr(batch, field.name) for batch in batches], dim) for field in fields(cls)))
-
-    def __getitem__(self, images: slice | Tensor) -> Self:
-        return type(self)(*(getattr(self, field.name)[images] for field in fields(self)))
 
     def only(self, keep: Tensor) -> Self:
         """Turns the nodes outside a mask (B, N) into padding."""

@@ -35,11 +35,6 @@ def resolve_batch_size(batch_size: int | None, device: torch.device, image_size:
 
 @contextmanager
 def frozen_float32(device: torch.device) -> Iterator[None]:
-    """No gradients, autocast or TF32 convolutions: differences of blurred images drown in low precision."""
-    precision = torch.backends.cudnn.conv.fp32_precision  # type: ignore[attr-defined]
-    torch.backends.cudnn.conv.fp32_precision = "ieee"  # type: ignore[attr-defined]
-    try:
-        with torch.no_grad(), torch.autocast(device.type, enabled=False):
-            yield
-    finally:
-        torch.backends.cudnn.conv.fp32_precision = precision  # type: ignore[attr-defined]
+    """No gradients and no autocast: differences of blurred images drown in low precision."""
+    with torch.no_grad(), torch.autocast(device.type, enabled=False):
+        yield

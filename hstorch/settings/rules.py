@@ -1,7 +1,9 @@
 """Settings of the rule model and its solvers. docs/settings.md describes each."""
 
+import math
 from dataclasses import dataclass
 
+from hstorch.errors import SettingError
 from hstorch.settings.base import Settings, setting
 
 SOLVERS = ("greedy", "charikar", "exact")
@@ -11,7 +13,7 @@ DESCRIPTORS = ("words", "rules", "words_rules", "tree", "embedding")
 @dataclass(frozen=True)
 class SolverSettings(Settings):
     name: str = setting("greedy", choices=SOLVERS)
-    rounds: int = setting(3, low=0)
+    rounds: int = setting(1, low=0)
     level: int = setting(2, low=1, high=4)
     time_limit: float = setting(10.0, above=0)
 
@@ -21,20 +23,29 @@ class RuleSettings(Settings):
     """Lengths are shares of an image's longer side."""
 
     # Vocabulary
-    words: int = setting(1000, low=2, high=16384)
-    vocabulary_sample: int = setting(100_000, low=2)
-    vocabulary_iterations: int = setting(15, low=1)
+    words: int | None = setting(None, low=2, high=16384)
+    dimensions: int = setting(48, low=1)
+    vocabulary_sample: int = setting(60_000, low=2)
+    vocabulary_iterations: int = setting(10, low=1)
 
     # Objective
     background: str = setting("density", choices=("density", "share"))
     density_radius: float = setting(0.4, above=0)
+    own_share: float = setting(0.5, low=0, high=1)
     false_parts: float = setting(0.1, above=0)
-    null_images: int = setting(64, low=1)
+    min_threshold: float = setting(5.0, low=0)
+    null_images: int = setting(48, low=2)
 
-    # Candidates
-    vote_cells: int = setting(30, low=4, high=128)
+    # Search
+    scales: int = setting(6, low=1, high=16)
+    min_scale: float = setting(0.35, low=0.05, high=1)
+    max_scale: float = setting(1.8, low=1, high=8)
+    scale_cost: float = setting(3.0, low=0)
+    mirror: bool = False
+    vote_cells: int = setting(20, low=4, high=64)
+    vote_sigma: float = setting(0.045, above=0)
     peaks: int = setting(3, low=1, high=16)
-    max_votes: int = setting(256, low=1)
+    max_votes: int = setting(224, low=1)
     max_repeats: int = setting(12, low=1)
 
     # Schedule
@@ -42,27 +53,40 @@ class RuleSettings(Settings):
     iterations: int = setting(9, low=1)
     birth_every: int = setting(3, low=1)
     held_out: float = setting(0.1, low=0, high=0.5)
+    max_images: int = setting(50_000, low=3)
 
     # Births and deaths
     min_births: int = setting(12, low=1)
     max_births: int = setting(48, low=1)
-    images_per_birth: int = setting(15, low=1)
+    images_per_birth: int = setting(14, low=1)
+    birth_focus: float = setting(3.0, low=0, high=8)
     birth_children: int = setting(100, low=2)
     birth_probability: float = setting(0.25, above=0, high=0.95)
     birth_sigma: float = setting(0.03, above=0)
     incubation: int = setting(3, low=0)
-    incubation_images: int = setting(20, low=2)
     min_images: int = setting(10, low=2)
     min_share: float = setting(0.2, above=0, high=1)
 
     # Children
     radius: float = setting(0.25, above=0)
     growth: float = setting(2.5, low=1)
+    best_parts: int = setting(50, low=2)
+    nearest_part: bool = False
+    mixed_children: bool = True
     max_children: int = setting(100, low=2)
     min_members: int = setting(4, low=2)
     significance: float = setting(5.0, low=0)
     bandwidth: float = setting(0.03, above=0)
     min_sigma: float = setting(0.015, above=0)
     max_sigma: float = setting(0.06, above=0)
-    mixed_children: bool = False
-    nearest: bool = True
+    size_sigma: float = setting(0.25, above=0)
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.min_sigma > self.max_sigma:
+            raise SettingError(f"min_sigma ({self.min_sigma}) must not exceed max_sigma ({self.max_sigma})")
+
+    @property
+    def log_scales(self) -> tuple[float, float]:
+        """The range in which a part's size is sought. With one scale, parts have no size."""
+        return (math.log(self.min_scale), math.log(self.max_scale)) if self.scales > 1 else (0.0, 0.0)

@@ -1,0 +1,78 @@
+"""A lean RootSIFT: kornia's kernels and conventions, with histograms as matrix products."""
+
+import math
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from kornia.feature.siftdesc import get_sift_pooling_kernel
+from kornia.filters import get_gaussian_kernel1d
+from torch import Tensor
+
+from hstorch.features.keypoints import find_keypoints
+from hstorch.features.patches import Mipmap
+from hstorch.features.points import Extractor, Features
+from hstorch.images.canvas import Canvas
+from hstorch.images.decoding import Photo
+
+PATCH = 16
+CELLS = 4
+BINS = 8
+CLIP = 0.2
+ANGLE_PATCH = 8
+ANGLE_RADIUS = 4.5  # in sigmas
+ANGLE_BINS = 16
+
+
+class Sift(Extractor):
+    def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:
+        return self.describe(Canvas.of(photos, self.image_size, device))
+
+    def describe(self, canvas: Canvas) -> Features:
+        settings, grey = self.settings, canvas.grey()
+        assert settings.support and settings.edge_ratio is not None
+        xy, sigma, valid = find_keypoints(grey, canvas.extent, self.max_points, settings.contrast, settings.edge_ratio)
+        mipmap, angle = Mipmap.of(grey), None
+        if not settings.upright:
+            angle = dominant_angle(mipmap.patches(xy, ANGLE_RADIUS * sigma, None, ANGLE_PATCH + 1))
+        descriptors = root_sift(mipmap.patches(xy, settings.support * sigma, angle, PATCH + 1))
+        angle = torch.zeros_like(sigma) if angle is None else angle
+        return Features(xy / canvas.size, sigma / canvas.size, angle, descriptors, valid)
+
+
+def root_sift(patches: Tensor) -> Tensor:
+    """(..., 128) of unit length, from patches (..., PATCH + 1, PATCH + 1)."""
+    width = PATCH // CELLS
+    with torch.device("cpu"):
+        tent = get_sift_pooling_kernel(2 * width).sum(0)
+        cells = torch.stack([F.pad(tent, (cell * width, PATCH - (cell + 1) * width)) for cell in range(CELLS)], 1)
+        weights = cells[width // 2 : -width // 2] * get_gaussian_kernel1d(PATCH, PATCH / math.sqrt(2), True).T
+    histogram = _pooled_directions(patches, torch.kron(weights, weights).to(patches.device), BINS, 1)
+    clipped = F.normalize(histogram, dim=-1).clamp_(max=CLIP)
+    return F.normalize(clipped, p=1, dim=-1).sqrt_()
+
+
+def dominant_angle(patches: Tensor) -> Tensor:
+    """(...,) The commonest direction of gradient in patches (..., ANGLE_PATCH + 1, ANGLE_PATCH + 1)."""
+    weights = get_gaussian_kernel1d(ANGLE_PATCH, ANGLE_PATCH / 5, True, device=patches.device).T.contiguous()
+    histogram = _pooled_directions(patches, torch.kron(weights, weights), ANGLE_BINS, 2)
+    peak = histogram.argmax(-1, keepdim=True)
+    before, at, after = (histogram.gather(-1, (peak + step) % ANGLE_BINS) for step in (-1, 0, 1))
+    return (peak + (after - before) / (2 * (2 * at - before - after)).clamp(min=1e-12))[..., 0] * (math.tau / ANGLE_BINS)
+
+
+def _pooled_directions(patches: Tensor, weights: Tensor, bins: int, reach: int) -> Tensor:
+    """(..., bins * cells) Histograms of gradient direction, with weights (pixels, cells).
+
+    A gradient adds to the directions within `reach` bins of its own, by how far its projection on each exceeds that
+    on the limit. That needs no arctangent and no scatter.
+    """
+    rising, falling = patches[..., 1:, 1:] - patches[..., :-1, :-1], patches[..., :-1, 1:] - patches[..., 1:, :-1]
+    rising, falling = rising.view(-1, len(weights)), falling.view(-1, len(weights))
+    floor = torch.addcmul(rising * rising, falling, falling).sqrt_().mul_(-math.cos(reach * math.tau / bins))
+    pooled, projection = [], torch.empty_like(floor)
+    for direction in range(bins):
+        angle = direction * math.tau / bins - math.pi / 4  # the differences run along the diagonals
+        torch.add(floor, rising, alpha=math.cos(angle), out=projection).sub_(falling, alpha=math.sin(angle))
+        pooled.append(projection.relu_() @ weights)
+    return torch.cat(pooled, 1).view(*patches.shape[:-2], -1)

@@ -1,0 +1,37 @@
+"""Photos of any shape as one tensor."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from kornia.color import rgb_to_grayscale
+from torch import Tensor
+
+from hstorch.images.decoding import Photo
+from hstorch.runtime.batch import Batch
+
+
+@dataclass(frozen=True)
+class Canvas(Batch):
+    """Each photo lies at the top left of a square, with its last row and column repeated so that no edge appears."""
+
+    pixels: Tensor  # (B, 3, S, S) from 0 to 1
+    extent: Tensor  # (B, 2) the photo's width and height
+
+    @classmethod
+    def of(cls, photos: Sequence[Photo], size: int, device: torch.device) -> "Canvas":
+        shapes = [(photo.pixels.shape[2], photo.pixels.shape[1]) for photo in photos]
+        squares = [
+            F.pad(photo.pixels, (0, size - width, 0, size - height), "replicate").to(device, non_blocking=True)
+            for photo, (width, height) in zip(photos, shapes, strict=True)
+        ]
+        return cls(torch.stack(squares) / 255, torch.tensor(shapes, dtype=torch.float32, device=device))
+
+    @property
+    def size(self) -> int:
+        return self.pixels.shape[-1]
+
+    def grey(self) -> Tensor:
+        """(B, S, S)"""
+        return rgb_to_grayscale(self.pixels)[:, 0]

@@ -1,0 +1,40 @@
+"""Settings of the feature extractors. docs/settings.md describes each."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+from hstorch.settings.base import Settings, setting
+
+FEATURES = ("sift", "edges", "segments", "dinov2", "custom")
+
+# Categories want few, upright, tolerant features. A scene's own objects want many that turn with them.
+DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
+    ("rules", "dinov2"): {"image_size": 280},
+    ("rules", "*"): {"image_size": 300, "max_points": 1000, "upright": True, "support": 9.0, "edge_ratio": 0.0},
+    ("hso", "*"): {"image_size": 640, "max_points": 3000, "upright": False, "support": 6.0, "edge_ratio": 10.0},
+}
+
+
+@dataclass(frozen=True)
+class FeatureSettings(Settings):
+    """A field left as None takes the default that suits the model."""
+
+    name: str = setting("sift", choices=FEATURES)
+    image_size: int | None = setting(None, low=32, high=2048)
+    max_points: int | None = setting(None, low=2, high=20_000)
+
+    # SIFT and edges
+    contrast: float = setting(0.004, above=0)
+    upright: bool | None = None
+    support: float | None = setting(None, above=0)
+    edge_ratio: float | None = setting(None, low=0)
+
+    # Segments
+    segment_scale: float = setting(600.0, above=0)
+
+    # DINOv2
+    weights: str | None = None
+
+    def suited_to(self, model: str) -> Self:
+        defaults = DEFAULTS[model, "*"] | DEFAULTS.get((model, self.name), {})
+        return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})

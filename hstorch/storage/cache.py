@@ -1,0 +1,41 @@
+"""Features kept between runs, one file for each image, named by its pixels and the extractor's settings."""
+
+import hashlib
+from collections.abc import Sequence
+from dataclasses import fields
+from pathlib import Path
+
+import safetensors.torch
+import torch
+
+from hstorch.features.points import Extractor, Features
+from hstorch.images.decoding import Photo
+from hstorch.runtime.arrays import CPU, to_numpy
+from hstorch.storage.files import write_whole
+
+NAMES = [field.name for field in fields(Features)]
+
+
+def cached_features(folder: Path, extractor: Extractor, photos: Sequence[Photo], device: torch.device) -> Features:
+    if extractor.fingerprint is None:
+        features: Features = extractor(photos, device)
+        return features
+    paths = [folder / f"{_key(extractor.fingerprint, photo)}.safetensors" for photo in photos]
+    found = {number: features for number, path in enumerate(paths) if (features := _read(path)) is not None}
+    if missing := [number for number in range(len(photos)) if number not in found]:
+        fresh = extractor([photos[number] for number in missing], device).to(CPU)
+        for number, features in zip(missing, fresh.split(1), strict=True):
+            found[number] = features.map(lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
+            write_whole(paths[number], safetensors.torch.save(dict(zip(NAMES, found[number].values(), strict=True))))
+    return Features.cat([found[number] for number in range(len(photos))]).to(device)
+
+
+def _key(fingerprint: str, photo: Photo) -> str:
+    return hashlib.sha256(f"{fingerprint}{photo.pixels.shape}".encode() + to_numpy(photo.pixels).tobytes()).hexdigest()
+
+
+def _read(path: Path) -> Features | None:
+    try:
+        return Features(**safetensors.torch.load(path.read_bytes()))
+    except (FileNotFoundError, safetensors.SafetensorError):
+        return None

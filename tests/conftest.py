@@ -1,0 +1,32 @@
+import pytest
+import torch
+
+from hstorch.images.demo import demo_categories
+
+# Small enough to learn in seconds, and still finds the four demo objects.
+QUICK = {
+    "words": 200,
+    "vocabulary_sample": 8000,
+    "vocabulary_iterations": 4,
+    "iterations": 3,
+    "incubation": 2,
+    "null_images": 12,
+    "max_children": 40,
+    "max_votes": 96,
+    "scales": 4,
+}
+QUICK_FEATURES = {"image_size": 192, "max_points": 250}
+
+
+@pytest.fixture(params=["cpu", *(["cuda"] if torch.cuda.is_available() else [])])
+def device(request):
+    return torch.device(request.param)
+
+
+@pytest.fixture(scope="session")
+def rule_model():
+    """Shared by many tests, so none may change it."""
+    from hstorch.rules.training import learn_rules
+    from hstorch.settings.features import FeatureSettings
+
+    return learn_rules(demo_categories(10, seed=0), features=FeatureSettings(**QUICK_FEATURES), device="cpu", **QUICK)

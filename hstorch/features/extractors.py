@@ -1,9 +1,13 @@
 """Picks the extractor."""
 
+from torch import Tensor
+
 from hstorch.errors import SettingError
 from hstorch.features.custom import Custom, PointFinder
 from hstorch.features.points import Extractor
 from hstorch.settings.features import FeatureSettings
+
+PREFIX = "extractor."  # of its weights among a model's tensors
 
 # A name; settings; or the user's own function from an image to its Points.
 FeatureChoice = str | FeatureSettings | PointFinder
@@ -40,3 +44,14 @@ def build_extractor(settings: FeatureSettings, pretrained: bool) -> Extractor:
 
             return Dinov2(settings, pretrained)
     return Custom(settings, None)
+
+
+def restore_extractor(
+    settings: FeatureSettings, tensors: dict[str, Tensor], finder: PointFinder | None
+) -> tuple[Extractor, dict[str, Tensor]]:
+    """The extractor of a saved model, and the model's other tensors. A file holds no code, so `finder` is given anew."""
+    if finder is not None and (settings.name != "custom" or not callable(finder)):
+        raise SettingError(f"features= takes the function of a model with custom features; this one has {settings.name}")
+    extractor = build_extractor(settings, pretrained=False) if finder is None else Custom(settings, finder)
+    extractor.load_state_dict({name.removeprefix(PREFIX): t for name, t in tensors.items() if name.startswith(PREFIX)})
+    return extractor, {name: tensor for name, tensor in tensors.items() if not name.startswith(PREFIX)}

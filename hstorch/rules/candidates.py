@@ -6,10 +6,12 @@ import torch
 from torch import Tensor
 
 from hstorch.rules.grammar import NONE, Grammar
-from hstorch.rules.maps import find_peaks
+from hstorch.rules.maps import SUPPRESSION, find_peaks
 from hstorch.rules.nodes import Nodes
 from hstorch.rules.votes import NO_GAIN, Votes, cast_votes, refine_poses
 from hstorch.settings.rules import RuleSettings
+
+ECHO_MARGIN = 0.1
 
 
 @dataclass(frozen=True)
@@ -41,7 +43,18 @@ def propose(nodes: Nodes, rules: Grammar, symbols: int, settings: RuleSettings) 
     total = empty.scatter_reduce(3, slot, vote_gain.sign().mul_(standing).add_(vote_gain), "amax").sum(3)
     best = best.sum(3)
     opening_cost = rules.absence_cost(log_scale) + settings.scale_cost * log_scale.abs()
-    return Candidates(votes, pose, found & (best > 0), vote_gain, opening_cost, best - opening_cost, total - best)
+    found = found & (best > 0)
+    found &= ~_is_echo(pose, torch.where(found, total - opening_cost, NO_GAIN), settings)
+    return Candidates(votes, pose, found, vote_gain, opening_cost, best - opening_cost, total - best)
+
+
+def _is_echo(pose: Tensor, worth: Tensor, settings: RuleSettings) -> Tensor:
+    """(B, R, P) Refinement can lead several peaks to one part, which would then share its words among its copies."""
+    distance = (pose[..., None, :2] - pose[..., None, :, :2]).square().sum(4).sqrt()
+    near = distance < SUPPRESSION * settings.vote_sigma * pose[..., None, :, 2].exp()
+    # Copies differ by rounding alone, so the first one wins unless another is clearly better.
+    worth = worth - ECHO_MARGIN * torch.arange(pose.shape[2], device=pose.device)
+    return (near & (worth[..., None, :] > worth[..., None])).any(3)
 
 
 def find_candidates(words: Nodes, grammar: Grammar, settings: RuleSettings) -> tuple[Nodes, list[Candidates]]:

@@ -39,6 +39,7 @@ class Learner:
             newborn = self.give_birth(grammar, forest, birth_level, generator)
             fitted, alive = fitted.extended(newborn), torch.cat([alive, alive.new_ones(len(newborn))])
         survivors = recentred(bury(fitted, alive))
+        survivors = replace(survivors, **self.workers.agreed(survivors.tensors()))
         return calibrated(survivors, self.words[:, 0], self.word_share, self.settings, generator, self.workers), forest
 
     def expect(self, grammar: Grammar) -> Forest:

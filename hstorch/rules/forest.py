@@ -45,8 +45,13 @@ def parse_views(views: Nodes, grammar: Grammar, settings: RuleSettings, solver: 
     rows = np.arange(images) * count + view
     dags, trees = [dags[row] for row in rows], [trees[row] for row in rows]
     forest = to_forest(nodes[to_torch(rows, nodes.xy.device)], dags, trees, grammar)
-    gain = nodes.gain.masked_fill(~nodes.valid, -torch.inf)[:, words:].unflatten(0, (images, count))
-    return Solution(forest, [image.dag for image in dags], trees, (view > 0).tolist(), gain)
+    return Solution(forest, [image.dag for image in dags], trees, (view > 0).tolist(), candidate_gains(nodes, views))
+
+
+def candidate_gains(nodes: Nodes, views: Nodes) -> Tensor:
+    """(B, views, R * P) From all nodes (B * views, M) of the words (B, views, N)."""
+    images, count, words = views.symbol.shape
+    return nodes.gain.masked_fill(~nodes.valid, -torch.inf)[:, words:].unflatten(0, (images, count))
 
 
 def to_forest(nodes: Nodes, dags: list[ImageDag], trees: list[Tree], grammar: Grammar) -> Forest:

@@ -30,8 +30,11 @@ class Nodes(Batch):
 
     def shuffled(self, generator: torch.Generator) -> Self:
         """Deals each image's positions out again among its nodes, which leaves counts and removes all arrangement."""
-        keys = torch.rand(self.symbol.shape, generator=generator, device=generator.device).to(self.xy.device)
-        source = torch.where(self.valid, keys, 2.0).argsort(dim=1, stable=True)
-        target = (~self.valid).argsort(dim=1, stable=True)
-        order = torch.empty_like(source).scatter_(1, target, source)
-        return replace(self, xy=self.xy.take_along_dim(order[..., None], 1))
+        return self.dealt(torch.rand(self.symbol.shape, generator=generator, device=generator.device).to(self.xy.device))
+
+    def dealt(self, keys: Tensor) -> Self:
+        """Gives the positions to the nodes in the order of `keys` (B, N), which lie between 0 and 1."""
+        source = torch.where(self.valid, keys, 2.0).argsort(dim=-1, stable=True)
+        target = (~self.valid).argsort(dim=-1, stable=True)
+        order = torch.empty_like(source).scatter_(-1, target, source)
+        return replace(self, xy=self.xy.take_along_dim(order[..., None], -2))

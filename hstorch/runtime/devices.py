@@ -25,9 +25,9 @@ def resolve_device(name: Device) -> torch.device:
 
 
 def resolve_batch_size(batch_size: int | None, device: torch.device, image_size: int) -> int:
-    """By default, a batch of about 1 million pixels on a CPU, where more only misses the cache, and 6 on a GPU."""
+    """By default, a batch of half a million pixels on a CPU, where more only misses the cache, and 6 million on a GPU."""
     if batch_size is None:
-        return max(1, (750_000 if device.type == "cpu" else 6_000_000) // image_size**2)
+        return max(1, (540_000 if device.type == "cpu" else 6_000_000) // image_size**2)
     if batch_size < 1:
         raise SettingError(f"batch_size must be at least 1, not {batch_size}")
     return batch_size

@@ -4,8 +4,8 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
-from dataclasses import dataclass
-from typing import Any, TypeVar
+from dataclasses import dataclass, replace
+from typing import Any, TypeVar, cast
 
 import torch
 import torch.distributed as dist
@@ -29,6 +29,10 @@ class Workers:
     batch_size: int
     shared: bool = False  # every process of torch.distributed makes the same calls, and takes a share of each
 
+    def lighter(self) -> "Workers":
+        """For work on words or points, which take a fraction of the memory that pixels do."""
+        return replace(self, batch_size=2 * self.batch_size)
+
     def over(self, work: Callable[[Records], Result], records: Records) -> list[Result]:
         """The results for consecutive batches of the records."""
         return list(self.map(lambda rows: work(records[rows.start : rows.stop]), range(len(records))))
@@ -39,6 +43,18 @@ class Workers:
         if not self.shared:
             return itertools.chain.from_iterable(self._in_threads(work, batches))
         return self._across_processes(work, list(batches))
+
+    def agreed(self, value: Result) -> Result:
+        """The first process's value. Machines round differently, and must not drift into different calls."""
+        if not self.shared:
+            return value
+        box = [_moved(value, CPU)]
+        dist.broadcast_object_list(box, 0)
+        return cast(Result, _moved(box[0], self.device))
+
+    @property
+    def first(self) -> bool:
+        return not self.shared or dist.get_rank() == 0
 
     def _across_processes(self, work: Callable[[Any], Result], batches: list[Any]) -> Iterator[Result]:
         rank, world = dist.get_rank(), dist.get_world_size()
@@ -99,4 +115,6 @@ def _moved(value: Any, device: torch.device) -> Any:
         return value.to(device)
     if type(value) in (list, tuple):
         return type(value)(_moved(item, device) for item in value)
+    if type(value) is dict:
+        return {key: _moved(item, device) for key, item in value.items()}
     return value

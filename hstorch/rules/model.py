@@ -1,0 +1,210 @@
+"""A learnt rule hierarchy: images in, parses and descriptors out."""
+
+import itertools
+import os
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict, fields
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import Tensor
+
+from hstorch.errors import SettingError
+from hstorch.features.custom import PointFinder
+from hstorch.features.extractors import restore_extractor
+from hstorch.features.points import Extractor, Features
+from hstorch.features.vocabulary import Vocabulary
+from hstorch.images.collection import Collection, Images
+from hstorch.images.decoding import Photo
+from hstorch.rules.boxes import main_boxes
+from hstorch.rules.candidates import find_candidates
+from hstorch.rules.clusters import assign_clusters
+from hstorch.rules.descriptors import descriptor_dims, embed, filled_slots, graded_evidence, symbol_counts
+from hstorch.rules.forest import Solution, candidate_gains, parse_views
+from hstorch.rules.grammar import Grammar
+from hstorch.rules.nodes import Nodes
+from hstorch.rules.parts import Frame, read_tree
+from hstorch.rules.results import Parse
+from hstorch.rules.words import ready_to_parse, shuffled_alone, to_words, with_views
+from hstorch.runtime.arrays import CPU, to_numpy
+from hstorch.runtime.frozen import FrozenModule
+from hstorch.runtime.job import Job
+from hstorch.settings.features import FeatureSettings
+from hstorch.settings.rules import DESCRIPTORS, RuleSettings, SolverSettings
+from hstorch.storage.checkpoint import Checkpoint
+
+KIND = "rules"
+
+
+class RuleModel(FrozenModule):
+    """Made by `hstorch.learn_rules` or `hstorch.load`. Calling it gives embeddings (batch, embedding_dim).
+
+    Its buffers are the fields of Vocabulary and Grammar, and those below.
+    """
+
+    word_share: Tensor  # (W,)
+    object_box: Tensor  # (R, 4) of the object that a rule belongs to, in the rule's own frame
+    evidence_mean: Tensor  # (R,)
+    evidence_deviation: Tensor  # (R,)
+    cluster_centres: Tensor  # (clusters, R) with no rows if training was given no count
+
+    def __init__(
+        self,
+        extractor: Extractor,
+        settings: RuleSettings,
+        solver: SolverSettings,
+        smallest: float | None,
+        tensors: dict[str, Tensor],
+        record: dict[str, Any],
+    ) -> None:
+        super().__init__()
+        self.extractor, self.settings, self.solver = extractor, settings, solver
+        self.smallest, self.record = smallest, record
+        for name, tensor in tensors.items():
+            self.register_buffer(name, tensor)
+        self.to(self.word_share.device).eval()
+
+    @property
+    def vocabulary(self) -> Vocabulary:
+        return Vocabulary(*(getattr(self, field.name) for field in fields(Vocabulary)))
+
+    @property
+    def grammar(self) -> Grammar:
+        tensors = (getattr(self, field.name) for field in fields(Grammar)[2:])
+        return Grammar(len(self.word_share), self.smallest, *tensors)
+
+    @property
+    def embedding_dim(self) -> int:
+        return len(self.evidence_mean)
+
+    @property
+    def descriptor_dims(self) -> dict[str, int]:
+        return descriptor_dims(self.grammar)
+
+    def forward(self, images: Images, **job: Any) -> Tensor:
+        """The embeddings alone, which need no solver and so never leave the device."""
+
+        def work(_: list[int], photos: list[Photo], features: Features) -> Tensor:
+            views = self.words(photos, features)
+            nodes, _levels = find_candidates(views.map(lambda tensor: tensor.flatten(0, 1)), self.grammar, self.settings)
+            return self._embedding(candidate_gains(nodes, views), views)
+
+        rows = Job(**job).process("embedding", Collection.of(images), self.extractor, self.device, work)
+        return torch.cat([self.evidence_mean.new_zeros(0, self.embedding_dim), *rows]).to(self.like_output.dtype)
+
+    def parse(self, images: Images, **options: Any) -> list[Parse]:
+        """A record for each image, which can draw itself. Takes the options of `stream`."""
+        return list(self.stream(images, **{"keep_images": True} | options))
+
+    def stream(
+        self,
+        images: Images,
+        *,
+        descriptors: Sequence[str] = DESCRIPTORS,
+        solver: str | SolverSettings | None = None,
+        keep_dags: bool = False,
+        keep_images: bool = False,
+        shuffle_positions: bool = False,
+        **job: Any,
+    ) -> Iterator[Parse]:
+        """A record for each image, in order and in bounded memory. `job` takes the fields of Job.
+
+        `shuffle_positions` is the control experiment: it keeps each image's words and destroys their arrangement.
+        """
+        names = [descriptors] if isinstance(descriptors, str) else list(descriptors)
+        if unknown := [name for name in names if name not in DESCRIPTORS]:
+            raise SettingError(f"descriptors must be among {', '.join(DESCRIPTORS)}, not {unknown[0]!r}")
+        chosen = self.solver.updated({"name": solver}) if isinstance(solver, str) else solver or self.solver
+        collection = Collection.of(images)
+
+        def work(indices: list[int], photos: list[Photo], features: Features) -> list[Parse]:
+            views = self.words(photos, features, shuffle_positions)
+            solution = parse_views(views, self.grammar, self.settings, chosen)
+            paths = [collection.names[index] for index in indices]
+            return self._records(paths, photos, views, solution, names, keep_dags, keep_images)
+
+        return itertools.chain.from_iterable(Job(**job).process("parsing", collection, self.extractor, self.device, work))
+
+    def words(self, photos: list[Photo], features: Features, shuffle: bool = False) -> Nodes:
+        """(B, views, N)"""
+        words = to_words(with_views(features, photos, self.extractor, self.settings.mirror), self.vocabulary)
+        words = shuffled_alone(words) if shuffle else words
+        return ready_to_parse(words, self.word_share, self.smallest is not None, self.settings)
+
+    def _embedding(self, candidate_gain: Tensor, views: Nodes) -> Tensor:
+        embedding = embed(graded_evidence(candidate_gain, self.grammar), self.evidence_mean, self.evidence_deviation)
+        return embedding * views.valid[:, 0].any(1, keepdim=True)
+
+    def _records(
+        self,
+        paths: list[str],
+        photos: list[Photo],
+        views: Nodes,
+        solution: Solution,
+        names: list[str],
+        keep_dags: bool,
+        keep_images: bool,
+    ) -> list[Parse]:
+        grammar, forest = self.grammar, solution.forest
+        counts = to_numpy(symbol_counts(forest, grammar))
+        tables = {"words": counts[:, : grammar.words], "rules": counts[:, grammar.words :], "words_rules": counts}
+        tables["embedding"] = to_numpy(self._embedding(solution.candidate_gain, views))
+        if "tree" in names:
+            tables["tree"] = to_numpy(filled_slots(forest, grammar))
+        valid, centres = counts.any(1).tolist(), to_numpy(self.cluster_centres)
+        clusters = assign_clusters(tables["embedding"], centres).tolist() if len(centres) else [None] * len(paths)
+        boxes, levels = to_numpy(main_boxes(forest, grammar, self.object_box)), to_numpy(grammar.level)
+        nodes = forest.nodes
+        columns = [to_numpy(t) for t in (nodes.symbol, nodes.xy, nodes.log_size, forest.parent, forest.slot, forest.gain)]
+
+        records = []
+        for row, photo in enumerate(photos):
+            frame = Frame(photo.width, photo.height, solution.mirrored[row])
+            parts, leaves = read_tree(*(column[row] for column in columns), grammar.words, levels, frame)
+            record = Parse(
+                path=paths[row],
+                width=photo.width,
+                height=photo.height,
+                box=frame.box(boxes[row]) if parts else None,
+                cluster=clusters[row] if valid[row] else None,
+                mirrored=frame.mirrored,
+                parts=parts,
+                valid=valid[row],
+                leaves=leaves,
+                descriptors={name: tables[name][row] for name in names},
+                dag=solution.dags[row] if keep_dags else None,
+                image=Photo(photo.pixels.to(CPU), photo.width, photo.height) if keep_images else None,
+            )
+            records.append(record)
+        return records
+
+    def summary(self) -> dict[str, Any]:
+        """Facts about the model and its training, ready for JSON."""
+        rules = {str(level): count for level, count in enumerate(self.grammar.level.bincount().tolist()) if count}
+        sizes = {"words": len(self.word_share), "rules": rules, "embedding_dim": self.embedding_dim}
+        return sizes | {"clusters": len(self.cluster_centres) or None} | self.record
+
+    def checkpoint(self) -> Checkpoint:
+        # The weights are in the file, so the path that they came from says nothing, except about the user's disk.
+        features = asdict(self.extractor.settings) | {"weights": None}
+        settings = {"model": asdict(self.settings), "features": features, "solver": asdict(self.solver)}
+        return Checkpoint(KIND, settings | {"smallest": self.smallest}, dict(self.state_dict()), self.record)
+
+    @classmethod
+    def from_checkpoint(cls, checkpoint: Checkpoint, features: PointFinder | None = None) -> "RuleModel":
+        settings = checkpoint.settings
+        extractor, tensors = restore_extractor(FeatureSettings(**settings["features"]), checkpoint.tensors, features)
+        model, solver = RuleSettings(**settings["model"]), SolverSettings(**settings["solver"])
+        return cls(extractor, model, solver, settings["smallest"], tensors, checkpoint.training)
+
+    @property
+    def model_id(self) -> str:
+        return self.checkpoint().model_id
+
+    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
+        """Writes `model.safetensors` into a folder, or to a path that ends in `.safetensors`."""
+        return self.checkpoint().write(path, overwrite)
+
+    def extra_repr(self) -> str:
+        return f"words={len(self.word_share)}, rules={self.embedding_dim}, features={self.extractor.settings.name}"

@@ -1,0 +1,167 @@
+"""From a collection of images to a RuleModel."""
+
+import os
+from dataclasses import asdict, replace
+from typing import Any
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hstorch.errors import LearningError, SettingError
+from hstorch.features.extractors import FeatureChoice, choose_extractor
+from hstorch.images.collection import Collection, Images, OnError
+from hstorch.rules.boxes import learn_object_boxes
+from hstorch.rules.clusters import fit_clusters
+from hstorch.rules.corpus import Corpus, read_corpus
+from hstorch.rules.descriptors import embed, evidence_statistics, graded_evidence
+from hstorch.rules.em import Learner, schedule
+from hstorch.rules.forest import Forest, parse_views
+from hstorch.rules.grammar import Grammar
+from hstorch.rules.model import RuleModel
+from hstorch.rules.nodes import Nodes
+from hstorch.rules.words import ready_to_parse, shuffled_alone
+from hstorch.runtime.arrays import CPU, to_numpy, to_torch
+from hstorch.runtime.devices import Device, frozen_float32, resolve_device
+from hstorch.runtime.job import Job
+from hstorch.runtime.progress import progress_bar
+from hstorch.settings.rules import RuleSettings, SolverSettings
+from hstorch.steiner.dag import UNUSED
+from hstorch.storage.state import State
+
+MAX_HELD_OUT = 500
+
+
+def learn_rules(
+    images: Images,
+    *,
+    seed: int = 0,
+    features: FeatureChoice = "sift",
+    solver: str | SolverSettings = "greedy",
+    clusters: int | None = None,
+    device: Device = "auto",
+    state: str | os.PathLike[str] | None = None,
+    batch_size: int | None = None,
+    progress: bool = False,
+    on_error: OnError = None,
+    cache: str | os.PathLike[str] | None = None,
+    distributed: bool = False,
+    **settings: Any,
+) -> RuleModel:
+    """Learns the parts and objects that recur in unlabelled images. `settings` are the fields of RuleSettings.
+
+    `clusters` stores that many groups, which parses are then assigned to. `state` is a folder that keeps each finished
+    iteration, so that the same call goes on from there. Job describes the options after it.
+    """
+    method = RuleSettings().updated(settings)
+    solver = SolverSettings(name=solver) if isinstance(solver, str) else solver
+    collection, where = Collection.of(images), resolve_device(device)
+    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
+        raise SettingError(f"seed must be a whole number, at least 0, not {seed!r}")
+    if clusters is not None and not (isinstance(clusters, int | np.integer) and 1 <= clusters <= len(collection)):
+        raise SettingError(f"clusters must be a whole number from 1 to the {len(collection)} images, not {clusters!r}")
+    extractor = choose_extractor(features, "rules").to(where)
+    job = Job(batch_size, progress, on_error, cache, distributed)
+    workers = job.workers(where, extractor.image_size)
+    run = [int(seed), *(asdict(each) for each in (method, extractor.settings, solver))]
+    saved = State.open(state, collection, run, workers.first)
+
+    with frozen_float32(where):
+        corpus = read_corpus(collection, extractor, method, _generator(seed, 0), where, job, saved)
+        smallest, share = corpus.smallest_size(method), corpus.word_share
+        ready = [ready_to_parse(batch, share, smallest is not None, method) for batch in corpus.words.split(16)]
+        corpus = replace(corpus, words=Nodes.cat(ready))
+        del ready
+        learner = Learner(corpus.words[corpus.words.valid[:, 0].any(1)], share, method, solver, workers.lighter())
+        blank = Grammar.blank(len(share), smallest, 0, method.max_children, where)
+        grammar, curve, score = _run_em(learner, blank, seed, saved, progress)
+        tensors = _summarise(learner, grammar, clusters, seed)
+
+    record = {"images": len(corpus.index), "seed": int(seed), "held_out_score": score, "curve": curve}
+    record["notes"] = _notes(corpus, collection, grammar, method)
+    tensors |= vars(corpus.vocabulary) | grammar.tensors() | {"word_share": share}
+    return RuleModel(extractor, method, solver, smallest, tensors, record)
+
+
+def _generator(seed: int, step: int) -> torch.Generator:
+    """Each step has its own stream, so that a resumed run needs none of the earlier ones."""
+    return torch.Generator(CPU).manual_seed(int(np.random.SeedSequence([int(seed), step]).generate_state(1)[0]))
+
+
+def _run_em(
+    learner: Learner, grammar: Grammar, seed: int, state: State, progress: bool
+) -> tuple[Grammar, list[dict[str, float]], float | None]:
+    """The grammar, the learning curve and the held-out score. The held-out images join for the last iteration."""
+    settings, device = learner.settings, learner.word_share.device
+    count = min(int(settings.held_out * len(learner.words)), MAX_HELD_OUT)
+    # The same images whatever the seed, so that the runs of a sweep can be compared.
+    held_out = (torch.randperm(len(learner.words), generator=_generator(0, 0), device=CPU) < count).to(device)
+    fitter = replace(learner, words=learner.words[~held_out])
+
+    steps = [*schedule(settings), None]
+    curve, score = learner.word_share.new_zeros(0, 3), learner.word_share.new_zeros(0)
+    if (saved := learner.workers.agreed(state.read("grammar", device))) is not None:
+        curve, score = saved.pop("curve"), saved.pop("score")
+        grammar = replace(grammar, **saved)
+    with progress_bar(progress, "learning", len(steps), "iteration") as bar:
+        bar.update(len(curve))
+        for step in range(len(curve), len(steps)):
+            last = step == len(steps) - 1
+            if last and count:
+                score = _held_out_score(replace(learner, words=learner.words[held_out]), grammar)
+            rules = len(grammar)
+            grammar, forest = (learner if last else fitter).iterate(grammar, steps[step], _generator(seed, step + 1))
+            parts = (forest.parent[:, learner.words.symbol.shape[2] :] != UNUSED).sum() / len(forest)
+            curve = torch.cat([curve, torch.stack([parts.new_tensor(rules), _mean_gain(forest), parts])[None]])
+            del forest
+            state.write("grammar", grammar.tensors() | {"curve": curve, "score": score})
+            bar.set_postfix(rules=len(grammar), refresh=False)
+            bar.update()
+    if not len(grammar):
+        raise LearningError(
+            f"nothing recurs in these {len(learner.words)} images beyond chance; a pattern has to appear in "
+            f"{learner.min_images} of them, so add more images of the same things, or try features=dinov2"
+        )
+    points = [
+        {"iteration": step, "rules": round(rules), "gain": round(gain, 2), "parts": round(parts, 2)}
+        for step, (rules, gain, parts) in enumerate(curve.tolist())
+    ]
+    return grammar, points, round(float(score), 2) if len(score) else None
+
+
+def _mean_gain(forest: Forest) -> Tensor:
+    return forest.gain.double().sum(1).mean().float()
+
+
+def _held_out_score(learner: Learner, grammar: Grammar) -> Tensor:
+    """(1,) The mean gain of unseen images, less what they still gain with their positions shuffled."""
+    sized = grammar.smallest is not None
+    null = ready_to_parse(shuffled_alone(learner.words), learner.word_share, sized, learner.settings)
+    return (_mean_gain(learner.expect(grammar)) - _mean_gain(replace(learner, words=null).expect(grammar)))[None]
+
+
+def _summarise(learner: Learner, grammar: Grammar, clusters: int | None, seed: int) -> dict[str, Tensor]:
+    """What inference needs to know about the training images under the final grammar."""
+
+    def parse(views: Nodes) -> tuple[Forest, Tensor]:
+        solution = parse_views(views, grammar, learner.settings, learner.solver)
+        return solution.forest, graded_evidence(solution.candidate_gain, grammar)
+
+    forests, batches = zip(*learner.workers.over(parse, learner.words), strict=True)
+    evidence = torch.cat(batches)
+    mean, deviation = evidence_statistics(evidence)
+    centres = mean.new_zeros(0, len(mean))
+    if clusters is not None:
+        centres = to_torch(fit_clusters(to_numpy(embed(evidence, mean, deviation)), clusters, seed), mean.device)
+    boxes = learn_object_boxes(Forest.cat(forests), grammar, learner.settings)
+    tensors = {"evidence_mean": mean, "evidence_deviation": deviation, "cluster_centres": centres, "object_box": boxes}
+    return learner.workers.agreed(tensors)
+
+
+def _notes(corpus: Corpus, images: Collection, grammar: Grammar, settings: RuleSettings) -> list[str]:
+    notes = []
+    if len(images) > settings.max_images:
+        notes.append(f"Learnt from a random {len(corpus.index)} of the {len(images)} images; model.max_images sets that.")
+    if (top := int(grammar.level.max())) < settings.levels:
+        notes.append(f"No rule above level {top} recurred often enough to be kept.")
+    return notes

@@ -1,0 +1,91 @@
+"""What a scene model says about a photo, and about itself. Coordinates are pixels of the upright original."""
+
+from dataclasses import asdict, dataclass, field
+from typing import Any
+
+from torch import Tensor
+
+from hstorch.images.decoding import Photo
+
+Box = tuple[float, float, float, float]  # x1, y1, x2, y2
+Tree = int | list["Tree"]  # an object's id, or a pair of trees
+
+
+@dataclass(frozen=True)
+class Sighting:
+    """One learnt object in one photo. An absent one has None for its place."""
+
+    id: int
+    name: str
+    present: bool
+    x: float | None
+    y: float | None
+    box: Box | None
+    angle: float | None  # degrees clockwise from its usual angle
+    scale: float | None  # 1 where it takes as much of the photo as it usually did
+    visible: float  # the share of it that looks as it did
+    confidence: float  # the belief in this answer, be it a place or absence
+
+
+@dataclass(frozen=True)
+class Reason:
+    kind: str  # missing, misplaced, duplicate, turned, covered or changed
+    objects: tuple[int, ...]  # the object at fault, then the one that it was judged against
+    box: Box | None  # where to look; for a missing object, where it should be
+    text: str
+    score: float  # on the scale of anomaly_score
+    expected: Box | None = None  # where a missing or misplaced object should be, if its place is predictable
+
+
+@dataclass(frozen=True)
+class Finding:
+    path: str
+    status: str  # ok or anomalous
+    width: int
+    height: int
+    anomaly_score: float
+    objects: tuple[Sighting, ...]  # one for each learnt object
+    reasons: tuple[Reason, ...]  # the gravest first; none if the photo is ok
+    image: Photo | None = field(default=None, repr=False, compare=False)  # if it was kept
+
+    @property
+    def ok(self) -> bool:
+        return self.status == "ok"
+
+    def row(self) -> dict[str, Any]:
+        """The line of results.jsonl."""
+        row = {name: getattr(self, name) for name in ("path", "status", "width", "height", "anomaly_score")}
+        return row | {"objects": list(map(_plain, self.objects)), "reasons": list(map(_plain, self.reasons))}
+
+    def _repr_html_(self) -> str:
+        from hstorch.report.notebook import finding_html
+
+        return finding_html(self)
+
+
+@dataclass(frozen=True)
+class Expectation:
+    """One fork of the hierarchy: where its second child lay from its first, in the training photos."""
+
+    first: tuple[int, ...]  # the objects under each child
+    second: tuple[int, ...]
+    offsets: tuple[tuple[float, float], ...]  # between centroids, in longer sides of a photo at the usual scale
+    together: float  # of the photos with either child, the share with both
+    text: str  # such as "object 1 is usually below object 0"
+
+
+@dataclass(frozen=True)
+class WatchedArea:
+    """Where a change to one object, or to the backdrop, would be noticed."""
+
+    object: int | None  # None for a backdrop that is too plain to be an object
+    name: str
+    picture: Tensor  # (3, h, w) uint8, how it usually looks
+    watched: Tensor  # (h, w) bool
+    inside: Tensor  # (h, w) bool, the pixels that belong to it
+    share: float  # of those, the share that is watched
+    text: str  # says plainly where a change would go unnoticed
+
+
+def _plain(record: Sighting | Reason) -> dict[str, Any]:
+    return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(record).items()}

@@ -5,7 +5,7 @@ import json
 from collections.abc import Sequence
 from pathlib import Path
 
-from hstorch.cli.exits import exit_status
+from hstorch.cli.exits import Parser, exit_status
 from hstorch.errors import FormatError
 from hstorch.settings.rules import SOLVERS, SolverSettings
 
@@ -13,7 +13,7 @@ from hstorch.settings.rules import SOLVERS, SolverSettings
 @exit_status
 def main(argv: Sequence[str] | None = None) -> None:
     defaults = SolverSettings(name="exact")
-    parser = argparse.ArgumentParser(
+    parser = Parser(
         prog="hstorch-steiner",
         description="Solves a DAG that export_dags=true wrote, and prints the tree as JSON.",
         formatter_class=argparse.ArgumentDefaultsHelpFormatter,

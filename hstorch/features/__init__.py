@@ -1,0 +1,1 @@
+"""From an image to a padded batch of points and descriptors, and from descriptors to words."""

@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from PIL import Image
 from torch import Tensor
-from torch.utils.data import Dataset, IterableDataset
+from torch.utils.data import Dataset, IterableDataset, Subset
 
 from hstorch.errors import ImageError
 from hstorch.images.decoding import Photo
@@ -37,7 +37,9 @@ class Collection:
             paths = list_images(images)
             return cls(list(paths), list(paths.values()))
         items: Any = images
-        if isinstance(images, Image.Image | Points) or (isinstance(images, np.ndarray | Tensor) and _is_one_image(images)):
+        if isinstance(images, Image.Image | Points) or (
+            isinstance(images, np.ndarray | Tensor) and _is_one_image(images)
+        ):
             items = [images]
         elif isinstance(images, Dataset) and not isinstance(images, IterableDataset):
             return cls([str(index) for index in range(len(items))], images)
@@ -53,9 +55,13 @@ class Collection:
     def read(self, index: int, size: int) -> Photo:
         return Photo.read(self._image(index), size)
 
+    def subset(self, indices: Sequence[int]) -> "Collection":
+        return Collection([self.names[index] for index in indices], Subset(self.items, indices))
+
     def fingerprint(self) -> list[Any]:
         """Changes when the images do: the names and, for files, their lengths and times."""
-        files = [item for item in self.items if isinstance(item, os.PathLike)] if isinstance(self.items, list) else []
+        items = self.items if isinstance(self.items, list) else []
+        files = [os.path.expanduser(item) for item in items if isinstance(item, str | os.PathLike)]
         return [list(self.names), [os.path.exists(file) and os.stat(file)[6:9:2] for file in files]]
 
     def _image(self, index: int) -> Any:

@@ -6,16 +6,19 @@ from typing import Any
 
 import numpy as np
 import torch
-from PIL import Image, ImageOps, UnidentifiedImageError
+import torch.nn.functional as F
+from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
-from torchvision.transforms.v2.functional import resize
 
 from hstorch.errors import ImageError
+from hstorch.images.files import opened
 from hstorch.images.points import Points
 from hstorch.runtime.arrays import CPU, to_torch
 
 CHANNELS = (1, 3, 4)
 FLOAT_SLACK = 0.2  # bicubic resizing overshoots 0 and 1; normalisation goes much further
+DRAFT_MARGIN = 2  # a JPEG is decoded at no less than this many times the wanted size, so that resizing still averages
+SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 
 @dataclass(frozen=True)
@@ -33,9 +36,12 @@ class Photo:
                 raise ImageError(f"Points needs its image's width and height, not {image.width} by {image.height}")
             plain = torch.full((3, 1, 1), 128, dtype=torch.uint8, device=CPU)
             return cls(plain.expand(3, *fitted(image.width, image.height, size)), image.width, image.height, image)
-        pixels = decode(image)
-        height, width = pixels.shape[1:]
-        return cls(resize(pixels, fitted(width, height, size), antialias=True), width, height)
+        if isinstance(image, str | os.PathLike):
+            pixels, width, height = _from_file(image, size)
+        else:
+            pixels = decode(image)
+            height, width = pixels.shape[1:]
+        return cls(_resized(pixels, fitted(width, height, size)), width, height)
 
 
 def fitted(width: int, height: int, size: int) -> list[int]:
@@ -53,25 +59,48 @@ def decode(image: Any) -> Tensor:
         return _from_tensor(image.detach())
     if not isinstance(image, str | os.PathLike | Image.Image):
         raise ImageError(f"an image must be a path, a PIL image, an array or a tensor, not {type(image).__name__}")
-    try:
-        if isinstance(image, Image.Image):
-            return _from_pillow(image)
-        with Image.open(os.path.expanduser(image)) as opened:
-            return _from_pillow(opened)
-    except UnidentifiedImageError:
-        raise ImageError("the file is empty, or not in an image format that Pillow reads") from None
-    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
-        raise ImageError(getattr(error, "strerror", None) or str(error)) from error
+    with opened(image) as file:
+        return _from_pillow(file)
+
+
+def _resized(pixels: Tensor, shape: list[int]) -> Tensor:
+    if list(pixels.shape[1:]) == shape:
+        return pixels
+    if pixels.is_cpu:  # bytes with their channels last have a SIMD kernel, several times as fast as Pillow's
+        batch = pixels[None].contiguous(memory_format=torch.channels_last)
+        return F.interpolate(batch, shape, mode="bilinear", antialias=True)[0]
+    return F.interpolate(pixels[None].float(), shape, mode="bilinear", antialias=True)[0].round().byte()
+
+
+def _from_file(path: str | os.PathLike[str], size: int) -> tuple[Tensor, int, int]:
+    """The pixels, of which a large JPEG gives only a fraction, and the upright original's width and height."""
+    with opened(path) as file:
+        width, height = file.size
+        wanted_height, wanted_width = fitted(width, height, size * DRAFT_MARGIN)
+        if file.format in ("JPEG", "MPO") and file.draft(None, (wanted_width, wanted_height)):
+            if _orientation(file) in SIDEWAYS:
+                width, height = height, width
+            return _from_pillow(file), width, height
+        pixels = _from_pillow(file)
+    return pixels, pixels.shape[2], pixels.shape[1]
+
+
+def _orientation(image: Image.Image) -> Any:
+    return image.getexif().get(ExifTags.Base.Orientation, 1)
 
 
 def _from_pillow(image: Image.Image) -> Tensor:
-    image = ImageOps.exif_transpose(image)
+    image.load()  # a TIFF turns itself upright here, and drops its tag
+    if _orientation(image) != 1:
+        image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # convert() would clip these to white
-        levels = np.asarray(image, np.float32)
+        levels = np.nan_to_num(np.asarray(image, np.float32))
         white = 65535 if image.mode.startswith("I;16") else next((w for w in (1, 255) if levels.max() <= w), 65535)
         return _from_tensor(to_torch((levels / white).clip(0, 1), CPU))
-    pixels = np.asarray(image.convert("RGBA" if image.has_transparency_data else "RGB"))
-    return _to_rgb(to_torch(pixels, CPU).permute(2, 0, 1))
+    if image.has_transparency_data:
+        front, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")
+        image.paste(front, mask=front)
+    return to_torch(np.asarray(image if image.mode == "RGB" else image.convert("RGB")), CPU).permute(2, 0, 1)
 
 
 def _from_tensor(image: Tensor) -> Tensor:

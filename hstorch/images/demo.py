@@ -25,7 +25,9 @@ def photograph(name: str) -> Image.Image:
 
 def backdrop(size: tuple[int, int], random: np.random.Generator) -> Image.Image:
     """A tinted texture, turned and zoomed at random so that it does not recur as an object would."""
-    texture = photograph(str(random.choice(TEXTURES))).convert("L").rotate(random.uniform(0, 360), Image.Resampling.BILINEAR)
+    texture = (
+        photograph(str(random.choice(TEXTURES))).convert("L").rotate(random.uniform(0, 360), Image.Resampling.BILINEAR)
+    )
     side = random.uniform(120, 280)
     left, top = random.uniform(76, 436 - side, 2)  # the square that stays inside the texture at any angle
     texture = texture.resize(size, Image.Resampling.BICUBIC, (left, top, left + side, top + side * size[1] / size[0]))

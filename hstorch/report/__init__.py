@@ -1,0 +1,1 @@
+"""Models and results as self-contained HTML."""

@@ -1,0 +1,1 @@
+"""The rule model: hierarchies of star graphs over visual words."""

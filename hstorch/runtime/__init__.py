@@ -1,0 +1,1 @@
+"""Devices, batches, threads, processes and progress."""

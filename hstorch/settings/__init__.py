@@ -1,0 +1,1 @@
+"""Frozen dataclasses of settings, with their limits. Imports no torch."""

@@ -1,0 +1,1 @@
+"""Checkpoints, result files, training state and the feature cache."""

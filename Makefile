@@ -1,0 +1,31 @@
+PYTHON ?= python3
+BIN := .venv/bin
+
+.PHONY: demo test lint
+
+demo: .venv/.installed
+	$(BIN)/python train.py out=runs/demo-rules overwrite=true
+	$(BIN)/python infer.py checkpoint=runs/demo-rules out=results/demo-rules clusters=4 overwrite=true
+	$(BIN)/python train.py model=hso out=runs/demo-hso overwrite=true
+	$(BIN)/python infer.py checkpoint=runs/demo-hso out=results/demo-hso overwrite=true
+	@printf '\nOpen these in a browser:\n'
+	@printf '  %s/report.html\n' runs/demo-rules results/demo-rules runs/demo-hso results/demo-hso
+
+test: lint
+	$(BIN)/python -m pytest
+
+lint: .venv/.installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.installed: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -e .
+	touch $@
+
+.venv/.installed-dev: pyproject.toml | $(BIN)/python
+	$(BIN)/python -m pip install -e ".[dev]"
+	touch $@ .venv/.installed

@@ -1,0 +1,5 @@
+defaults:
+  - /defaults/folder@_here_
+  - _self_
+
+kind: folder

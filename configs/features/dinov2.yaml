@@ -1,0 +1,5 @@
+defaults:
+  - /defaults/features@_here_
+  - _self_
+
+name: dinov2

@@ -1,0 +1,5 @@
+defaults:
+  - /defaults/hso@_here_
+  - _self_
+
+kind: hso

@@ -1,0 +1,5 @@
+defaults:
+  - /defaults/rules@_here_
+  - _self_
+
+kind: rules

@@ -1,0 +1,5 @@
+defaults:
+  - /defaults/solver@_here_
+  - _self_
+
+name: charikar

@@ -1,0 +1,194 @@
+"""Composes a command's configuration with hydra, and turns it into checked settings."""
+
+import argparse
+import os
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass, fields
+from difflib import get_close_matches
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import yaml
+from hydra import compose, initialize_config_dir
+from hydra.core.config_store import ConfigStore
+from hydra.core.override_parser.types import Quote, QuotedString
+from hydra.errors import HydraException
+from omegaconf import OmegaConf
+from omegaconf.errors import OmegaConfBaseException
+
+from hstorch.cli.exits import Parser
+from hstorch.cli.options import ONLY_FOR, CaltechData, FolderData, InferOptions, Options, TrainOptions
+from hstorch.cli.overrides import Overrides, expand
+from hstorch.errors import SettingError
+from hstorch.settings.base import Settings
+from hstorch.settings.features import FeatureSettings
+from hstorch.settings.hso import HsoSettings
+from hstorch.settings.rules import RuleSettings, SolverSettings
+
+Chosen = TypeVar("Chosen", bound=Options)
+Tree = dict[str, Any]
+
+PACKAGE = Path(__file__).resolve().parents[1]
+CONFIGS = PACKAGE / "configs" if (PACKAGE / "configs").is_dir() else PACKAGE.parent / "configs"  # a wheel, or a clone
+
+# What the files of configs/ include as /defaults/NAME.
+DEFAULTS: dict[str, type[Settings]] = {
+    "train": TrainOptions,
+    "infer": InferOptions,
+    "rules": RuleSettings,
+    "hso": HsoSettings,
+    "features": FeatureSettings,
+    "solver": SolverSettings,
+    "folder": FolderData,
+    "caltech101": CaltechData,
+}
+GROUPS = {"train": ("model", "features", "solver", "data", "experiment"), "infer": ("solver", "data")}
+ABOUT = {
+    "train": "Learns a model from unlabelled photos, for example: data.root=photos out=runs/photos",
+    "infer": "Applies a model to photos, for example: checkpoint=runs/photos data.root=new out=results",
+}
+
+
+@dataclass(frozen=True)
+class Run(Generic[Chosen]):
+    options: Chosen
+    groups: dict[str, Any]  # the Settings of each config group
+    names: dict[int, str]  # of a scene's objects, by id
+    overrides: Overrides
+    in_sweep: bool
+
+    @property
+    def kind(self) -> str:
+        """Of the model to train."""
+        return _kind(self.groups["model"])
+
+    def gives(self, key: str) -> bool:
+        """Whether the command line names the key, or one under it."""
+        given = [*self.overrides.hydra, *self.overrides.literal]
+        return any(each == key or each.startswith(f"{key}.") for each in given)
+
+    def check_suits(self, kind: str) -> None:
+        """A key that the model would ignore is refused: a script must not rely on a `fail_on` that does nothing."""
+        for other, keys in ONLY_FOR.items():
+            for key in keys:
+                if other != kind and self.gives(key) and getattr(self.options, key, True) not in (None, False):
+                    raise SettingError(f"{key} is for model={other}, and this model is {kind}")
+
+    def tree(self) -> Tree:
+        """Every key with its value, as plain data."""
+        tree = _plain(self.options) | ({"names": self.names} if self.names else {})
+        for group, settings in self.groups.items():
+            tree[group] = ({"kind": _kind(settings)} if group in ("model", "data") else {}) | _plain(settings)
+        return tree
+
+
+def read_runs(command: str, options: type[Chosen], argv: Sequence[str] | None) -> list[Run[Chosen]]:
+    """The runs that a command line asks for, all checked. There are none after `--help` or `--cfg`."""
+    parser = Parser(
+        prog=f"hstorch-{command}",
+        description=ABOUT[command],
+        add_help=False,
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    parser.add_argument("overrides", nargs="*", metavar="key=value", help="any of the keys below")
+    parser.add_argument("-h", "--help", action="store_true", help="show this, with the keys of the chosen model")
+    parser.add_argument("-m", "--multirun", action="store_true", help="run each of key=a,b,c into out/0, out/1, ...")
+    parser.add_argument("-c", "--cfg", choices=["job"], help="print the configuration, and run nothing")
+    parser.add_argument("--config-dir", metavar="DIR", help="a folder with more configs, such as experiment/mine.yaml")
+    arguments = parser.parse_intermixed_args(argv)
+
+    folders = [CONFIGS]
+    if arguments.config_dir is not None:
+        folders.append(Path(os.path.expanduser(arguments.config_dir)).resolve())
+        if not folders[-1].is_dir():
+            raise SettingError(f"--config-dir {arguments.config_dir} is not a folder")
+    runs = [
+        _checked(_compose(command, each, folders), options, each, arguments.multirun)
+        for each in expand(arguments.overrides, arguments.multirun)
+    ]
+    if arguments.help:
+        groups = "".join(f"  {group}={'|'.join(_choices(group, folders))}\n" for group in GROUPS[command])
+        print(f"{parser.format_help()}\ngroups:\n{groups}\nkeys, of which nested ones are written data.root=...:\n")
+    if arguments.help or arguments.cfg:
+        print("---\n".join(to_yaml(run.tree()) for run in runs), end="")
+        return []
+    return runs
+
+
+def to_yaml(tree: Tree) -> str:
+    return str(yaml.safe_dump(tree, sort_keys=False, allow_unicode=True))
+
+
+def _compose(command: str, overrides: Overrides, folders: list[Path]) -> Tree:
+    for name, settings in DEFAULTS.items():
+        ConfigStore.instance().store(name, _plain(settings()), group="defaults")
+    words = [f"hydra.searchpath=[{QuotedString(f'file://{each}', Quote.single).with_quotes()}]" for each in folders[1:]]
+    for key, value in overrides.hydra.items():
+        if key.split(".")[0] == "hydra":
+            raise SettingError(f"{key} has no effect here; out=FOLDER says where a run goes")
+        if key in ("model.kind", "data.kind"):
+            raise SettingError(f"write {key.removesuffix('.kind')}={value} instead of {key}={value}")
+        if key not in GROUPS[command]:
+            words.append(f"++{key}={value}")  # an unknown key is refused later, with the nearest right one
+        elif value in (choices := _choices(key, folders)):
+            words.append(f"{key}={value}")
+            if key in ("features", "solver") and value in _choices(key, [CONFIGS]):
+                words.append(f"{key}.name={value}")  # else an experiment's choice would win over the user's
+        elif (key, value) != ("experiment", "null"):
+            raise SettingError(f"{key} must be one of {', '.join(choices)}, not {value!r}")
+    try:
+        with initialize_config_dir(str(CONFIGS), version_base="1.3"):
+            tree: Any = OmegaConf.to_container(compose(command, words), resolve=True)
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise SettingError(f"cannot compose the configuration: {' '.join(str(error).splitlines()[:2])}") from None
+    for key, text in overrides.literal.items():
+        group, _, name = key.partition(".")
+        if name:
+            tree.setdefault(group, {})[name] = text
+        else:
+            tree[key] = text
+    return dict(tree)
+
+
+def _checked(tree: Tree, options: type[Chosen], overrides: Overrides, in_sweep: bool) -> Run[Chosen]:
+    training = options is TrainOptions
+    names = tree.pop("names", {}) if training else {}
+    nodes = {group: tree.pop(group) for group in GROUPS["train" if training else "infer"] if group != "experiment"}
+    classes = {group: DEFAULTS.get(node.pop("kind", group), Settings) for group, node in nodes.items()}
+
+    known = [field.name for field in fields(options)]
+    known += [f"{group}.{field.name}" for group, settings in classes.items() for field in fields(settings)]
+    for key in [*tree, *(f"{group}.{name}" for group, node in nodes.items() for name in node)]:
+        if key not in known:
+            raise SettingError(_unknown(key, known, training))
+    groups = {}
+    for group, settings in classes.items():
+        try:
+            groups[group] = settings(**nodes[group])
+        except SettingError as error:
+            raise SettingError(f"{group}.{error}") from None
+    if not isinstance(names, dict) or not all(str(number).isdecimal() and name for number, name in names.items()):
+        raise SettingError("a name is given by the object's id, as in names.0=fuse")
+    if isinstance(tree.get("descriptors"), str):
+        tree["descriptors"] = [tree["descriptors"]]
+    return Run(options(**tree), groups, {int(key): str(name) for key, name in names.items()}, overrides, in_sweep)
+
+
+def _unknown(key: str, known: list[str], training: bool) -> str:
+    if not training and key in ("model", "features", "names", "experiment"):
+        return f"{key} is a key of training; the checkpoint fixes the model and the features"
+    same_name = [each for each in known if each.rpartition(".")[2] == key.rpartition(".")[2]]
+    near = same_name or get_close_matches(key, known, 1, 0.8)
+    return f"there is no key {key} here; " + (f"did you mean {near[0]}?" if near else "--help lists the keys")
+
+
+def _choices(group: str, folders: list[Path]) -> list[str]:
+    return sorted({path.stem for folder in folders for path in (folder / group).glob("*.yaml")})
+
+
+def _kind(settings: Settings) -> str:
+    return next(name for name, kind in DEFAULTS.items() if type(settings) is kind)
+
+
+def _plain(settings: Settings) -> Tree:
+    return dict(yaml.safe_load(yaml.safe_dump(asdict(settings), sort_keys=False)))  # tuples become lists

@@ -1,0 +1,141 @@
+"""An inference run, from its checked settings to its folder."""
+
+import time
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+from hstorch.api import load
+from hstorch.cli.config import Run
+from hstorch.cli.exits import DONE, NOT_OK
+from hstorch.cli.folders import out_folders, stage_for, write_config
+from hstorch.cli.inputs import Unreadable, job_options, open_images
+from hstorch.cli.options import InferOptions
+from hstorch.cli.processes import Processes, processes
+from hstorch.errors import HstorchError, ImageError, SettingError
+from hstorch.images.collection import Collection
+from hstorch.report.page import write_page
+from hstorch.report.sampling import Gravest, Spread
+from hstorch.storage.coco import write_coco
+from hstorch.storage.files import MODEL, REPORT, check_out, recover
+from hstorch.storage.results import in_order, write_lines, write_summary, write_table
+
+if TYPE_CHECKING:
+    from hstorch.hso.model import SceneModel
+    from hstorch.rules.model import RuleModel
+
+InferRun = Run[InferOptions]
+
+
+def infer_all(runs: Sequence[InferRun]) -> int:
+    first = runs[0].options
+    with processes(first.device) as group:
+        model = load(str(first.checkpoint), group.device(first.device))
+        kind = model.checkpoint().kind
+        for run in runs:
+            run.check_suits(kind)
+            group.device(run.options.device)
+        with out_folders(runs, "results", group) as outs:
+            group.by_leader(lambda: _check_outs(runs, outs))
+            return max(_infer(run, model, kind, out, group) for run, out in zip(runs, outs, strict=True))
+
+
+def _check_outs(runs: Sequence[InferRun], outs: Sequence[Path]) -> None:
+    for run, out in zip(runs, outs, strict=True):
+        recover(out)
+        if (out / MODEL).exists():
+            raise HstorchError(f"{out} holds a model, whose summary and report would be lost; choose another out")
+        check_out(out, run.options.overwrite)
+
+
+def _infer(run: InferRun, model: Any, kind: str, out: Path, group: Processes) -> int:
+    options, start, unreadable = run.options, time.monotonic(), Unreadable(group)
+    images = open_images(run.groups["data"], kind, True, group)
+    if options.clusters is not None and options.clusters > len(images):
+        raise SettingError(f"clusters={options.clusters} needs as many images, but there are {len(images)}")
+    records = _stream(run, model.to(group.device(options.device)), kind, images, unreadable)
+    with stage_for(out, group) as stage:
+        if stage is None:
+            deque(records, maxlen=0)  # this process's share is done as the records are drawn
+            return DONE
+        sample = Spread(len(images), options.report_images) if kind == "rules" else Gravest(options.report_images)
+        counts = Counter({"ok": 0, "anomalous": 0})
+        outcomes = in_order(images.names, sample.watch(_counted(records, counts)), unreadable.causes)
+        if kind == "rules":
+            facts, clusters = _write_parses(stage, outcomes, model, options)
+        else:
+            facts, clusters = _write_findings(stage, outcomes, model, options), {}
+        if len(unreadable.causes) == len(images):
+            raise ImageError(f"no image could be read, of the {len(images)} found")
+        counts["error"] = len(unreadable.causes)
+        summary = {"command": "infer", "model": kind, "model_id": model.model_id, "images": len(images)}
+        summary |= {"counts": dict(counts)} | facts
+        write_table(stage, kind)
+        write_config(stage, _effective(run, model, kind))
+        write_page(stage / REPORT, _report(model, kind, sample.records(), summary, unreadable, clusters))
+        write_summary(stage, summary | {"seconds": round(time.monotonic() - start, 1)})
+    for note in summary["notes"]:
+        group.say(note)
+    group.say(f"{', '.join(f'{count} {status}' for status, count in counts.items() if count)}. See {out / REPORT}")
+    return NOT_OK if options.fail_on and counts["ok"] < len(images) else DONE
+
+
+def _stream(run: InferRun, model: Any, kind: str, images: Collection, unreadable: Unreadable) -> Iterator[Any]:
+    options = run.options
+    choices = job_options(options, unreadable) | {"keep_images": options.report_images > 0}
+    if kind == "rules":
+        wanted = {*options.descriptors, *(["embedding"] if options.clusters else [])}
+        choices |= {"descriptors": sorted(wanted), "keep_dags": options.export_dags, "solver": _solver(run, model)}
+    else:
+        given = {key: getattr(options, key) for key in ("context", "threshold", "min_visible")}
+        choices |= {key: value for key, value in given.items() if value is not None}
+    return iter(model.stream(images, **choices))
+
+
+def _counted(records: Iterator[Any], counts: Counter[str]) -> Iterator[Any]:
+    for record in records:
+        counts[record.status] += 1
+        yield record
+
+
+def _solver(run: InferRun, model: "RuleModel") -> Any:
+    """The model's own solver, with what the command line says of it."""
+    given = {key.partition(".")[2] or "name" for key in run.overrides.hydra if key.partition(".")[0] == "solver"}
+    return model.solver.updated({name: getattr(run.groups["solver"], name) for name in given})
+
+
+def _effective(run: InferRun, model: Any, kind: str) -> dict[str, Any]:
+    return run.tree() | {"solver": vars(_solver(run, model)) if kind == "rules" else None}
+
+
+def _write_parses(
+    stage: Path, outcomes: Iterator[Any], model: "RuleModel", options: InferOptions
+) -> tuple[dict[str, Any], dict[str, int]]:
+    from hstorch.storage.parses import write_parses
+
+    dims = {name: model.descriptor_dims[name] for name in options.descriptors}
+    return write_parses(stage, outcomes, dims, options.clusters, options.seed)
+
+
+def _write_findings(stage: Path, outcomes: Iterator[Any], model: "SceneModel", options: InferOptions) -> dict[str, Any]:
+    write_lines(stage, (outcome.row() for outcome in outcomes))
+    if options.export_coco:
+        write_coco(stage, model.names)
+    threshold = model.threshold if options.threshold is None else options.threshold
+    return {"hierarchy": model.summary()["hierarchy"], "names": list(model.names), "threshold": threshold, "notes": []}
+
+
+def _report(
+    model: Any, kind: str, records: list[Any], summary: dict[str, Any], unreadable: Unreadable, clusters: dict[str, int]
+) -> str:
+    if kind == "rules":
+        from hstorch.report.rules import rules_report
+
+        if clusters:  # fitted after the parses were made
+            records = [replace(parse, cluster=clusters.get(parse.path)) for parse in records]
+        return rules_report(model, records, summary, unreadable.causes)
+    from hstorch.report.scene import scene_report
+
+    return scene_report(model, records, summary, unreadable.causes)

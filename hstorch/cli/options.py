@@ -1,0 +1,63 @@
+"""The keys of the commands, apart from the settings of the methods. docs/commands.md describes each."""
+
+from dataclasses import dataclass
+
+from hstorch.settings.base import Settings, setting
+from hstorch.settings.hso import CONTEXTS
+from hstorch.settings.rules import DESCRIPTORS
+
+
+@dataclass(frozen=True)
+class FolderData(Settings):
+    root: str | None = None
+
+
+@dataclass(frozen=True)
+class CaltechData(FolderData):
+    categories: tuple[str, ...] = ()
+    count: int | None = setting(100, low=1)
+    skip: int = setting(0, low=0)
+    download: bool = False
+
+
+@dataclass(frozen=True)
+class Options(Settings):
+    out: str | None = None
+    overwrite: bool = False
+    device: str = "auto"
+    seed: int = setting(0, low=0)
+    batch_size: int | None = setting(None, low=1)
+    on_error: str = setting("skip", choices=("skip", "stop"))
+    cache: str | None = None
+    progress: bool = True
+    report_images: int = setting(150, low=0, high=400)
+    clusters: int | None = setting(None, low=1)
+
+
+@dataclass(frozen=True)
+class TrainOptions(Options):
+    resume: bool = False
+    checkpoint: str | None = None
+
+
+@dataclass(frozen=True)
+class InferOptions(Options):
+    checkpoint: str | None = None
+
+    descriptors: tuple[str, ...] = setting(DESCRIPTORS, choices=DESCRIPTORS)
+    export_dags: bool = False
+
+    context: str | None = setting(None, choices=CONTEXTS)
+    threshold: float | None = setting(None)
+    min_visible: float | None = setting(None, low=0, high=1)
+    fail_on: str | None = setting(None, choices=("anomaly",))
+    export_coco: bool = False
+
+
+# The keys that only one kind of model takes.
+ONLY_FOR = {
+    "rules": ("clusters", "solver", "descriptors", "export_dags"),
+    "hso": ("context", "threshold", "min_visible", "fail_on", "export_coco", "names"),
+}
+# The keys that say how a run goes, and not what it gives.
+INCIDENTAL = ("out", "overwrite", "resume", "device", "batch_size", "cache", "progress")

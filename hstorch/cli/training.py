@@ -1,0 +1,144 @@
+"""A training run, from its checked settings to its folder."""
+
+import shlex
+import shutil
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import yaml
+
+from hstorch.cli.config import Run
+from hstorch.cli.exits import DONE, FAILED
+from hstorch.cli.folders import out_folders, stage_for, write_config
+from hstorch.cli.inputs import Unreadable, job_options, open_images
+from hstorch.cli.options import INCIDENTAL, TrainOptions
+from hstorch.cli.processes import Processes, processes
+from hstorch.cli.sweep import rank_runs
+from hstorch.errors import LearningError, SettingError
+from hstorch.images.collection import Collection
+from hstorch.report.page import write_page
+from hstorch.report.sampling import spread
+from hstorch.storage.files import CONFIG, REPORT, SUMMARY, check_out, recover
+from hstorch.storage.results import write_summary
+
+STATE = ".state"
+TrainRun = Run[TrainOptions]
+
+
+def train_all(runs: Sequence[TrainRun]) -> int:
+    for run in runs:
+        _check(run)
+    with processes(runs[0].options.device) as group, out_folders(runs, "runs", group) as outs:
+        for run in runs:
+            group.device(run.options.device)
+        finished = group.by_leader(lambda: [_is_finished(run, out) for run, out in zip(runs, outs, strict=True)])
+        failures = {}
+        try:
+            for run, out, done in zip(runs, outs, finished, strict=True):
+                if run.in_sweep:
+                    group.say(f"{out}: {run.overrides.label}")
+                if done:
+                    group.say(f"{out} is finished; there is nothing to resume.")
+                    continue
+                try:
+                    _train(run, out, group)
+                except LearningError as error:
+                    if not run.in_sweep:
+                        raise
+                    group.say(f"error: {error}")  # one poor setting should not cost the rest of a sweep
+                    failures[out] = str(error)
+        except (KeyboardInterrupt, OSError) as stop:
+            if any((out / STATE).exists() or (out / SUMMARY).exists() for out in outs):
+                top = outs[0].parent if runs[0].in_sweep else outs[0]
+                stop.add_note(f"To go on from here, repeat the command with resume=true {shlex.quote(f'out={top}')}")
+            raise
+        if runs[0].in_sweep and group.leader:
+            rank_runs(outs, [run.overrides.label for run in runs], failures)
+    return FAILED if failures else DONE
+
+
+def _check(run: TrainRun) -> None:
+    run.check_suits(run.kind)
+    if run.options.resume and run.options.out is None:
+        raise SettingError("resume=true needs the out of the run that was stopped")
+
+
+def _is_finished(run: TrainRun, out: Path) -> bool:
+    """Whether the run resumes one that got to its end. Otherwise `out` has to be free for it."""
+    recover(out)
+    finished = (out / SUMMARY).exists() and (out / CONFIG).exists()
+    replacing = run.options.overwrite and (out / STATE).exists()
+    if run.options.resume and finished and not replacing:
+        with suppress(yaml.YAMLError, UnicodeDecodeError, AttributeError):  # then it is not ours
+            if _essence(yaml.safe_load((out / CONFIG).read_text("utf-8"))) == _essence(run.tree()):
+                shutil.rmtree(out / STATE, ignore_errors=True)
+                return True
+    check_out(out, run.options.overwrite)
+    return False
+
+
+def _essence(tree: dict[str, Any]) -> dict[str, Any]:
+    return {key: value for key, value in tree.items() if key not in INCIDENTAL}
+
+
+def _train(run: TrainRun, out: Path, group: Processes) -> None:
+    options, start, unreadable = run.options, time.monotonic(), Unreadable(group)
+    images = open_images(run.groups["data"], run.kind, False, group)
+    if not options.resume:
+        group.by_leader(lambda: shutil.rmtree(out / STATE, ignore_errors=True))
+    with stage_for(out, group) as stage:
+        try:
+            model = _learn(run, images, out / STATE, unreadable)
+        except (LearningError, SettingError):  # the same command would fail again, so there is nothing to resume
+            if group.leader and not options.resume:
+                shutil.rmtree(out / STATE, ignore_errors=True)
+            raise
+        if stage is None:
+            return
+        model.save(stage)
+        write_config(stage, run.tree())
+        counts = {"ok": len(images) - len(unreadable.causes), "error": len(unreadable.causes)}
+        summary = {"command": "train", "model": run.kind, "model_id": model.model_id, "counts": counts}
+        summary |= model.summary() | {"errors": unreadable.causes}
+        write_page(stage / REPORT, _report(run, model, images, summary))
+        write_summary(stage, summary | {"seconds": round(time.monotonic() - start, 1)})
+    shutil.rmtree(out / STATE, ignore_errors=True)
+    for note in summary.get("notes", []):
+        group.say(note)
+    group.say(f"Learnt {_size(summary)} from {summary['images']} images. See {out / REPORT}")
+
+
+def _learn(run: TrainRun, images: Collection, state: Path, unreadable: Unreadable) -> Any:
+    options = run.options
+    shared = job_options(options, unreadable) | asdict(run.groups["model"])
+    shared |= {"seed": options.seed, "features": run.groups["features"], "state": state}
+    shared["device"] = unreadable.group.device(options.device)
+    if run.kind == "rules":
+        from hstorch.rules.training import learn_rules
+
+        return learn_rules(images, solver=run.groups["solver"], clusters=options.clusters, **shared)
+    from hstorch.hso.training import learn_hso
+
+    return learn_hso(images, **shared)
+
+
+def _report(run: TrainRun, model: Any, images: Collection, summary: dict[str, Any]) -> str:
+    options = run.options
+    sample = images.subset(spread(len(images), options.report_images))
+    job = {"batch_size": options.batch_size, "cache": options.cache, "on_error": lambda name, cause: None}
+    if run.kind == "rules":
+        from hstorch.report.rules import rules_report
+
+        parses = list(model.stream(sample, descriptors=(), keep_images=True, **job))
+        return rules_report(model, parses, summary, summary["errors"])
+    from hstorch.report.scene import scene_report
+
+    return scene_report(model, list(model.stream(sample, keep_images=True, **job)), summary, summary["errors"])
+
+
+def _size(summary: dict[str, Any]) -> str:
+    return f"{sum(summary['rules'].values())} rules" if summary["model"] == "rules" else "a scene"

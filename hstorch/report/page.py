@@ -1,0 +1,35 @@
+"""Fills the templates. Every value is escaped, so names stay text."""
+
+import functools
+from pathlib import Path
+from typing import Any
+
+from jinja2 import Environment, FileSystemLoader, StrictUndefined
+
+GOLDEN_ANGLE = 137.508
+
+
+def colour(number: int) -> str:
+    """A hue for each rule or object, far from those of its neighbours in number."""
+    return f"hsl({round(205 + number * GOLDEN_ANGLE) % 360} 85% 52%)"
+
+
+@functools.cache
+def _environment() -> Environment:
+    environment = Environment(
+        loader=FileSystemLoader(Path(__file__).with_name("templates")),
+        autoescape=True,
+        undefined=StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    environment.filters |= {"colour": colour, "n": lambda value: f"{round(value, 1):g}", "commas": "{:,}".format}
+    return environment
+
+
+def render(template: str, **values: Any) -> str:
+    return _environment().get_template(template).render(values)
+
+
+def write_page(path: Path, page: str) -> None:
+    path.write_text(page, "utf-8", "backslashreplace")

@@ -1,0 +1,42 @@
+"""Photos as data URIs, small enough together that a report can be mailed."""
+
+import base64
+import io
+from collections.abc import Sequence
+
+from PIL import Image
+
+from hstorch.images.decoding import Photo
+from hstorch.runtime.arrays import to_numpy
+
+MAX_SIDE = 640
+BUDGET = 11_000_000  # characters for all the photos of a page
+
+
+def to_pillow(photo: Photo) -> Image.Image:
+    return Image.fromarray(to_numpy(photo.pixels.permute(1, 2, 0)))
+
+
+def data_uri(image: Image.Image, kind: str = "jpeg") -> str:
+    buffer = io.BytesIO()
+    image.save(buffer, kind, quality=78)
+    return f"data:image/{kind};base64,{base64.b64encode(buffer.getvalue()).decode()}"
+
+
+def photo_uris(photos: Sequence[Photo | None]) -> list[str | None]:
+    return [photo and _within(to_pillow(photo), BUDGET // len(photos)) for photo in photos]
+
+
+def square_around(box: Sequence[float], margin: float = 0.06) -> str:
+    """An SVG viewBox."""
+    x1, y1, x2, y2 = box
+    side = max(x2 - x1, y2 - y1, 1) * (1 + 2 * margin)
+    return f"{(x1 + x2 - side) / 2:.1f} {(y1 + y2 - side) / 2:.1f} {side:.1f} {side:.1f}"
+
+
+def _within(image: Image.Image, characters: int) -> str:
+    image.thumbnail((MAX_SIDE, MAX_SIDE))
+    while len(uri := data_uri(image)) > characters and max(image.size) > 32:
+        side = int(0.8 * max(image.size))
+        image.thumbnail((side, side))
+    return uri

@@ -1,0 +1,63 @@
+"""The files of the rule model's results: lines, descriptors, DAGs and clusters."""
+
+from collections import Counter
+from collections.abc import Iterable, Iterator, Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from hstorch.errors import SettingError
+from hstorch.rules.clusters import assign_clusters, fit_clusters
+from hstorch.rules.results import Parse
+from hstorch.steiner.stp import format_stp
+from hstorch.storage.descriptors import DescriptorWriter
+from hstorch.storage.files import DAGS, DESCRIPTORS
+from hstorch.storage.results import Failure, Row, amend_lines, write_lines
+
+
+def write_parses(
+    folder: Path, outcomes: Iterable[Parse | Failure], dims: Mapping[str, int], clusters: int | None, seed: int
+) -> tuple[dict[str, Any], dict[str, int]]:
+    """Facts for the summary, and the cluster of each path if a count of `clusters` is to be fitted."""
+    paths, embeddings, sizes, tally = list[str](), dict[str, NDArray[np.float32]](), Counter[int](), Counter[str]()
+
+    def rows(descriptors: DescriptorWriter) -> Iterator[Row]:
+        for outcome in outcomes:
+            paths.append(outcome.path)
+            descriptors.add(outcome.descriptors if isinstance(outcome, Parse) and outcome.valid else None)
+            if isinstance(outcome, Parse):
+                tally.update(parts=len(outcome.parts), featureless=not outcome.valid)
+                if outcome.cluster is not None:
+                    sizes[outcome.cluster] += 1
+                if clusters is not None and outcome.valid:
+                    embeddings[outcome.path] = outcome.descriptors["embedding"].copy()
+                if outcome.dag is not None:
+                    path = folder / DAGS / f"{outcome.path}.stp"
+                    path.parent.mkdir(parents=True, exist_ok=True)
+                    path.write_text(format_stp(outcome.dag), "ascii")
+            yield outcome.row()
+
+    with DescriptorWriter(folder / DESCRIPTORS, dims) as descriptors:
+        write_lines(folder, rows(descriptors))
+        descriptors.finish(paths)
+
+    notes, fitted = [], dict[str, int]()
+    if clusters is not None:
+        try:
+            fitted = _fitted(embeddings, clusters, seed)
+        except SettingError as error:  # known only now, and no reason to lose the parses
+            notes.append(f"No clusters were fitted: {error}.")
+        amend_lines(folder, lambda row: row | {"cluster": fitted.get(row["path"])} if "cluster" in row else row)
+        sizes = Counter(fitted.values())
+    cluster_sizes = [sizes[cluster] for cluster in range(max(sizes, default=-1) + 1)]
+    facts = {"parts": tally["parts"], "featureless": int(tally["featureless"]), "cluster_sizes": cluster_sizes}
+    return facts | {"notes": notes}, fitted
+
+
+def _fitted(embeddings: Mapping[str, NDArray[np.float32]], count: int, seed: int) -> dict[str, int]:
+    if not embeddings:
+        raise SettingError("no image has features")
+    table = np.stack(list(embeddings.values()))
+    return dict(zip(embeddings, assign_clusters(table, fit_clusters(table, count, seed)).tolist(), strict=True))

@@ -3,7 +3,7 @@
 import os
 from typing import TYPE_CHECKING
 
-from hstorch.errors import FormatError
+from hstorch.errors import FormatError, SettingError
 from hstorch.features.custom import PointFinder
 from hstorch.runtime.devices import Device, resolve_device
 from hstorch.storage.checkpoint import Checkpoint
@@ -33,7 +33,9 @@ def load(
             model = hso.SceneModel.from_checkpoint(checkpoint, features)
         else:
             raise KeyError(checkpoint.kind)
-    except (KeyError, TypeError, AttributeError, RuntimeError) as error:
+    except (KeyError, TypeError, AttributeError, RuntimeError, SettingError) as error:
+        if isinstance(error, SettingError) and features is not None:
+            raise
         # The checksum holds, so the file is as it was written: by a release with other settings or tensors.
         raise FormatError(f"{path} holds a model that this release does not know ({error}); upgrade hstorch") from error
     return model.to(where)

@@ -71,7 +71,8 @@ class Run(Generic[Chosen]):
         """A key that the model would ignore is refused: a script must not rely on a `fail_on` that does nothing."""
         for other, keys in ONLY_FOR.items():
             for key in keys:
-                if other != kind and self.gives(key) and getattr(self.options, key, True) not in (None, False):
+                value = getattr(self.options, key, True)
+                if other != kind and self.gives(key) and value is not None and value is not False:
                     raise SettingError(f"{key} is for model={other}, and this model is {kind}")
 
     def tree(self) -> Tree:
@@ -126,6 +127,8 @@ def _compose(command: str, overrides: Overrides, folders: list[Path]) -> Tree:
     for key, value in overrides.hydra.items():
         if key.split(".")[0] == "hydra":
             raise SettingError(f"{key} has no effect here; out=FOLDER says where a run goes")
+        if key.split(".")[0] in set(GROUPS["train"]) - set(GROUPS[command]):
+            raise SettingError(f"{key} is a key of training; the checkpoint fixes the model and the features")
         if key in ("model.kind", "data.kind"):
             raise SettingError(f"write {key.removesuffix('.kind')}={value} instead of {key}={value}")
         if key not in GROUPS[command]:
@@ -160,7 +163,7 @@ def _checked(tree: Tree, options: type[Chosen], overrides: Overrides, in_sweep: 
     known += [f"{group}.{field.name}" for group, settings in classes.items() for field in fields(settings)]
     for key in [*tree, *(f"{group}.{name}" for group, node in nodes.items() for name in node)]:
         if key not in known:
-            raise SettingError(_unknown(key, known, training))
+            raise SettingError(_unknown(key, known))
     groups = {}
     for group, settings in classes.items():
         try:
@@ -174,9 +177,7 @@ def _checked(tree: Tree, options: type[Chosen], overrides: Overrides, in_sweep: 
     return Run(options(**tree), groups, {int(key): str(name) for key, name in names.items()}, overrides, in_sweep)
 
 
-def _unknown(key: str, known: list[str], training: bool) -> str:
-    if not training and key in ("model", "features", "names", "experiment"):
-        return f"{key} is a key of training; the checkpoint fixes the model and the features"
+def _unknown(key: str, known: list[str]) -> str:
     same_name = [each for each in known if each.rpartition(".")[2] == key.rpartition(".")[2]]
     near = same_name or get_close_matches(key, known, 1, 0.8)
     return f"there is no key {key} here; " + (f"did you mean {near[0]}?" if near else "--help lists the keys")

@@ -28,6 +28,7 @@ def out_folders(runs: Sequence[Run[Any]], parent: str, group: Processes) -> Iter
         if given is None and group.leader:
             with suppress(OSError):  # it holds something
                 top.rmdir()
+                top.parent.rmdir()
 
 
 def stage_for(out: Path, group: Processes) -> AbstractContextManager[Path | None]:

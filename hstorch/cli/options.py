@@ -60,4 +60,4 @@ ONLY_FOR = {
     "hso": ("context", "threshold", "min_visible", "fail_on", "export_coco", "names"),
 }
 # The keys that say how a run goes, and not what it gives.
-INCIDENTAL = ("out", "overwrite", "resume", "device", "batch_size", "cache", "progress")
+INCIDENTAL = ("out", "overwrite", "resume", "device", "batch_size", "cache", "progress", "report_images")

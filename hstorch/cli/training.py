@@ -1,5 +1,8 @@
 """A training run, from its checked settings to its folder."""
 
+import functools
+import hashlib
+import json
 import shlex
 import shutil
 import time
@@ -8,8 +11,6 @@ from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
-
-import yaml
 
 from hstorch.cli.config import Run
 from hstorch.cli.exits import DONE, FAILED
@@ -22,8 +23,8 @@ from hstorch.errors import LearningError, SettingError
 from hstorch.images.collection import Collection
 from hstorch.report.page import write_page
 from hstorch.report.sampling import spread
-from hstorch.storage.files import CONFIG, REPORT, SUMMARY, check_out, recover
-from hstorch.storage.results import write_summary
+from hstorch.storage.files import REPORT, SUMMARY, check_out, recover
+from hstorch.storage.results import read_summary, write_summary
 
 STATE = ".state"
 TrainRun = Run[TrainOptions]
@@ -35,17 +36,19 @@ def train_all(runs: Sequence[TrainRun]) -> int:
     with processes(runs[0].options.device) as group, out_folders(runs, "runs", group) as outs:
         for run in runs:
             group.device(run.options.device)
-        finished = group.by_leader(lambda: [_is_finished(run, out) for run, out in zip(runs, outs, strict=True)])
+        open_once = functools.cache(lambda data, kind: open_images(data, kind, False, group))
+        inputs = [open_once(run.groups["data"], run.kind) for run in runs]
+        finished = group.by_leader(lambda: list(map(_is_finished, runs, inputs, outs)))
         failures = {}
         try:
-            for run, out, done in zip(runs, outs, finished, strict=True):
+            for run, images, out, done in zip(runs, inputs, outs, finished, strict=True):
                 if run.in_sweep:
                     group.say(f"{out}: {run.overrides.label}")
                 if done:
                     group.say(f"{out} is finished; there is nothing to resume.")
                     continue
                 try:
-                    _train(run, out, group)
+                    _train(run, images, out, group)
                 except LearningError as error:
                     if not run.in_sweep:
                         raise
@@ -67,27 +70,29 @@ def _check(run: TrainRun) -> None:
         raise SettingError("resume=true needs the out of the run that was stopped")
 
 
-def _is_finished(run: TrainRun, out: Path) -> bool:
+def _is_finished(run: TrainRun, images: Collection, out: Path) -> bool:
     """Whether the run resumes one that got to its end. Otherwise `out` has to be free for it."""
     recover(out)
-    finished = (out / SUMMARY).exists() and (out / CONFIG).exists()
     replacing = run.options.overwrite and (out / STATE).exists()
-    if run.options.resume and finished and not replacing:
-        with suppress(yaml.YAMLError, UnicodeDecodeError, AttributeError):  # then it is not ours
-            if _essence(yaml.safe_load((out / CONFIG).read_text("utf-8"))) == _essence(run.tree()):
+    if run.options.resume and not replacing:
+        with suppress(FileNotFoundError, ValueError, TypeError):  # no summary, or not ours
+            if read_summary(out).get("run_id") == _run_id(run, images):
                 shutil.rmtree(out / STATE, ignore_errors=True)
                 return True
     check_out(out, run.options.overwrite)
     return False
 
 
-def _essence(tree: dict[str, Any]) -> dict[str, Any]:
-    return {key: value for key, value in tree.items() if key not in INCIDENTAL}
+def _run_id(run: TrainRun, images: Collection) -> str:
+    """The same for the same settings on the same files."""
+    settings = {key: value for key, value in run.tree().items() if key not in INCIDENTAL}
+    settings["data"] |= {"root": None}  # the folder may be spelt another way, or mounted elsewhere
+    return hashlib.sha256(json.dumps([settings, images.fingerprint()]).encode()).hexdigest()[:16]
 
 
-def _train(run: TrainRun, out: Path, group: Processes) -> None:
+def _train(run: TrainRun, images: Collection, out: Path, group: Processes) -> None:
     options, start, unreadable = run.options, time.monotonic(), Unreadable(group)
-    images = open_images(run.groups["data"], run.kind, False, group)
+    run_id = _run_id(run, images)
     if not options.resume:
         group.by_leader(lambda: shutil.rmtree(out / STATE, ignore_errors=True))
     with stage_for(out, group) as stage:
@@ -103,7 +108,7 @@ def _train(run: TrainRun, out: Path, group: Processes) -> None:
         write_config(stage, run.tree())
         counts = {"ok": len(images) - len(unreadable.causes), "error": len(unreadable.causes)}
         summary = {"command": "train", "model": run.kind, "model_id": model.model_id, "counts": counts}
-        summary |= model.summary() | {"errors": unreadable.causes}
+        summary |= model.summary() | {"run_id": run_id, "errors": unreadable.causes}
         write_page(stage / REPORT, _report(run, model, images, summary))
         write_summary(stage, summary | {"seconds": round(time.monotonic() - start, 1)})
     shutil.rmtree(out / STATE, ignore_errors=True)

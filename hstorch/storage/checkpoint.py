@@ -66,7 +66,7 @@ class Checkpoint:
             checkpoint = cls(header["kind"], header["settings"], tensors, header["training"])
             if checkpoint.model_id != header["model_id"]:
                 raise FormatError(f"{path} is damaged: its content does not match its checksum")
-        except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError) as error:
+        except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError, RecursionError) as error:
             raise FormatError(f"{path} is damaged, or not an hstorch model ({error})") from error
         return checkpoint
 

@@ -30,7 +30,7 @@ class Failure:
 
 
 def open_text(path: Path) -> TextIO:
-    """A file name that is not UTF-8 comes out as escapes, which JSON reads back as the same name."""
+    """A file name that is not UTF-8 comes out as escapes."""
     return path.open("w", encoding="utf-8", errors="backslashreplace", newline="")
 
 
@@ -47,7 +47,7 @@ def in_order(names: Iterable[str], records: Iterable[Any], causes: Mapping[str, 
 
 def write_lines(folder: Path, rows: Iterable[Row]) -> None:
     with open_text(folder / LINES) as file:
-        file.writelines(json.dumps(row, ensure_ascii=False, allow_nan=False) + "\n" for row in rows)
+        file.writelines(json.dumps(row, allow_nan=False) + "\n" for row in rows)
 
 
 def read_lines(folder: Path, name: str = LINES) -> Iterator[Row]:

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hstorch.rules.births import best_matches, incubate, seed_rules
 from hstorch.rules.children import collect_samples, fit_children, may_adopt, recentred
+from hstorch.rules.deaths import bury, without_twins
 from hstorch.rules.forest import Forest, parse_views
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.nodes import Nodes
@@ -60,7 +61,8 @@ class Learner:
         samples = collect_samples(forest, image, node, grammar, self.settings)
         fitted = fit_children(grammar, samples, best.isfinite().sum(1), grammar.symbols, self.settings)
         log_prior = (in_tree.sum((0, 2)).clamp(min=1) / images).log()
-        return replace(fitted, log_prior=log_prior), in_tree.any(2).sum(0) >= self.min_images
+        alive = in_tree.any(2).sum(0) >= self.min_images
+        return replace(fitted, log_prior=log_prior), without_twins(alive, forest, image, node, grammar, self.settings)
 
     def give_birth(self, grammar: Grammar, forest: Forest, level: int, generator: torch.Generator) -> Grammar:
         settings, node_level = self.settings, grammar.symbol_level[forest.nodes.symbol]
@@ -76,15 +78,6 @@ class Learner:
             match = partial(best_matches, newborn=newborn, symbols=grammar.symbols, settings=settings)
             newborn = incubate(newborn, free, torch.cat(self.workers.over(match, free)), images, grammar.symbols, settings)
         return replace(newborn, log_prior=torch.full_like(newborn.log_prior, math.log(images / len(free))))
-
-
-def bury(grammar: Grammar, alive: Tensor) -> Grammar:
-    """Removes the dead rules, and then each rule that has fewer than two children from the level below its own."""
-    while True:
-        alive = alive & ((grammar.symbol_level[grammar.symbol] == grammar.level[:, None] - 1).sum(1) >= 2)
-        if alive.all():
-            return grammar
-        grammar, alive = grammar.select(alive), alive[alive]
 
 
 def schedule(settings: RuleSettings) -> list[int | None]:

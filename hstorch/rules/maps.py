@@ -42,8 +42,15 @@ def place_votes(votes: Votes, sized: bool, settings: RuleSettings) -> tuple[Tens
     return torch.stack([step.expand_as(weight), cell[1], cell[0]]).flatten(3), weight.flatten(2)
 
 
+def flat_index(cell: Tensor, settings: RuleSettings) -> Tensor:
+    """(B, R, U) The place of each vote's cell (3, B, R, U) in the flattened maps."""
+    (step, row, column), (images, rules), cells = cell, cell.shape[1:3], settings.vote_cells
+    owner = torch.arange(images * rules, device=cell.device).view(images, rules, 1)
+    return column.add(row, alpha=cells).add_(step, alpha=cells**2).long().mul_(images * rules).add_(owner)
+
+
 def vote_maps(index: Tensor, weight: Tensor, settings: RuleSettings) -> Tensor:
-    """(S, G, G, B * R) Gaussians as high as the weights, summed. `index` is each vote's place in the flat result."""
+    """(S, G, G, B * R) Gaussians as high as the weights, summed."""
     scales, cells, device = settings.scales, settings.vote_cells, weight.device
     counts = weight.new_zeros(scales * cells * cells * weight.shape[0] * weight.shape[1])
     counts.scatter_add_(0, index.flatten(), weight.flatten())
@@ -60,9 +67,7 @@ def vote_maps(index: Tensor, weight: Tensor, settings: RuleSettings) -> Tensor:
 def find_peaks(votes: Votes, sized: bool, settings: RuleSettings) -> tuple[Tensor, Tensor]:
     """The poses (B, R, P, 3) of the highest voted cells after non-maximum suppression, and which exist (B, R, P)."""
     cell, weight = place_votes(votes, sized, settings)
-    (images, rules, _), cells, device = weight.shape, settings.vote_cells, weight.device
-    owner = torch.arange(images * rules, device=device).view(images, rules, 1)
-    index = cell[2].add(cell[1], alpha=cells).add_(cell[0], alpha=cells**2).long().mul_(images * rules).add_(owner)
+    index, cells, device = flat_index(cell, settings), settings.vote_cells, weight.device
     height = vote_maps(index, weight, settings).view(-1).index_select(0, index.view(-1)).view_as(weight)
     height *= weight.sign()
 

@@ -10,7 +10,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hstorch.errors import SettingError
+from hstorch.errors import ImageError, SettingError
 from hstorch.features.custom import PointFinder
 from hstorch.features.extractors import restore_extractor
 from hstorch.features.points import Extractor, Features
@@ -45,6 +45,7 @@ class RuleModel(FrozenModule):
 
     word_share: Tensor  # (W,)
     object_box: Tensor  # (R, 4) of the object that a rule belongs to, in the rule's own frame
+    box_trust: Tensor  # (R,)
     evidence_mean: Tensor  # (R,)
     evidence_deviation: Tensor  # (R,)
     cluster_centres: Tensor  # (clusters, R) with no rows if training was given no count
@@ -128,6 +129,8 @@ class RuleModel(FrozenModule):
 
     def words(self, photos: list[Photo], features: Features, shuffle: bool = False) -> Nodes:
         """(B, views, N)"""
+        if self.extractor.takes_points and self.smallest is not None and (features.valid & (features.size == 0)).any():
+            raise ImageError("the model was learnt on Points with sizes, so these need sizes too")
         words = to_words(with_views(features, photos, self.extractor, self.settings.mirror), self.vocabulary)
         words = shuffled_alone(words) if shuffle else words
         return ready_to_parse(words, self.word_share, self.smallest is not None, self.settings)
@@ -154,8 +157,8 @@ class RuleModel(FrozenModule):
             tables["tree"] = to_numpy(filled_slots(forest, grammar))
         valid, centres = counts.any(1).tolist(), to_numpy(self.cluster_centres)
         clusters = assign_clusters(tables["embedding"], centres).tolist() if len(centres) else [None] * len(paths)
-        boxes, levels = to_numpy(main_boxes(forest, grammar, self.object_box)), to_numpy(grammar.level)
-        nodes = forest.nodes
+        boxes = to_numpy(main_boxes(forest, grammar, self.object_box, self.box_trust, self.settings.peaks))
+        nodes, levels = forest.nodes, to_numpy(grammar.level)
         columns = [to_numpy(t) for t in (nodes.symbol, nodes.xy, nodes.log_size, forest.parent, forest.slot, forest.gain)]
 
         records = []

@@ -27,6 +27,7 @@ class Limits(NamedTuple):
     max_sigma: float
     size_sigma: float
     min_members: int
+    max_copies: int
     significance: float
 
 
@@ -59,7 +60,9 @@ def find_modes(
         if own.stop - own.start < limits.min_members:
             continue
         at, owner, chance = offset[own], part[own], density[own]
-        while len(owner) >= limits.min_members:
+        for _ in range(limits.max_copies):
+            if len(owner) < limits.min_members:
+                break
             mode, ratio = _fit(at, owner, chance, parts[group], sized[group], _mean_shift(at, limits), limits)
             member = _members(owner, ratio, mode.probability)
             if member.sum() < limits.min_members or mode.evidence < limits.significance:

@@ -153,9 +153,9 @@ def _summarise(learner: Learner, grammar: Grammar, clusters: int | None, seed: i
     centres = mean.new_zeros(0, len(mean))
     if clusters is not None:
         centres = to_torch(fit_clusters(to_numpy(embed(evidence, mean, deviation)), clusters, seed), mean.device)
-    boxes = learn_object_boxes(Forest.cat(forests), grammar, learner.settings)
-    tensors = {"evidence_mean": mean, "evidence_deviation": deviation, "cluster_centres": centres, "object_box": boxes}
-    return learner.workers.agreed(tensors)
+    boxes, trust = learn_object_boxes(Forest.cat(forests), grammar, learner.settings.peaks)
+    tensors = {"evidence_mean": mean, "evidence_deviation": deviation, "cluster_centres": centres}
+    return learner.workers.agreed(tensors | {"object_box": boxes, "box_trust": trust})
 
 
 def _notes(corpus: Corpus, images: Collection, grammar: Grammar, settings: RuleSettings) -> list[str]:

@@ -66,6 +66,7 @@ class RuleSettings(Settings):
     incubation: int = setting(3, low=0)
     min_images: int = setting(10, low=2)
     min_share: float = setting(0.2, above=0, high=1)
+    twin_share: float = setting(1.0, above=0, high=1)
 
     # Children
     radius: float = setting(0.25, above=0)
@@ -74,6 +75,7 @@ class RuleSettings(Settings):
     nearest_part: bool = False
     mixed_children: bool = True
     max_children: int = setting(100, low=2)
+    max_copies: int = setting(20, low=1)
     min_members: int = setting(4, low=2)
     significance: float = setting(5.0, low=0)
     bandwidth: float = setting(0.03, above=0)

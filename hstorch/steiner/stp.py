@@ -97,16 +97,20 @@ def _sections(text: str) -> dict[str, dict[str, list[Line]]]:
     raise FormatError("the file is cut short: it has no EOF line")
 
 
+def _is_whole(word: str) -> bool:
+    return word.isdecimal() and len(word) < 19
+
+
 def _single(section: dict[str, list[Line]], keyword: str) -> int:
     match section.get(keyword.lower()):
-        case [(_, [_, value])] if value.isdecimal():
+        case [(_, [_, value])] if _is_whole(value):
             return int(value)
     raise FormatError(f"the file needs one line '{keyword} <whole number>'")
 
 
 def _indices(line: Line, count: int) -> list[int]:
     number, (_, *words) = line
-    if not all(word.isdecimal() and 1 <= int(word) <= count for word in words):
+    if not all(_is_whole(word) and 1 <= int(word) <= count for word in words):
         raise FormatError(f"line {number}: expected whole numbers from 1 to {count}")
     return [int(word) for word in words]
 

@@ -1,0 +1,106 @@
+import threading
+
+import numpy as np
+import pytest
+import torch
+
+from hstorch.errors import ImageError, SettingError
+from hstorch.features.sift import Sift
+from hstorch.images.collection import Collection
+from hstorch.images.demo import demo_categories
+from hstorch.runtime.arrays import CPU
+from hstorch.runtime.devices import resolve_device
+from hstorch.runtime.job import Job
+from hstorch.runtime.selection import arg_max, top_k
+from hstorch.runtime.workers import Workers
+from hstorch.settings.features import FeatureSettings
+
+
+@pytest.fixture
+def three_threads():
+    threads = torch.get_num_threads()
+    torch.set_num_threads(3)
+    yield
+    torch.set_num_threads(threads)
+
+
+class CountingSift(Sift):
+    def __init__(self, **settings):
+        super().__init__(FeatureSettings(image_size=64, max_points=30, **settings).suited_to("rules"))
+        self.extracted = []
+
+    def extract(self, photos, device):
+        self.extracted += photos
+        return super().extract(photos, device)
+
+
+def descriptors(images, extractor, **job):
+    batches = Job(**job).process("", Collection.of(images), extractor, CPU, lambda _, __, found: found.descriptors)
+    return torch.cat(list(batches))
+
+
+@pytest.mark.parametrize("length", [1, 7, 224, 1000, 1009, 5003])
+def test_selection_matches_torch(length, device):
+    values = torch.randn(3, 4, length, generator=torch.Generator().manual_seed(length)).to(device)
+    assert torch.equal(arg_max(values), values.argmax(-1))
+    for ours, theirs in zip(top_k(values, 20), values.topk(min(20, length)), strict=True):
+        assert torch.equal(ours, theirs)
+
+
+def test_batches_overlap_on_one_core_each_and_come_back_in_order(three_threads):
+    together = threading.Barrier(3, timeout=60)
+
+    def work(batch):
+        together.wait()
+        return list(batch), torch.get_num_threads(), torch.is_grad_enabled()
+
+    assert list(Workers(CPU, 2).map(work, range(12))) == [([n, n + 1], 1, False) for n in range(0, 12, 2)]
+    assert torch.get_num_threads() == 3
+
+
+def test_only_a_few_batches_run_ahead_of_the_reader(three_threads):
+    started = []
+    results = Workers(CPU, 1).map(started.append, range(1000))
+    next(results)
+    assert len(started) <= 7
+
+
+def test_a_batch_shrinks_when_memory_runs_out():
+    def work(batch):
+        if len(batch) > limit:
+            raise torch.OutOfMemoryError
+        return list(batch)
+
+    limit = 3
+    assert list(Workers(CPU, 8).map(work, range(11))) == [[0, 1], [2, 3], [4, 5], [6, 7], [8, 9, 10]]
+    limit = 0
+    with pytest.raises(torch.OutOfMemoryError):
+        list(Workers(CPU, 8).map(work, range(11)))
+
+
+def test_the_cache_is_keyed_by_content_and_settings(tmp_path):
+    images, extractor = demo_categories(1, seed=0).items, CountingSift()
+    expected = descriptors(images, CountingSift())
+    descriptors(images[:2], extractor, cache=tmp_path)
+    assert torch.equal(descriptors([image.copy() for image in images], extractor, cache=tmp_path), expected)
+    assert len(extractor.extracted) == 4
+
+    other = CountingSift(support=5.0)
+    assert not torch.equal(descriptors(images, other, cache=tmp_path), expected)
+    for path in tmp_path.iterdir():
+        path.write_bytes(path.read_bytes()[:100])
+    assert torch.equal(descriptors(images, extractor, cache=tmp_path), expected)
+
+
+def test_an_unreadable_image_raises_unless_it_is_reported(tmp_path):
+    images, errors = [np.zeros((9, 9), np.uint8), tmp_path / "gone.jpg", np.zeros((9, 9), np.uint8)], []
+    assert len(descriptors(images, CountingSift(), batch_size=1, on_error=lambda name, _: errors.append(name))) == 2
+    assert errors == [str(tmp_path / "gone.jpg")]
+    with pytest.raises(ImageError, match=r"gone\.jpg"):
+        descriptors(images, CountingSift())
+
+
+@pytest.mark.parametrize(("name", "cause"), [("gpu", "must be auto, cpu"), ("cuda:99", "use device=cpu")])
+def test_a_wrong_device_is_named(name, cause):
+    with pytest.raises(SettingError, match=cause):
+        resolve_device(name)

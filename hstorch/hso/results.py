@@ -46,6 +46,7 @@ class Finding:
     anomaly_score: float
     objects: tuple[Sighting, ...]  # one for each learnt object
     reasons: tuple[Reason, ...]  # the gravest first; none if the photo is ok
+    evidence: float = field(default=0.0, repr=False)  # in nats, that the photo is of this scene; see which_scene
     image: Photo | None = field(default=None, repr=False, compare=False)  # if it was kept
 
     @property

@@ -1,0 +1,129 @@
+"""Chooses among the candidates, with the arrangement as context. An object's last state is absence."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hstorch.hso.candidates import Candidates
+from hstorch.hso.hierarchy import Fork
+from hstorch.hso.layout import Layout
+from hstorch.hso.propagation import IMPOSSIBLE, Field, decode, propagate
+from hstorch.settings.hso import HsoSettings
+
+MAX_PULL = 2.0  # the most that being usually there adds to an object's log-odds
+
+
+@dataclass(frozen=True)
+class Potentials:
+    appearance: Tensor  # (B, O, K)
+    relative: Tensor  # (B, O, O, K, K) of the first object's candidate, given the second's
+    absolute: Tensor  # (B, O, K) of its place in the photo
+    clash: Tensor  # (B, O, O, K, K) whether two candidates are one thing
+    present: Tensor  # (P, O) in training
+
+    @classmethod
+    def of(cls, candidates: Candidates, frame: Tensor, layout: Layout, held_out: Tensor) -> "Potentials":
+        places = candidates.pose.shift
+        batch, objects, count = places.shape
+        between = (places[:, :, None, :, None] - places[:, None, :, None]) / frame.view(-1, 1, 1, 1, 1)
+        offsets = torch.cat([between, places[:, :, None, :, None].expand(-1, -1, -1, -1, count)], 2)
+        ratio = layout.log_ratio(offsets.flatten(3), held_out).unflatten(3, (count, count))
+        clash = candidates.covers(places.reshape(batch, 1, 1, -1), 0.7).view(batch, objects, count, objects, count)
+        return cls(candidates.score, ratio[:, :, :-1], ratio[:, :, -1, :, 0], clash.transpose(2, 3), layout.present)
+
+    def absence(self, objects: Sequence[int], given: Sequence[int] = ()) -> Tensor:
+        """The log-odds that none of the objects is there, in a photo that has one of `given`."""
+        photos = self.present[:, list(given)].any(1) if given else torch.ones_like(self.present[:, 0])
+        absent = (photos & ~self.present[:, list(objects)].any(1)).sum()
+        return ((absent + 0.5) / (photos.sum() - absent + 0.5)).log().clamp(-MAX_PULL, 0)
+
+    def alone(self) -> Tensor:
+        """(B, O, K + 1) Appearance against each object's own rate of absence."""
+        absent = torch.stack([self.absence([number]) for number in range(self.present.shape[1])])
+        return torch.cat([self.appearance, absent[:, None].expand(len(self.appearance), -1, 1)], 2)
+
+    def exclusion(self, first: int, second: int) -> Tensor:
+        """(B, K + 1, K + 1) Keeps two identical objects off one candidate."""
+        return F.pad(self.clash[:, first, second] * IMPOSSIBLE, (0, 1, 0, 1))
+
+
+def choose(
+    potentials: Potentials, forks: list[Fork], twins: list[tuple[int, int]], context: str, settings: HsoSettings
+) -> tuple[Tensor, Tensor]:
+    """Each object's state (B, O), and the belief in it."""
+    objects, count = potentials.appearance.shape[1:]
+    if context == "hso" and forks:
+        field = hierarchical_field(potentials, forks, twins)
+    elif context == "greedy":
+        field = flat_field(potentials, greedy_pass(potentials, forks), twins, related=False)
+    else:
+        alone = potentials.alone() + F.pad(potentials.absolute, (0, 1)).relu() * (context != "none") / objects
+        field = flat_field(potentials, alone, twins, related=context == "full")
+    nodes = field.unary.shape[1]
+    beliefs = propagate(field, settings.bp_iterations + nodes, settings.damping, settings.propagation == "max")
+    state = decode(field, beliefs, range(nodes - 1, -1, -1))[:, :objects]
+    confidence = beliefs.marginals[:, :objects].gather(2, state[..., None])[..., 0].exp()
+    return torch.where(state == field.unary.shape[2] - 1, count, state % count), confidence
+
+
+def flat_field(potentials: Potentials, unary: Tensor, twins: list[tuple[int, int]], related: bool) -> Field:
+    """The fully connected f-CRF; or, unless `related`, objects that are independent but for twins."""
+    batch, objects, states = unary.shape
+    edges = [(first, second) for second in range(objects) for first in range(second)] if related else twins
+    tables = unary.new_zeros(batch, len(edges), states, states)
+    for number, edge in enumerate(edges):
+        if related:  # scaled to a tree's count of edges, or context would outweigh even a whole object
+            tables[:, number, :-1, :-1] = potentials.relative[:, edge[0], edge[1]] * min(1, 2 / (objects - 1))
+        if edge in twins:
+            tables[:, number] += potentials.exclusion(*edge)
+    return Field(unary, edges, tables)
+
+
+def hierarchical_field(potentials: Potentials, forks: list[Fork], twins: list[tuple[int, int]]) -> Field:
+    """The hSO-CRF. A state is one candidate of one object, and a super-object takes the state of one of its children.
+
+    That child stands for it. The other child is placed relative to it, or is absent.
+    """
+    batch, objects, count = potentials.appearance.shape
+    device, states = potentials.appearance.device, objects * count + 1
+    owner = torch.arange(states, device=device) // count  # absence belongs to object O
+
+    def under(leaves: Sequence[int]) -> Tensor:
+        return torch.isin(owner, torch.tensor(leaves, device=device))
+
+    appearance = F.pad(potentials.appearance.flatten(1), (0, 1))
+    unary = [torch.where(under([number, objects]), appearance, IMPOSSIBLE) for number in range(objects)]
+    relative = F.pad(potentials.relative.permute(0, 2, 4, 1, 3).reshape(batch, states - 1, states - 1), (0, 1, 0, 1))
+    copy = (1 - torch.eye(states, device=device)) * IMPOSSIBLE
+    edges, tables = [], []
+    for fork in forks:
+        unary.append((~under([*fork.leaves[0], *fork.leaves[1], objects]) * IMPOSSIBLE).expand(batch, -1))
+        for child, own, sibling in zip(fork.children, fork.leaves, fork.leaves[::-1], strict=True):
+            placed = torch.where(owner == objects, potentials.absence(own, sibling), relative)
+            edges.append((fork.node, child))
+            tables.append(torch.where(under(sibling)[:, None], placed, copy))
+    absolute = F.pad(potentials.absolute.flatten(1).relu(), (0, 1))
+    unary[-1] = unary[-1] + absolute
+    for first, second in twins:
+        table = torch.zeros_like(relative)
+        rows, columns = (slice(number * count, (number + 1) * count) for number in (first, second))
+        table[:, rows, columns] = potentials.exclusion(first, second)[:, :-1, :-1]
+        edges.append((first, second))
+        tables.append(table)
+    return Field(torch.stack(unary, 1), edges, torch.stack(tables, 1))
+
+
+def greedy_pass(potentials: Potentials, forks: list[Fork]) -> Tensor:
+    """(B, O, K + 1) From the lowest fork up, each object is refined once by what its sibling has become."""
+    refined = potentials.alone()
+    for fork in forks:
+        before = refined.log_softmax(2)
+        for own, sibling in zip(fork.leaves, fork.leaves[::-1], strict=True):
+            if len(own) == 1:
+                others = list(sibling)
+                given = F.pad(potentials.relative[:, own[0], others], (0, 1)) + before[:, others, None]
+                refined[:, own[0], :-1] += given.logsumexp(3).mean(1)
+    return refined

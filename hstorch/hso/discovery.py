@@ -1,0 +1,153 @@
+"""From clusters of tracks to objects: each is sought in every photo, and takes the tracks that move with it."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from hstorch.hso.cuts import rigid_clusters
+from hstorch.hso.geometry import Keypoints, Pose, mean_of, median_of, square
+from hstorch.hso.matching import Groups, nearest_neighbours, spectral_groups
+from hstorch.hso.pairs import Links
+from hstorch.hso.tracks import MIN_PHOTOS, track_graph
+from hstorch.runtime.workers import Workers
+from hstorch.settings.hso import HsoSettings
+
+ROUNDS = 2
+MAX_SEEDS = 64
+SEARCH_POINTS = 256
+INSTANCES = 3
+LOYALTY = 0.7  # the share of a track's photos in which it must move with an object
+TOGETHER = 0.85  # the share of photos in which two objects must keep still against each other to be one
+
+
+@dataclass(frozen=True)
+class Cloud:
+    """An object while it is being discovered. Its points are in its own frame, with their middle at the origin."""
+
+    tracks: Tensor  # (M,) the most popular first
+    points: Keypoints  # (1, M)
+    pose: Pose  # (photos, instances) the best instance first
+    found: Tensor  # (photos, instances)
+
+    @property
+    def radius(self) -> Tensor:
+        return square(self.points.place).median().sqrt()
+
+    @property
+    def photos(self) -> int:
+        return int(self.found[:, 0].sum())
+
+
+def discover(points: Keypoints, links: Links, tracks: Tensor, settings: HsoSettings, workers: Workers) -> list[Cloud]:
+    """The rigid things that are found in at least three photos, the largest first."""
+    if len(tracks) < settings.min_matches:
+        return []
+    foreground, consistency, meetings = track_graph(tracks, points, links, settings)
+    seeds = rigid_clusters(consistency, meetings, settings.min_mean, settings.max_variance, settings.min_matches)
+    seen = _Observations.of(tracks, points)
+    clouds = [_sought(*seen.in_best_photo(foreground[seed]), points, settings, workers) for seed in seeds[:MAX_SEEDS]]
+    for _ in range(ROUNDS):
+        grown = _adopt(_distinct(clouds, settings), seen, settings)
+        clouds = [_sought(members, model, points, settings, workers) for members, model in grown]
+    return _distinct(clouds, settings)
+
+
+@dataclass(frozen=True)
+class _Observations:
+    place: Tensor  # (photos, T)
+    frame: Tensor  # (photos, T)
+    valid: Tensor  # (photos, T)
+    descriptors: Tensor  # (T, D) the mean
+
+    @classmethod
+    def of(cls, tracks: Tensor, points: Keypoints) -> "_Observations":
+        index, valid = tracks.T.clamp(min=0), tracks.T >= 0
+        total = torch.zeros(len(tracks), points.descriptors.shape[2], device=tracks.device)
+        for descriptors, feature, here in zip(points.descriptors, index, valid, strict=True):
+            total.addcmul_(descriptors[feature], here[:, None].float())
+        return cls(points.place.gather(1, index), points.frame.gather(1, index), valid, total / valid.sum(0)[:, None])
+
+    def in_best_photo(self, members: Tensor) -> tuple[Tensor, Keypoints]:
+        photo = self.valid[:, members].sum(1).argmax()
+        members = members[self.valid[photo, members]]
+        return self.model(members, self.place[photo, members], self.frame[photo, members])
+
+    def model(self, members: Tensor, place: Tensor, frame: Tensor) -> tuple[Tensor, Keypoints]:
+        order = self.valid[:, members].sum(0).argsort(descending=True, stable=True)
+        every = torch.ones_like(members, dtype=torch.bool)
+        model = Keypoints(place - median_of(place, every), frame, self.descriptors[members], every)
+        return members[order], model[order][None]
+
+
+def seek(model: Keypoints, photos: Keypoints, count: int, neighbours: int, settings: HsoSettings) -> Groups:
+    """(B, O, count) Instances of objects (O, M) in photos (B, N), the one with most matches first."""
+    each = model.map(lambda values: values.expand(len(photos), *values.shape))
+    matches = nearest_neighbours(each, photos, neighbours, settings.consistency == "translation")
+    groups = spectral_groups(matches, count, settings, one_to_one=False)
+    order = groups.size.argsort(dim=1, descending=True, stable=True)
+    ranked = Groups(groups.pose.map(lambda values: values.gather(1, order)), groups.size.gather(1, order), groups.label)
+    return ranked.map(lambda values: values.unflatten(0, (len(photos), len(model))))
+
+
+def _sought(members: Tensor, model: Keypoints, points: Keypoints, settings: HsoSettings, workers: Workers) -> Cloud:
+    def search(photos: Keypoints) -> Groups:
+        return seek(model[:, :SEARCH_POINTS], photos, INSTANCES, settings.neighbours, settings)[:, 0]
+
+    groups = Groups.cat(workers.over(search, points))
+    found = (groups.size >= settings.min_matches) & (groups.size >= 0.4 * groups.size[:, :1])
+    usual = median_of(groups.pose.turn[:, 0].log(), found[:, 0]).exp()  # so that lengths are those of a usual photo
+    model = Keypoints(model.place * usual, model.frame * usual, model.descriptors, model.valid)
+    return Cloud(members, model, Pose(groups.pose.turn / usual, groups.pose.shift), found)
+
+
+def _adopt(clouds: list[Cloud], seen: _Observations, settings: HsoSettings) -> list[tuple[Tensor, Keypoints]]:
+    """Gives each track to the object that explains it in most photos. A tie goes to the larger object."""
+    votes, places, frames = [], [], []
+    for cloud in clouds:
+        distance = square(seen.place[..., None] - cloud.pose.shift[:, None])
+        instance = distance.masked_fill(~cloud.found[:, None], torch.inf).argmin(2)
+        turn, shift = cloud.pose.turn.gather(1, instance), cloud.pose.shift.gather(1, instance)
+        local, valid = (seen.place - shift) / turn, seen.valid & cloud.found[:, :1]
+        middle = median_of(local, valid)
+        agrees = valid & (square(local - middle) < (1.5 * settings.tolerance) ** 2 + 0.03**2 * square(middle))
+        count = agrees.sum(0)
+        # Far from the object, a few photos prove nothing: it may just have rested there.
+        near = (middle.abs() < 3 * cloud.radius) | (count >= cloud.photos * 0.6)
+        votes.append(count * (near & (count >= MIN_PHOTOS) & (count >= LOYALTY * valid.sum(0))))
+        places.append(mean_of(local, agrees, 0))
+        frames.append(mean_of(seen.frame / turn, agrees, 0))
+    if not clouds:
+        return []
+    most, owner = torch.stack(votes).max(0)
+    members = [((owner == number) & (most > 0)).nonzero()[:, 0] for number in range(len(clouds))]
+    return [
+        seen.model(own, place[own], frame[own])
+        for own, place, frame in zip(members, places, frames, strict=True)
+        if len(own) >= settings.min_matches
+    ]
+
+
+def _distinct(clouds: list[Cloud], settings: HsoSettings) -> list[Cloud]:
+    """Drops the rare ones, and those that are a piece of a larger one."""
+    kept: list[Cloud] = []
+    for cloud in sorted(clouds, key=lambda cloud: -len(cloud.tracks) * cloud.photos):
+        if cloud.photos >= MIN_PHOTOS and not any(_is_piece(cloud, whole, settings) for whole in kept):
+            kept.append(cloud)
+    return kept
+
+
+def _is_piece(piece: Cloud, whole: Cloud, settings: HsoSettings) -> bool:
+    both = piece.found[:, 0] & whole.found[:, 0]
+    if both.sum() < max(MIN_PHOTOS, piece.photos / 2):
+        return False
+    ends = piece.pose[both].apply(torch.stack([piece.radius, -piece.radius]))  # (P, K, 2)
+    local = whole.pose[both][:, None].undo(ends[:, :, None])  # (P, K, K, 2)
+    valid = piece.found[both][:, :, None] & whole.found[both][:, None]
+    guess = local[:, 0, 0]
+    distance = guess.mean(1).abs()
+    overlapping = (distance < piece.radius + whole.radius) & (whole.radius < 3 * piece.radius)
+    allowed = torch.maximum(settings.min_motion + 0.01 * distance, overlapping * 0.5 * whole.radius)
+    error = square(local - guess[:, None, None, None]).amax(-1)
+    still = ((error < allowed[:, None, None, None] ** 2) & valid).flatten(2).any(2)
+    return bool(still.float().mean(1).max() >= TOGETHER)

@@ -1,0 +1,97 @@
+"""How far an object reaches beyond its features: the pixels that move with it."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from scipy import ndimage
+from skimage.morphology import convex_hull_image
+from torch import Tensor
+
+from hstorch.hso.geometry import Pose, bounds, square
+from hstorch.hso.pixels import Pyramid, lattice, smooth, spread_out
+from hstorch.hso.templates import SIDE
+from hstorch.runtime.arrays import to_numpy, to_torch
+
+CELLS = 80
+VIEWS = 14
+REACH = 3.0  # of the search, over the longer half side of the features
+SAME_SURFACE = 0.11  # the difference in colour below which aligned views show one thing
+SAME_BACKDROP = 0.055  # a backdrop that stays still repeats more exactly than that
+
+
+@dataclass(frozen=True)
+class Outline:
+    middle: Tensor  # () complex, in the frame of the features
+    half: Tensor  # () complex
+    mask: Tensor  # (SIDE, SIDE) over the box
+
+    @classmethod
+    def around(cls, points: Tensor, least: float) -> "Outline":
+        x1, y1, x2, y2 = bounds(points)
+        half = torch.complex((x2 - x1).clamp(min=least), (y2 - y1).clamp(min=least)) / 2
+        return cls(torch.complex(x1 + x2, y1 + y2) / 2, half, points.real.new_ones(SIDE, SIDE))
+
+    @property
+    def area(self) -> float:
+        return float(4 * self.half.real * self.half.imag)
+
+
+def without_strays(points: Tensor) -> Tensor:
+    """The points (M,) apart from the few that lie far from the others."""
+    points = points[:1000]
+    gap = square(points - points[:, None]).topk(min(5, len(points)), largest=False).values[:, -1]
+    return points[gap <= 3**2 * gap.quantile(0.75)]
+
+
+def trace_outline(points: Tensor, pose: Pose, found: Tensor, photos: Pyramid) -> Outline:
+    """From an object's features (M,) and its poses (P,) in the photos where it was found."""
+    core = Outline.around(points, 4 * photos.pitch)
+    reach = REACH * torch.maximum(core.half.real, core.half.imag)
+    cells = lattice(torch.complex(reach, reach), CELLS, CELLS) + core.middle
+    at = to_numpy((torch.view_as_real(points - core.middle) / reach + 1) * CELLS / 2).astype(int)
+    hull = np.zeros((CELLS, CELLS), bool)
+    hull[at[:, 1], at[:, 0]] = True
+    hull = convex_hull_image(hull)  # type: ignore[no-untyped-call,unused-ignore]
+    views = found.nonzero()[:, 0][_unlike_places(pose[found].shift)]
+    moving = to_numpy(_moves_along(cells, to_torch(hull, points.device), core, pose[views], photos[views]))
+    pieces, _ = ndimage.label(ndimage.binary_opening(moving, np.ones((2, 2))) | hull)
+    whole = to_torch(ndimage.binary_fill_holes(pieces == pieces[hull][0]), points.device)
+    box = Outline.around(cells[whole], 4 * photos.pitch)
+    half = box.half + (1 + 1j) * reach / CELLS
+    index = (torch.view_as_real(lattice(half, SIDE, SIDE) + box.middle - core.middle) / reach + 1) * CELLS / 2
+    column, row = index.long().clamp(0, CELLS - 1).unbind(2)
+    return Outline(box.middle, half, whole[row, column].float())
+
+
+def _moves_along(cells: Tensor, hull: Tensor, core: Outline, pose: Pose, photos: Pyramid) -> Tensor:
+    """The cells that look the same wherever the object goes, and unlike what is there once it has gone."""
+    count = len(pose)
+    points = pose.apply(cells.flatten()).view(count, *cells.shape)
+    pitch = (cells[0, 1] - cells[0, 0]).abs() * pose.turn.abs()
+    everywhere = photos.sample(points.expand(count, -1, -1, -1), pitch.expand(count, -1))  # photo, then pose
+    aligned = everywhere.diagonal(dim1=0, dim2=1).movedim(-1, 0)
+    light = aligned[:, :, hull].mean((1, 2)) + 0.02
+    gain = (light.median() / light).view(-1, 1, 1, 1)
+    aligned, everywhere = aligned * gain, everywhere * gain[:, None]
+
+    middle = pose.apply(core.middle[None])[:, 0]
+    moved = ((middle - middle[:, None]).abs() > 1.4 * torch.minimum(core.half.real, core.half.imag))[..., None, None]
+    same = (_difference(aligned, aligned[:, None]) < SAME_SURFACE) & moved
+    stays = ((_difference(aligned, everywhere) < SAME_BACKDROP) & moved).sum(0) >= (moved.sum(0) / 8).clamp(min=1)
+    return (same.sum((0, 1)) > 0.45 * moved.sum()) & (stays.float().mean(0) < 0.45)
+
+
+def _difference(first: Tensor, second: Tensor) -> Tensor:
+    return smooth((first - second).square_().mean(-3), 0.6).sqrt_()
+
+
+def _unlike_places(places: Tensor) -> Tensor:
+    """Up to VIEWS of the places (V,), each the farthest from those before it."""
+    if len(places) <= VIEWS:
+        return spread_out(len(places), VIEWS, places.device)
+    distance, chosen = square(places - places[:, None]), [torch.zeros((), dtype=torch.long, device=places.device)]
+    for _ in range(1, VIEWS):
+        index = torch.stack(chosen)
+        chosen.append(distance[index].amin(0).index_fill(0, index, -1).argmax())
+    return torch.stack(chosen)

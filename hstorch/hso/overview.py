@@ -1,0 +1,81 @@
+"""What a scene model expects and watches, for people to read."""
+
+from collections.abc import Sequence
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hstorch.hso.geometry import mean_of, square
+from hstorch.hso.results import Expectation, WatchedArea
+from hstorch.hso.scene import Scene
+from hstorch.hso.wording import called, side_of
+from hstorch.runtime.arrays import CPU
+
+THIRDS = (("top left", "top", "top right"), ("left", "middle", "right"), ("bottom left", "bottom", "bottom right"))
+
+
+def expectations(scene: Scene, names: Sequence[str]) -> list[Expectation]:
+    layout, result = scene.layout, []
+    for fork in scene.structure.forks:
+        first, second = (list(leaves) for leaves in fork.leaves)
+        here, there = (mean_of(layout.places[:, side], layout.present[:, side]) for side in (first, second))
+        has_first, has_second = layout.present[:, first].any(1), layout.present[:, second].any(1)
+        offsets = ((there - here) / layout.frame)[has_first & has_second]
+        usual = offsets.mean() if len(offsets) else 0 * here[0]
+        spread = float(square(offsets - usual).mean().sqrt())
+        one, other = (" and ".join(called(names[number]) for number in side) for side in (second, first))
+        verb = "are" if len(second) > 1 else "is"
+        if spread < 0.6 * usual.abs():
+            text = f"{one} {verb} usually {side_of(complex(usual))} {other}"
+        else:
+            text = f"{one} {verb} {'usually close to' if spread < 0.05 else 'anywhere around'} {other}"
+        points = tuple((round(z.real, 4), round(z.imag, 4)) for z in offsets.tolist())
+        together = len(offsets) / int((has_first | has_second).sum())
+        result.append(Expectation(*fork.leaves, points, round(together, 3), text))
+    return result
+
+
+def watched_areas(scene: Scene, names: Sequence[str], limit: float) -> list[WatchedArea]:
+    areas = []
+    for layer in scene.layers:
+        owner = int(layer.owner)
+        name = names[owner] if owner >= 0 else "backdrop"
+        watched, inside = layer.watched(limit).to(CPU), layer.inside.to(CPU)
+        share = float(watched.sum() / inside.sum())
+        text = _coverage(called(name), watched, inside, share)
+        areas.append(
+            WatchedArea(owner if owner >= 0 else None, name, _bytes(layer.reference), watched, inside, share, text)
+        )
+    watching = {area.object for area in areas}
+    for number, host in enumerate(scene.catalogue.host.tolist()):
+        if number not in watching and (host < 0 or host not in watching):
+            half = complex(scene.catalogue.half[number])
+            shape = [max(1, round(96 * side / max(half.real, half.imag))) for side in (half.imag, half.real)]
+            picture = _bytes(F.interpolate(scene.catalogue.template[number][None], shape, mode="bilinear")[0])
+            nothing = torch.zeros(shape, dtype=torch.bool, device=CPU)
+            text = f"No change within {called(names[number])} would be noticed: it never looked the same for long."
+            areas.append(WatchedArea(number, names[number], picture, nothing, ~nothing, 0.0, text))
+    if not any(layer.whole_photo for layer in scene.layers):
+        nothing = torch.zeros(24, 32, dtype=torch.bool, device=CPU)
+        text = "No change outside the objects would be noticed: the backdrop differs from photo to photo."
+        areas.append(
+            WatchedArea(None, "backdrop", _bytes(0.5 + nothing.expand(3, -1, -1)), nothing, ~nothing, 0.0, text)
+        )
+    return areas
+
+
+def _coverage(name: str, watched: Tensor, inside: Tensor, share: float) -> str:
+    if share > 0.98:
+        return f"A change would be noticed almost anywhere on {name}."
+    blind = F.adaptive_avg_pool2d((inside & ~watched).float()[None], 3)[0]
+    places = [THIRDS[row][column] for row, column in (blind >= min(0.3, 0.7 * float(blind.max()))).nonzero().tolist()]
+    where = "all over it" if len(places) > 6 else f"mostly at the {', '.join(places)}"
+    return (
+        f"A change would be noticed on {share:.0%} of {name}. It would go unnoticed on the rest, {where}, "
+        "which varied too much in training, was hidden, or lies outside the region of interest."
+    )
+
+
+def _bytes(picture: Tensor) -> Tensor:
+    return (picture * 255).round().clamp(0, 255).to(CPU, torch.uint8)

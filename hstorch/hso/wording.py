@@ -1,0 +1,39 @@
+"""Names and directions in words."""
+
+import cmath
+import math
+import re
+
+SIDES = ("right of", "below", "left of", "above")
+HEADINGS = ("to the right", "down", "to the left", "up")
+
+
+def default_name(number: int) -> str:
+    return f"object {number}"
+
+
+def called(name: str) -> str:
+    """The name as it stands in a sentence: "the fuse", but "object 2" and "screw 3"."""
+    return name if re.search(r"^(the|a|an) | \d+$", name, re.IGNORECASE) else f"the {name}"
+
+
+def side_of(offset: complex) -> str:
+    return SIDES[_quarter(offset)]
+
+
+def misplacement(name: str, other: str | None, offset: complex, usual: complex) -> str:
+    """Says how an offset from `other`, or from the backdrop if that is None, differs from the usual one."""
+    heading = HEADINGS[_quarter(offset - usual)]
+    if other is None:
+        return f"{name} has moved {heading} from its usual place"
+    if side_of(offset) != side_of(usual) and abs(cmath.phase(offset * usual.conjugate())) > math.pi / 4:
+        return f"{name} is {side_of(offset)} {other}; it is usually {side_of(usual)} it"
+    if abs(offset) > 1.3 * abs(usual):
+        return f"{name} is farther from {other} than usual"
+    if abs(offset) < abs(usual) / 1.3:
+        return f"{name} is closer to {other} than usual"
+    return f"{name} has moved {heading} from its usual place beside {other}"
+
+
+def _quarter(offset: complex) -> int:
+    return round(cmath.phase(offset) / (math.pi / 2)) % 4

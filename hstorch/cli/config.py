@@ -62,10 +62,14 @@ class Run(Generic[Chosen]):
         """Of the model to train."""
         return _kind(self.groups["model"])
 
+    @property
+    def given(self) -> list[str]:
+        """The keys on the command line."""
+        return [*self.overrides.hydra, *self.overrides.literal]
+
     def gives(self, key: str) -> bool:
         """Whether the command line names the key, or one under it."""
-        given = [*self.overrides.hydra, *self.overrides.literal]
-        return any(each == key or each.startswith(f"{key}.") for each in given)
+        return any(each == key or each.startswith(f"{key}.") for each in self.given)
 
     def check_suits(self, kind: str) -> None:
         """A key that the model would ignore is refused: a script must not rely on a `fail_on` that does nothing."""
@@ -121,14 +125,16 @@ def to_yaml(tree: Tree) -> str:
 
 
 def _compose(command: str, overrides: Overrides, folders: list[Path]) -> Tree:
+    for key in [*overrides.hydra, *overrides.literal]:
+        if command == "infer" and key.split(".")[0] in ("model", "features", "experiment", "names"):
+            raise SettingError(f"{key} is a key of training; the checkpoint fixes the model, its features and names")
     for name, settings in DEFAULTS.items():
         ConfigStore.instance().store(name, _plain(settings()), group="defaults")
     words = [f"hydra.searchpath=[{QuotedString(f'file://{each}', Quote.single).with_quotes()}]" for each in folders[1:]]
-    for key, value in overrides.hydra.items():
+    revising = command == "train" and overrides.literal.get("checkpoint") is not None
+    for key, value in (({"model": "hso"} if revising else {}) | overrides.hydra).items():
         if key.split(".")[0] == "hydra":
             raise SettingError(f"{key} has no effect here; out=FOLDER says where a run goes")
-        if key.split(".")[0] in set(GROUPS["train"]) - set(GROUPS[command]):
-            raise SettingError(f"{key} is a key of training; the checkpoint fixes the model and the features")
         if key in ("model.kind", "data.kind"):
             raise SettingError(f"write {key.removesuffix('.kind')}={value} instead of {key}={value}")
         if key not in GROUPS[command]:
@@ -155,7 +161,7 @@ def _compose(command: str, overrides: Overrides, folders: list[Path]) -> Tree:
 
 def _checked(tree: Tree, options: type[Chosen], overrides: Overrides, in_sweep: bool) -> Run[Chosen]:
     training = options is TrainOptions
-    names = tree.pop("names", {}) if training else {}
+    names = tree.pop("names", {})
     nodes = {group: tree.pop(group) for group in GROUPS["train" if training else "infer"] if group != "experiment"}
     classes = {group: DEFAULTS.get(node.pop("kind", group), Settings) for group, node in nodes.items()}
 

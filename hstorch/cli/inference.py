@@ -91,7 +91,8 @@ def _stream(run: InferRun, model: Any, kind: str, images: Collection, unreadable
     else:
         given = {key: getattr(options, key) for key in ("context", "threshold", "min_visible")}
         choices |= {key: value for key, value in given.items() if value is not None}
-    return iter(model.stream(images, **choices))
+    records: Iterator[Any] = model.stream(images, **choices)
+    return records
 
 
 def _counted(records: Iterator[Any], counts: Counter[str]) -> Iterator[Any]:
@@ -124,7 +125,7 @@ def _write_findings(stage: Path, outcomes: Iterator[Any], model: "SceneModel", o
     if options.export_coco:
         write_coco(stage, model.names)
     threshold = model.threshold if options.threshold is None else options.threshold
-    return {"hierarchy": model.summary()["hierarchy"], "names": list(model.names), "threshold": threshold, "notes": []}
+    return {"hierarchy": model.hierarchy, "names": list(model.names), "threshold": threshold, "notes": []}
 
 
 def _report(

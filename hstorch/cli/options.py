@@ -38,6 +38,7 @@ class Options(Settings):
 class TrainOptions(Options):
     resume: bool = False
     checkpoint: str | None = None
+    keep_calibration: bool = True
 
 
 @dataclass(frozen=True)
@@ -48,7 +49,7 @@ class InferOptions(Options):
     export_dags: bool = False
 
     context: str | None = setting(None, choices=CONTEXTS)
-    threshold: float | None = setting(None)
+    threshold: float | None = setting(None, low=0)
     min_visible: float | None = setting(None, low=0, high=1)
     fail_on: str | None = setting(None, choices=("anomaly",))
     export_coco: bool = False
@@ -57,7 +58,7 @@ class InferOptions(Options):
 # The keys that only one kind of model takes.
 ONLY_FOR = {
     "rules": ("clusters", "solver", "descriptors", "export_dags"),
-    "hso": ("context", "threshold", "min_visible", "fail_on", "export_coco", "names"),
+    "hso": ("context", "threshold", "min_visible", "fail_on", "export_coco"),
 }
 # The keys that say how a run goes, and not what it gives.
 INCIDENTAL = ("out", "overwrite", "resume", "device", "batch_size", "cache", "progress", "report_images")

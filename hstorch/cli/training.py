@@ -18,6 +18,7 @@ from hstorch.cli.folders import out_folders, stage_for, write_config
 from hstorch.cli.inputs import Unreadable, job_options, open_images
 from hstorch.cli.options import INCIDENTAL, TrainOptions
 from hstorch.cli.processes import Processes, processes
+from hstorch.cli.revising import check_revision, revised, with_settings_of
 from hstorch.cli.sweep import rank_runs
 from hstorch.errors import LearningError, SettingError
 from hstorch.images.collection import Collection
@@ -37,7 +38,7 @@ def train_all(runs: Sequence[TrainRun]) -> int:
         for run in runs:
             group.device(run.options.device)
         open_once = functools.cache(lambda data, kind: open_images(data, kind, False, group))
-        inputs = [open_once(run.groups["data"], run.kind) for run in runs]
+        inputs = [open_once(run.groups["data"], run.kind) if _reads_images(run) else Collection([], []) for run in runs]
         finished = group.by_leader(lambda: list(map(_is_finished, runs, inputs, outs)))
         failures = {}
         try:
@@ -66,8 +67,13 @@ def train_all(runs: Sequence[TrainRun]) -> int:
 
 def _check(run: TrainRun) -> None:
     run.check_suits(run.kind)
+    check_revision(run)
     if run.options.resume and run.options.out is None:
         raise SettingError("resume=true needs the out of the run that was stopped")
+
+
+def _reads_images(run: TrainRun) -> bool:
+    return run.options.checkpoint is None or run.groups["data"].root is not None
 
 
 def _is_finished(run: TrainRun, images: Collection, out: Path) -> bool:
@@ -105,7 +111,7 @@ def _train(run: TrainRun, images: Collection, out: Path, group: Processes) -> No
         if stage is None:
             return
         model.save(stage)
-        write_config(stage, run.tree())
+        write_config(stage, (run if options.checkpoint is None else with_settings_of(run, model)).tree())
         counts = {"ok": len(images) - len(unreadable.causes), "error": len(unreadable.causes)}
         summary = {"command": "train", "model": run.kind, "model_id": model.model_id, "counts": counts}
         summary |= model.summary() | {"run_id": run_id, "errors": unreadable.causes}
@@ -114,11 +120,14 @@ def _train(run: TrainRun, images: Collection, out: Path, group: Processes) -> No
     shutil.rmtree(out / STATE, ignore_errors=True)
     for note in summary.get("notes", []):
         group.say(note)
-    group.say(f"Learnt {_size(summary)} from {summary['images']} images. See {out / REPORT}")
+    learnt = f"{sum(summary['rules'].values())} rules" if run.kind == "rules" else ", ".join(summary["names"])
+    group.say(f"Learnt from {summary['images']} images: {learnt}. See {out / REPORT}")
 
 
 def _learn(run: TrainRun, images: Collection, state: Path, unreadable: Unreadable) -> Any:
     options = run.options
+    if options.checkpoint is not None:
+        return revised(run, images, unreadable)
     shared = job_options(options, unreadable) | asdict(run.groups["model"])
     shared |= {"seed": options.seed, "features": run.groups["features"], "state": state}
     shared["device"] = unreadable.group.device(options.device)
@@ -143,7 +152,3 @@ def _report(run: TrainRun, model: Any, images: Collection, summary: dict[str, An
     from hstorch.report.scene import scene_report
 
     return scene_report(model, list(model.stream(sample, keep_images=True, **job)), summary, summary["errors"])
-
-
-def _size(summary: dict[str, Any]) -> str:
-    return f"{sum(summary['rules'].values())} rules" if summary["model"] == "rules" else "a scene"

@@ -16,8 +16,6 @@ from hstorch.images.decoding import Photo
 from hstorch.images.listing import list_images
 from hstorch.images.points import Points
 
-# A folder or a file; one image; a batch (B, ...); an iterable of paths, PIL images, arrays or tensors; or a Dataset.
-Images = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | Points | Iterable[Any] | Dataset[Any]
 # Told the name of an unreadable image and the cause. Without one, such an image raises.
 OnError = Callable[[str, str], None] | None
 
@@ -30,7 +28,7 @@ class Collection:
     items: Any  # anything that takes an index
 
     @classmethod
-    def of(cls, images: "Images | Collection") -> "Collection":
+    def of(cls, images: "Images") -> "Collection":
         if isinstance(images, Collection):
             return images
         if isinstance(images, str | os.PathLike):
@@ -68,6 +66,10 @@ class Collection:
         with ONE_AT_A_TIME:
             item = self.items[index]
         return item[0] if isinstance(item, tuple | list) and item else item
+
+
+# A folder or a file; one image; a batch (B, ...); an iterable of paths, PIL images, arrays or tensors; or a Dataset.
+Images = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | Points | Iterable[Any] | Dataset[Any] | Collection
 
 
 def _is_one_image(array: np.ndarray | Tensor) -> bool:

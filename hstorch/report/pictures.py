@@ -24,7 +24,7 @@ def data_uri(image: Image.Image, kind: str = "jpeg") -> str:
 
 
 def photo_uris(photos: Sequence[Photo | None]) -> list[str | None]:
-    return [photo and _within(to_pillow(photo), BUDGET // len(photos)) for photo in photos]
+    return [None if photo is None else _within(to_pillow(photo), BUDGET // len(photos)) for photo in photos]
 
 
 def square_around(box: Sequence[float], margin: float = 0.06) -> str:

@@ -1,6 +1,7 @@
 """Fills the templates. Every value is escaped, so names stay text."""
 
 import functools
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -14,6 +15,12 @@ def colour(number: int) -> str:
     return f"hsl({round(205 + number * GOLDEN_ANGLE) % 360} 85% 52%)"
 
 
+def largest_first(sightings: Iterable[Any]) -> list[Any]:
+    """The present ones, in an order that leaves small ones on top to be clicked."""
+    present = (each for each in sightings if each.present)
+    return sorted(present, key=lambda each: (each.box[0] - each.box[2]) * (each.box[3] - each.box[1]))
+
+
 @functools.cache
 def _environment() -> Environment:
     environment = Environment(
@@ -24,6 +31,7 @@ def _environment() -> Environment:
         lstrip_blocks=True,
     )
     environment.filters |= {"colour": colour, "n": lambda value: f"{round(value, 1):g}", "commas": "{:,}".format}
+    environment.filters["largest_first"] = largest_first
     return environment
 
 

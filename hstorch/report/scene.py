@@ -36,11 +36,12 @@ def scene_report(
         summary=summary,
         errors=errors,
         names=model.names,
+        caveats=model.summary()["notes"],
         findings=findings,
         uris=photo_uris([finding.image for finding in findings]),
         crops=[_crops(findings, number) for number in range(len(model.names))],
         expectations=[(each, *_plotted(each)) for each in model.expectations()],
-        areas=[(area, _tinted(area)) for area in model.watched()],
+        areas=[(area, tinted(area)) for area in model.watched()],
     )
 
 
@@ -61,7 +62,7 @@ def _plotted(expectation: Expectation) -> tuple[list[list[int]], float]:
     return (offsets * PLOT_RADIUS / reach).round().astype(int).tolist(), reach
 
 
-def _tinted(area: WatchedArea) -> str:
+def tinted(area: WatchedArea) -> str:
     pixels = to_numpy(area.picture.permute(1, 2, 0)).astype(np.float32)
     inside, watched = to_numpy(area.inside), to_numpy(area.watched)
     rows, columns = np.indices(inside.shape) * AREA_SIDE // max(inside.shape)

@@ -1,5 +1,6 @@
 """What the tests of the commands share."""
 
+import functools
 import json
 import os
 import subprocess
@@ -7,6 +8,9 @@ import sys
 from pathlib import Path
 
 from conftest import QUICK, QUICK_FEATURES
+
+import hstorch
+from hstorch.images.demo_scenes import demo_scene
 
 ROOT = Path(__file__).resolve().parents[2]
 COMMON = ["device=cpu", "progress=false"]
@@ -16,6 +20,27 @@ TINY_RULES = [
     *COMMON,
     "report_images=4",
 ]
+QUICK_SCENE = {"views": 3, "object_points": 120, "partners": 6, "groups": 6, "shortlist": 96, "dimensions": 32}
+QUICK_SCENE_FEATURES = {"image_size": 256, "max_points": 500}
+TINY_SCENE = [
+    "model=hso",
+    *(f"model.{key}={value}" for key, value in QUICK_SCENE.items()),
+    *(f"features.{key}={value}" for key, value in QUICK_SCENE_FEATURES.items()),
+    *COMMON,
+    "report_images=4",
+]
+
+
+@functools.cache
+def desk_photos():
+    return demo_scene(14, seed=0)
+
+
+@functools.cache
+def desk_model():
+    """Shared by many tests, so none may change it."""
+    features = hstorch.FeatureSettings(**QUICK_SCENE_FEATURES)
+    return hstorch.learn_hso(desk_photos(), features=features, device="cpu", **QUICK_SCENE)
 
 
 def save_images(collection, folder, suffix=".png"):

@@ -54,7 +54,7 @@ function filter(button) {
 }
 
 document.addEventListener("click", (event) => {
-  const target = event.target.closest("button, [data-item]");
+  const target = event.target.closest("button") ?? event.target.closest("[data-item]");
   const data = target?.dataset ?? {};
   if (event.target === viewer || "close" in data) viewer.close();
   else if (data.open) show(target);

@@ -1,0 +1,144 @@
+import csv
+import json
+import os
+import shutil
+
+import pytest
+import yaml
+from cli.commands import COMMON, TINY_SCENE, desk_model, desk_photos, rows, save_images, snapshot, summary
+from PIL import Image
+
+import hstorch
+from hstorch.cli import infer, train
+from hstorch.images.demo_scenes import demo_scene, demo_scene_test
+from hstorch.storage.state import State
+
+
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """Holds a model, its training photos and new ones."""
+    top = tmp_path_factory.mktemp("desk")
+    desk_model().save(top / "model")
+    save_images(desk_photos(), top / "train", ".bmp")
+    save_images(demo_scene_test(seed=1), top / "new", ".bmp")
+    return top
+
+
+@pytest.fixture
+def inspect(desk):
+    return lambda *words: infer.main([*COMMON, f"checkpoint={desk / 'model'}", "report_images=2", *words])
+
+
+@pytest.fixture
+def revise(desk):
+    return lambda *words: train.main([*COMMON, f"checkpoint={desk / 'model'}", "out=out", *words])
+
+
+def test_training_resumes_to_the_model_of_the_python_call(desk, tmp_path, monkeypatch):
+    words, write = [*TINY_SCENE, f"data.root={desk / 'train'}", "out=out"], State.write
+
+    def write_and_stop(state, name, tensors):
+        write(state, name, tensors)
+        if name != "run":
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch:
+        patch.setattr(State, "write", write_and_stop)
+        assert train.main(words) == 130
+    assert train.main([*words, "resume=true"]) == 0
+    facts = summary(tmp_path / "out")
+    assert (facts["model_id"], facts["hierarchy"]) == (desk_model().model_id, desk_model().hierarchy)
+    assert 'id="watched"' in (tmp_path / "out" / "report.html").read_text("utf-8")
+
+
+def test_results_are_the_models_findings_and_coco_has_their_boxes(inspect, desk, tmp_path):
+    root, out = shutil.copytree(desk / "new", tmp_path / "new"), tmp_path / "out"
+    (root / "a.jpg").touch()
+    assert inspect("data.root=new", "out=out", "export_coco=true") == 0
+    assert "descriptors.npz" not in os.listdir(out) and summary(out)["hierarchy"] == desk_model().hierarchy
+    failure, *lines = rows(out)
+    assert failure == {"path": "a.jpg", "status": "error", "error": "the file is empty"}
+    assert lines == [finding.row() for finding in desk_model().inspect(desk / "new")]
+    anomalous = sum(row["status"] == "anomalous" for row in lines)
+    assert summary(out)["counts"] == {"ok": 12 - anomalous, "anomalous": anomalous, "error": 1}
+    with open(out / "results.csv", newline="", encoding="utf-8") as file:
+        missing = next(row for row in csv.DictReader(file) if row["path"] == "missing/1.bmp")
+    assert missing["kinds"].startswith("missing") and missing["absent"] in missing["reasons"]
+
+    coco = json.loads((out / "coco.json").read_text("utf-8"))
+    files = {image["id"]: image["file_name"] for image in coco["images"]}
+    names = {category["id"]: category["name"] for category in coco["categories"]}
+    boxes = {(files[each["image_id"]], names[each["category_id"]]): each["bbox"] for each in coco["annotations"]}
+    found = {(row["path"], each["name"]): each["box"] for row in lines for each in row["objects"] if each["present"]}
+    assert boxes.keys() == found.keys() and len({each["id"] for each in coco["annotations"]}) == len(found)
+    assert all([x, y, x + w, y + h] == pytest.approx(found[key], abs=0.02) for key, (x, y, w, h) in boxes.items())
+
+
+@pytest.mark.parametrize(
+    ("photo", "words", "status"),
+    [
+        ("normal/0", [], 0),
+        ("normal/0", ["threshold=0"], 3),
+        ("missing/0", [], 3),
+        ("missing/0", ["fail_on=null"], 0),
+        ("missing/0", ["threshold=1000"], 0),
+        ("misplaced/0", ["context=full"], 3),
+        ("normal/0", ["context=none"], 0),
+        ("normal/0", ["clusters=1"], 1),
+        ("normal/0", ["solver=exact"], 1),
+    ],
+)
+def test_exit_statuses(inspect, desk, photo, words, status):
+    assert inspect(f"data.root={desk}/new/{photo}.bmp", "fail_on=anomaly", *words) == status
+
+
+def test_an_unreadable_or_blank_photo_is_not_ok(inspect, desk, tmp_path):
+    root = shutil.copytree(desk / "new" / "normal", tmp_path / "line")
+    (root / "cut.jpg").touch()
+    assert inspect("data.root=line", "fail_on=anomaly") == 3
+    assert inspect("data.root=line/cut.jpg", "fail_on=anomaly") == 1
+    for size in ((640, 480), (1, 1)):
+        Image.new("RGB", size).save(tmp_path / "blank.png")
+        assert inspect("data.root=blank.png", "fail_on=anomaly") == 3
+    assert len(os.listdir(tmp_path / "results")) == 3
+
+
+def test_a_minimum_for_visible_reports_a_covered_object(inspect, desk, tmp_path):
+    assert inspect("-m", f"data.root={desk}/new/occluded/0.bmp", "min_visible=0,0.9", "out=out") == 0
+    kinds = [{reason["kind"] for reason in rows(tmp_path / "out" / run)[0]["reasons"]} for run in "01"]
+    assert "covered" in kinds[1] - kinds[0]
+
+
+def test_renaming_reaches_the_reasons(revise, desk, tmp_path):
+    before = snapshot(desk / "model")
+    assert revise("model.names=[a, the café]", "names.0==SUM(1), <b>") == 0
+    model = hstorch.load(tmp_path / "out", "cpu")
+    assert model.names[:3] == ("=SUM(1), <b>", "the café", desk_model().names[2])
+    assert "=SUM(1), <b>" in model.inspect(desk / "new" / "missing" / "0.bmp")[0].reasons[0].text
+    assert yaml.safe_load((tmp_path / "out" / "config.yaml").read_text("utf-8"))["features"]["image_size"] == 256
+    assert snapshot(desk / "model") == before
+
+
+@pytest.mark.parametrize(("keep", "photos"), [("true", 18), ("false", 4)])
+def test_recalibrating_on_more_photos(revise, tmp_path, keep, photos):
+    save_images(demo_scene(4, seed=7), tmp_path / "more", ".bmp")
+    assert revise("data.root=more", "model.false_alarm_rate=0.3", f"keep_calibration={keep}") == 0
+    facts = summary(tmp_path / "out")
+    assert (facts["calibration_photos"], facts["wanted_false_alarm_rate"]) == (photos, 0.3)
+    assert facts["hierarchy"] == desk_model().hierarchy and facts["model_id"] != desk_model().model_id
+
+
+def test_mistakes_in_revising_leave_nothing(revise, checkpoint, tmp_path, capsys):
+    (tmp_path / "cut.jpg").touch()
+    assert (
+        revise("names.99=fuse") == revise("data.root=cut.jpg") == revise(f"checkpoint={checkpoint}", "names.0=a") == 1
+    )
+    said = capsys.readouterr().err
+    assert all(cause in said for cause in ("no object 99", "no image could be read", "is a rule model"))
+    assert not (tmp_path / "out").exists()
+
+
+def test_two_photos_are_too_few(desk, tmp_path, capsys):
+    (shutil.copytree(desk / "new" / "normal", tmp_path / "two") / "0.bmp").unlink()
+    assert train.main([*TINY_SCENE, "data.root=two"]) == 1
+    assert "at least three" in capsys.readouterr().err

@@ -1,0 +1,83 @@
+"""Installs into folders of their own, beside the dependencies that are already there."""
+
+import os
+import shutil
+import subprocess
+import sys
+
+import pytest
+from cli.commands import COMMON, ROOT, TINY_RULES, TINY_SCENE, desk_photos, rows, save_images, snapshot, summary
+
+from hstorch.images.demo import demo_categories
+
+OFFLINE = ["--quiet", "--no-deps", "--no-index", "--no-build-isolation", "--disable-pip-version-check"]
+CACHES = shutil.ignore_patterns("__pycache__")
+
+# One process for all the commands, since each start costs seconds.
+SCRIPT = """
+import runpy, sys
+for command in {commands!r}:
+    sys.argv = command
+    try:
+        runpy.run_path(command[0], run_name="__main__")
+    except SystemExit as stop:
+        assert not stop.code, command
+assert sys.modules["hstorch"].__file__.startswith({site!r})
+"""
+
+
+def pip(command, *words):
+    subprocess.run([sys.executable, "-m", "pip", command, *OFFLINE, *map(str, words)], check=True)
+
+
+@pytest.fixture(scope="module")
+def clone(tmp_path_factory):
+    """The project as a repository of its own, so that building leaves nothing in the real one."""
+    top = tmp_path_factory.mktemp("clone")
+    for name in ("hstorch", "configs"):
+        shutil.copytree(ROOT / name, top / name, ignore=CACHES)
+    for path in [*ROOT.glob("*.md"), *(ROOT / name for name in ("pyproject.toml", "LICENSE", ".gitignore"))]:
+        shutil.copy(path, top)
+    git = ["git", "-c", "user.name=test", "-c", "user.email=test@example.invalid", "-c", "commit.gpgsign=false"]
+    for words in (["init", "-q"], ["add", "."], ["commit", "-qm", "Copy"]):
+        subprocess.run([*git, *words], cwd=top, check=True)
+    return top
+
+
+@pytest.fixture(scope="module")
+def site(clone, tmp_path_factory):
+    top = tmp_path_factory.mktemp("wheel")
+    pip("wheel", clone, "--wheel-dir", top)
+    pip("install", *top.glob("*.whl"), "--no-compile", "--target", top / "site")
+    return top / "site"
+
+
+def test_the_wheel_and_an_install_from_git_hold_the_whole_package(clone, site, tmp_path):
+    pip("install", f"git+{clone.as_uri()}", "--no-compile", "--target", tmp_path / "site")
+    whole = shutil.copytree(clone / "hstorch", tmp_path / "whole")
+    shutil.copytree(clone / "configs", whole / "configs")
+    assert (whole / "py.typed").exists()
+    for installed in (site, tmp_path / "site"):
+        files = {
+            path: data for path, data in snapshot(installed / "hstorch").items() if "__pycache__" not in path.parts
+        }
+        assert files == snapshot(whole)
+        assert sorted(os.listdir(installed / "bin")) == ["hstorch-infer", "hstorch-steiner", "hstorch-train"]
+
+
+def test_the_installed_commands_run_both_models_from_another_folder(site, tmp_path):
+    save_images(demo_categories(5, seed=3), tmp_path / "photos", ".jpg")
+    save_images(desk_photos(), tmp_path / "desk", ".jpg")
+    train, infer = (str(site / "bin" / f"hstorch-{name}") for name in ("train", "infer"))
+    commands = [
+        [train, *TINY_RULES, "data.root=photos", "out=rules"],
+        [infer, *COMMON, "checkpoint=rules", "data.root=photos/cat", "out=parses"],
+        [train, *TINY_SCENE, "data.root=desk", "out=scene"],
+        [infer, *COMMON, "checkpoint=scene", "data.root=desk/000.jpg", "out=findings"],
+    ]
+    script = SCRIPT.format(commands=commands, site=str(site))
+    # The solver would be compiled anew for this folder, which takes longer than running it uncompiled.
+    environment = os.environ | {"PYTHONPATH": str(site), "OMP_NUM_THREADS": "1", "NUMBA_DISABLE_JIT": "1"}
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    assert any(row["parts"] for row in rows(tmp_path / "parses"))
+    assert summary(tmp_path / "findings")["counts"]["ok"] == 1

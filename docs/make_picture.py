@@ -13,7 +13,7 @@ import hstorch
 from hstorch.images.demo import demo_categories
 from hstorch.images.demo_scenes import demo_scene_test
 
-WIDTH, HEIGHT, GAP, TITLE, CAPTION = 400, 300, 12, 46, 58
+WIDTH, HEIGHT, GAP, TITLE, CAPTION = 400, 320, 12, 46, 44
 COLOURS = ("#ffd400", "#2ec5ff", "#ff5fa2", "#7dff6b", "#c08cff", "#ff9a3c")
 INK, RED, GREEN = "#1b2230", "#d91f30", "#17794a"
 
@@ -98,9 +98,9 @@ def main() -> None:
     for row, (title, panels) in enumerate(rows.items()):
         draw.text((GAP, row * row_height + 10), title, INK, ImageFont.load_default(24))
         for column, (image, caption, colour) in enumerate(panels):
-            left, top, spare = GAP + column * (WIDTH + GAP), row * row_height + TITLE, (image.height - HEIGHT) // 2
-            sheet.paste(image.crop((0, spare, WIDTH, spare + HEIGHT)), (left, top))
-            draw.text((left, top + HEIGHT + 6), textwrap.fill(caption, 44), colour, ImageFont.load_default(19))
+            left, top = GAP + column * (WIDTH + GAP), row * row_height + TITLE
+            sheet.paste(image, (left, top))
+            draw.text((left, top + image.height + 6), textwrap.fill(caption, 44), colour, ImageFont.load_default(19))
     sheet.save(arguments.out, quality=88, subsampling=0)
 
 

@@ -95,7 +95,11 @@ def _from_pillow(image: Image.Image) -> Tensor:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # convert() would clip these to white
         levels = np.nan_to_num(np.asarray(image, np.float32))
-        white = 65535 if image.mode.startswith("I;16") else next((w for w in (1, 255) if levels.max() <= w), 65535)
+        # Industrial cameras store 12 bits in 16, which the full range would turn black.
+        ranges = (4095,) if image.mode.startswith("I;16") else (1, 255, 4095)
+        white = next((top for top in ranges if levels.max() <= top), 65535)
+        if "transparency" in image.info:
+            levels = np.where(levels == image.info["transparency"], white, levels)
         return _from_tensor(to_torch((levels / white).clip(0, 1), CPU))
     if image.has_transparency_data:
         front, image = image.convert("RGBA"), Image.new("RGB", image.size, "white")

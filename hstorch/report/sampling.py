@@ -3,6 +3,7 @@
 import heapq
 import random
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from typing import Any
 
 
@@ -13,7 +14,7 @@ def spread(total: int, count: int) -> list[int]:
 
 
 class Spread:
-    """Keeps records at even steps."""
+    """Keeps parses at even steps, without the descriptors, which would hold on to their whole batch."""
 
     def __init__(self, total: int, count: int) -> None:
         self.wanted, self.kept = set(spread(total, count)), list[Any]()
@@ -21,7 +22,7 @@ class Spread:
     def watch(self, records: Iterable[Any]) -> Iterator[Any]:
         for number, record in enumerate(records):
             if number in self.wanted:
-                self.kept.append(record)
+                self.kept.append(replace(record, descriptors={}, dag=None))
             yield record
 
     def records(self) -> list[Any]:

@@ -78,10 +78,10 @@ def test_a_format_gives_its_clean_twin(tmp_path, name, mode, options, tolerance)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pgm"])
-@pytest.mark.parametrize("bits", [8, 16])
+@pytest.mark.parametrize("bits", [8, 12, 16])
 def test_grey_is_not_clipped(tmp_path, name, bits):
     grey = np.asarray(CLEAN.convert("L"))
-    Image.fromarray(grey if bits == 8 else grey.astype(np.uint16) * 257).save(tmp_path / name)
+    Image.fromarray(grey if bits == 8 else (grey / 255 * (2**bits - 1)).round().astype(np.uint16)).save(tmp_path / name)
     assert difference(tmp_path / name, CLEAN.convert("L").convert("RGB")) == 0
 
 
@@ -93,6 +93,8 @@ def test_the_colour_under_transparent_pixels_does_not_show(tmp_path):
     assert (pixels[:, :, :90] == 255).all()
     assert torch.equal(pixels[:, :, 100:], decode(CLEAN)[:, :, 100:])
     assert torch.equal(pixels, decode(rgba))
+    Image.fromarray(np.uint16([[257, 5140]])).save(tmp_path / "b.png", transparency=257)
+    assert decode(tmp_path / "b.png")[0].tolist() == [[255, 20]]
 
 
 def test_heic_is_read_upright_with_the_extra_and_names_it_without(tmp_path, monkeypatch):

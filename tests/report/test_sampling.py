@@ -1,4 +1,5 @@
 import random
+from dataclasses import make_dataclass
 from types import SimpleNamespace
 
 import pytest
@@ -8,9 +9,10 @@ from hstorch.report.sampling import Gravest, Spread, spread
 
 @pytest.mark.parametrize(("total", "count", "expected"), [(10, 5, [0, 2, 4, 6, 8]), (2, 5, [0, 1]), (4, 0, [])])
 def test_a_spread_takes_even_steps_and_passes_everything_on(total, count, expected):
-    sample = Spread(total, count)
-    assert list(sample.watch(range(total))) == list(range(total))
-    assert sample.records() == spread(total, count) == expected
+    record = make_dataclass("Record", ["number", "descriptors", "dag"])
+    sample, records = Spread(total, count), [record(number, {"tree": 1}, "dag") for number in range(total)]
+    assert list(sample.watch(records)) == records
+    assert spread(total, count) == expected and sample.records() == [record(number, {}, None) for number in expected]
 
 
 @pytest.mark.parametrize(("total", "count"), [(1000, 30), (20, 30), (30, 30), (5, 1), (5, 0)])

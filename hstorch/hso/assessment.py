@@ -7,7 +7,7 @@ from torch import Tensor
 
 from hstorch.hso.candidates import WHOLE, Candidates, find_candidates
 from hstorch.hso.catalogue import Catalogue
-from hstorch.hso.changes import Placement, change_map
+from hstorch.hso.changes import Placement, Setup, change_map
 from hstorch.hso.crf import Potentials, choose
 from hstorch.hso.geometry import Keypoints, within
 from hstorch.hso.layout import offsets_of, scene_frame
@@ -98,10 +98,10 @@ def assess(
     extra, extras = extra_instances(candidates, chosen, structure)
     surplus = layout.surprise(layout.extras >= extras[:, None], held_out) * (extras > 0) / RARE
 
-    in_front, region = can_cover(scene.catalogue, structure), region_of(structure.region, frame.device)
+    setup = setup_of(scene.catalogue, structure, settings)
     changes, drift = [], torch.zeros_like(frame.real)
     for layer in scene.layers:
-        cells, beyond = change_map(layer, Placement.of(layer.owner, chosen, in_front, photos, region), held_out)
+        cells, beyond = change_map(layer, Placement(layer.owner, chosen, photos, setup), held_out)
         changes.append(cells)
         drift = torch.maximum(drift, beyond / (1.5 * settings.camera_shift))
 
@@ -114,10 +114,11 @@ def assess(
     return Assessment(chosen, confidence, frame, *measures, evidence, stranger)
 
 
-def can_cover(catalogue: Catalogue, structure: Structure) -> Tensor:
-    """(O,) The objects that may pass in front of others. A named part of a host is watched by that host."""
+def setup_of(catalogue: Catalogue, structure: Structure, settings: HsoSettings) -> Setup:
+    """Any object may pass in front of another, but for the backdrop, and a named part, which its host watches."""
     numbers = torch.arange(len(catalogue), device=catalogue.host.device)
-    return (catalogue.host < 0) & (numbers != (-1 if structure.backdrop is None else structure.backdrop))
+    in_front = (catalogue.host < 0) & (numbers != (-1 if structure.backdrop is None else structure.backdrop))
+    return Setup(in_front, region_of(structure.region, numbers.device), settings.min_motion)
 
 
 def extra_instances(candidates: Candidates, chosen: Candidates, structure: Structure) -> tuple[Candidates, Tensor]:

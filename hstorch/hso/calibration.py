@@ -2,26 +2,26 @@
 
 import math
 from dataclasses import dataclass
-from operator import itemgetter
+from operator import gt, itemgetter
 
 from torch import Tensor
 
 from hstorch.hso.assessment import RARE, Assessment
 from hstorch.settings.hso import HsoSettings
 
-WORTH = 1.15  # a photo is set aside only if that lowers the limits by this factor
+WORTH = 1.4  # a photo is set aside only if that lowers the limits by this factor
 
 
 @dataclass(frozen=True)
 class Calibration:
     limits: list[float]  # for each of FAMILIES, at least 1
     photos: int
-    set_aside: int  # good photos that these limits would call anomalous
+    flagged: int  # good photos that would be called anomalous by limits set without them
 
     @property
     def promised_rate(self) -> float:
         """A new good photo is as likely as any of these to be the oddest, so no lower rate can be promised."""
-        return (self.set_aside + 1) / (self.photos + 1)
+        return (self.flagged + 1) / (self.photos + 1)
 
 
 def calibration_scores(assessment: Assessment) -> Tensor:
@@ -48,10 +48,12 @@ def calibrate(scores: Tensor, settings: HsoSettings) -> Calibration:
         options = [(count, oddest(rows, count)) for count in range(1, min(spare, 8) + 1)]
         before = math.prod(limits(rows))
         gain, rest = max(((before / math.prod(limits(rest))) ** (1 / count), rest) for count, rest in options)
-        if gain < WORTH ** min(1, 1 / spare):
+        if gain < WORTH ** (1 / spare):
             break
         rows = rest
-    return Calibration(limits(rows), len(scores), len(scores) - len(rows))
+    highest = {max(range(len(rows)), key=column.__getitem__) for column in zip(*rows, strict=True)}
+    alone = sum(any(map(gt, rows[row], limits(rows[:row] + rows[row + 1 :]))) for row in highest)
+    return Calibration(limits(rows), len(scores), len(scores) - len(rows) + alone)
 
 
 def absence_is_noticed(share: float, photos: int, calibration: Calibration) -> bool:

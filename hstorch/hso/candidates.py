@@ -3,14 +3,17 @@
 from dataclasses import dataclass, replace
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.hso.blobs import Recogniser, contested, find_blobs, responses
 from hstorch.hso.catalogue import Catalogue
-from hstorch.hso.geometry import Keypoints, Pose, square, within
+from hstorch.hso.geometry import Pose, mean_of, square, within
 from hstorch.hso.matching import nearest_neighbours, spectral_groups
-from hstorch.hso.pixels import Pyramid
+from hstorch.hso.pixels import Pyramid, lattice
 from hstorch.hso.propagation import IMPOSSIBLE
-from hstorch.hso.templates import agreement, cut_out
+from hstorch.hso.shots import Shots
+from hstorch.hso.templates import SIDE, agreement, cut_out
 from hstorch.runtime.batch import Batch
 from hstorch.settings.hso import HsoSettings
 
@@ -35,7 +38,8 @@ class Candidates(Batch):
 
     def ranked(self) -> "Candidates":
         """The best first. One that lies on a better one of its object is ruled out."""
-        best = self.pick(self.score.argsort(dim=2, descending=True, stable=True))
+        # Of two poses for one instance, that with more matches is the more exact.
+        best = self.pick((self.score + 3 * self.matches.log1p()).argsort(dim=2, descending=True, stable=True))
         repeated = (best.covers(best.pose.shift[:, :, None], 0.9) & (best.score[..., None] > IMPOSSIBLE)).triu(1).any(2)
         best = replace(best, score=best.score.masked_fill(repeated, IMPOSSIBLE))
         return best.pick(best.score.argsort(dim=2, descending=True, stable=True))
@@ -45,42 +49,83 @@ class Candidates(Batch):
         return within(self.pose.undo(points), share * self.half[..., None])
 
 
-def find_candidates(
-    catalogue: Catalogue, points: Keypoints, photos: Pyramid, held_out: Tensor, count: int, settings: HsoSettings
-) -> Candidates:
-    """(B, O, K) `held_out` (B,) names the training photo that each one is, whose own points go unused, or is -2."""
+def find_candidates(catalogue: Catalogue, shots: Shots, count: int, settings: HsoSettings) -> Candidates:
+    """(B, O, count) The best first."""
+    points, photos, held_out = shots.points, shots.pixels, shots.held_out
     models = catalogue.points.map(lambda values: values.expand(len(points), *values.shape))
     models = replace(models, valid=models.valid & (catalogue.sources != held_out.view(-1, 1, 1, 1)).all(3))
     neighbours = min(8, max(settings.neighbours + 1, count - settings.candidates + 2))
     matches = nearest_neighbours(models, points, neighbours, settings.consistency == "translation")
     groups = spectral_groups(matches, count, settings, one_to_one=False)
     groups = groups.map(lambda values: values.unflatten(0, (len(points), len(catalogue))))
-    found = verified(catalogue, photos, groups.pose, groups.size).ranked()
+    found = _explained_away(*verified(catalogue, photos, groups.pose, groups.size), matches.end, groups.label)
+    found = scored(found).ranked()
 
     # A part that keeps still on its host is also looked for where the host says, so it needs no features.
     host = found[:, catalogue.host.clamp(min=0), :1]
     pose = Pose(host.pose.turn, host.pose.turn * catalogue.offset[:, None] + host.pose.shift)
-    in_place = verified(catalogue, photos, pose, torch.zeros_like(host.matches))
+    in_place = scored(verified(catalogue, photos, pose, torch.zeros_like(host.matches))[0])
     possible = (catalogue.host[:, None] >= 0) & (host.score > 0)
     in_place = replace(in_place, score=torch.where(possible, in_place.score, IMPOSSIBLE))
-    return Candidates.cat([found, in_place], 2).ranked()[:, :, :count]
+    found = Candidates.cat([found, in_place], 2).ranked()[:, :, :count]
+    return with_blobs(found, catalogue.recogniser, shots) if shots.tokens.side else found
 
 
-def verified(catalogue: Catalogue, photos: Pyramid, pose: Pose, matches: Tensor) -> Candidates:
-    """Scores poses (B, O, K) by their matches and by the pixels under them."""
+def with_blobs(found: Candidates, recogniser: Recogniser, shots: Shots) -> Candidates:
+    """Adds the blobs of tokens: ahead of the points for an object with many sides, and otherwise behind them."""
+    used = recogniser.least_peak.isfinite()[:, None, None]
+    response = contested(responses(recogniser.weights, shots.tokens, shots.held_out) * used)
+    blobs, leads = find_blobs(response, shots.tokens.places), recogniser.leads[:, None]
+    strength = blobs.peak / recogniser.usual_peak[:, None]
+    turn = (blobs.half.real * blobs.half.imag / recogniser.usual_area[:, None]).clamp(min=1e-4).sqrt() + 0j
+    score = torch.where(leads, 3 + 25 * strength.clamp(max=1.2) ** 2, 1 + strength)
+    score = score.masked_fill(blobs.peak <= recogniser.least_peak[:, None], IMPOSSIBLE)
+    none = torch.zeros_like(found.matches[:, :, :1]).expand(score.shape)
+    seen = Candidates(Pose(turn, blobs.middle), blobs.half / turn, none, strength.clamp(0, 1), score, none > 0)
+
+    # One side's points give neither the box nor the angle of a thing with many sides.
+    on_blob = (seen.covers(found.pose.shift[:, :, None], 1.2) & (score[..., None] > 0)).any(2)
+    fallback = found.score.clamp(max=2).masked_fill(on_blob | (found.matches < ENOUGH_MATCHES), IMPOSSIBLE)
+    found = replace(found, score=torch.where(leads, fallback, found.score), aligned=found.aligned & ~leads)
+    return Candidates.cat([found, seen], 2).ranked()[:, :, : found.score.shape[2]]
+
+
+def verified(catalogue: Catalogue, photos: Pyramid, pose: Pose, matches: Tensor) -> tuple[Candidates, Tensor]:
+    """How much of each object is visible at poses (B, O, K), and what each cell of its template adds to that."""
     half = catalogue.half[:, None].expand(matches.shape)
     patches = cut_out(photos, pose.map(lambda values: values.flatten(1)), half[0].flatten())
-    agrees = agreement(patches.unflatten(1, half.shape[1:]), catalogue.template[:, None], catalogue.mask[:, None])
+    cells = agreement(patches.unflatten(1, half.shape[1:]), catalogue.template[:, None], catalogue.mask[:, None])
     usual = catalogue.usual_agreement[:, None]
-    visible = torch.where(usual > 0, agrees / usual, matches / catalogue.usual_matches[:, None]).clamp(max=1)
-    # A box that has shrunk to a few pixels agrees with any smooth patch.
-    support = matches / ENOUGH_MATCHES + visible / ENOUGH_VISIBLE * (square(pose.turn) > 0.1)
-    return Candidates(
-        pose, half, matches, visible, log_odds(support, visible), torch.ones_like(matches, dtype=torch.bool)
-    )
+    visible = torch.where(usual > 0, cells.sum(3) / usual, matches / catalogue.usual_matches[:, None]).clamp(max=1)
+    return Candidates(pose, half, matches, visible, visible, torch.ones_like(matches, dtype=torch.bool)), cells
 
 
-def log_odds(support: Tensor, visible: Tensor) -> Tensor:
+def scored(candidates: Candidates) -> Candidates:
     """Pieces of an object score much alike, so context chooses among them. A whole one outweighs any context."""
+    matches, visible = candidates.matches / ENOUGH_MATCHES, candidates.visible
+    large = square(candidates.pose.turn) > 0.1  # a box that has shrunk to a few pixels agrees with any smooth patch
+    support = matches.clamp(max=1) + matches.clamp(min=1).log() / 4 + visible / ENOUGH_VISIBLE * large
     score = 12 * (support.clamp(max=CONVINCING) - EVEN) + 3 * visible + 48 * (visible - 0.5).relu()
-    return torch.where(support >= CHANCE, score, IMPOSSIBLE)
+    return replace(candidates, score=torch.where(support >= CHANCE, score, IMPOSSIBLE))
+
+
+def _explained_away(candidates: Candidates, cells: Tensor, ends: Tensor, label: Tensor) -> Candidates:
+    """Takes from a piece the matches (B, O, L) and the cells that lie on another object: bottles look much alike."""
+    piece = candidates.visible < WHOLE
+    groups = torch.arange(piece.shape[2], device=label.device)[:, None]
+    lost = ((label[:, :, None] == groups) & on_other_objects(candidates, ends.reshape_as(label))[:, :, None]).sum(3)
+    coarse = F.avg_pool2d(cells.unflatten(3, (SIDE, SIDE)).flatten(0, 1), 4).view(*piece.shape, -1)
+    places = candidates.pose.apply(lattice(candidates.half, SIDE // 4, SIDE // 4).flatten(3))
+    taken = mean_of(on_other_objects(candidates, places.flatten(2)).view_as(places), coarse)
+    matches = (candidates.matches - lost * piece).clamp(min=0)
+    return replace(candidates, matches=matches, visible=candidates.visible * (1 - taken * piece))
+
+
+def on_other_objects(candidates: Candidates, points: Tensor) -> Tensor:
+    """Which points (B, O, N) lie on the most visible instance of another object, if it is whole and of similar size."""
+    best = candidates.pick(candidates.visible.argmax(2, keepdim=True))[:, :, 0]
+    area = best.half.real * best.half.imag
+    rivals = (best.visible >= WHOLE)[..., None] & (area[..., None] < 4 * area[:, None])
+    rivals &= ~torch.eye(area.shape[1], dtype=torch.bool, device=area.device)
+    covered = best.covers(points.flatten(1)[:, None], 0.9).unflatten(2, points.shape[1:])
+    return (covered & rivals[..., None]).any(1)

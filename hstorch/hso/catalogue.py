@@ -6,6 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.hso.blobs import Recogniser
+from hstorch.hso.deep import Tokens
 from hstorch.hso.geometry import Keypoints, Pose, mean_of, median_of, square, within
 from hstorch.hso.outlines import Outline
 from hstorch.hso.pixels import Pyramid, spread_out
@@ -30,6 +32,7 @@ class Catalogue(Batch):
     usual_matches: Tensor  # (O,)
     host: Tensor  # (O,) for a named part that keeps still, the object that it is a part of; otherwise -1
     offset: Tensor  # (O,) complex: its place on the host
+    recogniser: Recogniser  # (O,)
 
 
 @dataclass(frozen=True)
@@ -38,6 +41,7 @@ class Corpus:
 
     points: Keypoints  # (P, N)
     pixels: Pyramid  # (P,)
+    tokens: Tokens  # (P,)
     tracks: Tensor  # (T, P)
     has_pixels: bool  # False for a user's points without their images
 
@@ -52,12 +56,11 @@ def describe(
     views = views[spread_out(len(views), TEMPLATE_VIEWS, views.device)]
     patches = cut_out(corpus.pixels[views], pose[views, None], outline.half[None])[:, 0]
     template = patches.sort(0).values[len(views) // 2]
-    usual = agreement(patches, template, outline.mask).quantile(0.75).clamp(min=0.3)
+    usual = agreement(patches, template, outline.mask).sum(1).quantile(0.75).clamp(min=0.3)
     usual = usual * corpus.has_pixels
-    none = torch.full((), -1, device=found.device)
-    return Catalogue(points, sources, outline.half, template, outline.mask, usual, matches, none, 0 * outline.half)[
-        None
-    ]
+    unpinned = torch.full((), -1, device=found.device), 0 * outline.half
+    recogniser = Recogniser.unused(corpus.tokens.descriptors.shape[3], found.device)
+    return Catalogue(points, sources, outline.half, template, outline.mask, usual, matches, *unpinned, recogniser)[None]
 
 
 def pinned(entry: Catalogue, host: int, offset: Tensor) -> Catalogue:

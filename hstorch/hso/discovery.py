@@ -29,6 +29,7 @@ class Cloud:
     points: Keypoints  # (1, M)
     pose: Pose  # (photos, instances) the best instance first
     found: Tensor  # (photos, instances)
+    matches: Tensor  # (photos,) of the best instance
 
     @property
     def radius(self) -> Tensor:
@@ -98,7 +99,7 @@ def _sought(members: Tensor, model: Keypoints, points: Keypoints, settings: HsoS
     found = (groups.size >= settings.min_matches) & (groups.size >= 0.4 * groups.size[:, :1])
     usual = median_of(groups.pose.turn[:, 0].log(), found[:, 0]).exp()  # so that lengths are those of a usual photo
     model = Keypoints(model.place * usual, model.frame * usual, model.descriptors, model.valid)
-    return Cloud(members, model, Pose(groups.pose.turn / usual, groups.pose.shift), found)
+    return Cloud(members, model, Pose(groups.pose.turn / usual, groups.pose.shift), found, groups.size[:, 0])
 
 
 def _adopt(clouds: list[Cloud], seen: _Observations, settings: HsoSettings) -> list[tuple[Tensor, Keypoints]]:

@@ -8,14 +8,15 @@ from scipy import ndimage
 from skimage.morphology import convex_hull_image
 from torch import Tensor
 
+from hstorch.hso.discovery import Cloud
 from hstorch.hso.geometry import Pose, bounds, square
 from hstorch.hso.pixels import Pyramid, lattice, smooth, spread_out
 from hstorch.hso.templates import SIDE
 from hstorch.runtime.arrays import to_numpy, to_torch
 
-CELLS = 80
-VIEWS = 14
-REACH = 3.0  # of the search, over the longer half side of the features
+CELLS = 96
+VIEWS = 16
+REACH, MAX_GROWTH = 5.0, 0.2  # of the search: over the longer half side of the features, and beyond it
 SAME_SURFACE = 0.11  # the difference in colour below which aligned views show one thing
 SAME_BACKDROP = 0.055  # a backdrop that stays still repeats more exactly than that
 
@@ -37,27 +38,37 @@ class Outline:
         return float(4 * self.half.real * self.half.imag)
 
 
-def without_strays(points: Tensor) -> Tensor:
-    """The points (M,) apart from the few that lie far from the others."""
-    points = points[:1000]
+def sure_points(cloud: Cloud, tracks: Tensor) -> Tensor:
+    """(M,) The points that surely lie on an object: those seen with it at many places, less any far from the others."""
+    found, places = cloud.found[:, 0], cloud.pose.shift[:, 0]
+    crowd = ((square(places - places[:, None]) < (cloud.radius / 2) ** 2) & found).sum(1)
+    popularity = (tracks[cloud.tracks] >= 0).float() @ (found / crowd.clamp(min=1))  # a long rest counts once
+    best = popularity.argsort(descending=True, stable=True)[:1000]
+    points = cloud.points.place[0, best[popularity[best] >= 0.35 * popularity[best[:12][-1]]]]
     gap = square(points - points[:, None]).topk(min(5, len(points)), largest=False).values[:, -1]
     return points[gap <= 3**2 * gap.quantile(0.75)]
 
 
-def trace_outline(points: Tensor, pose: Pose, found: Tensor, photos: Pyramid) -> Outline:
-    """From an object's features (M,) and its poses (P,) in the photos where it was found."""
+def trace_outline(points: Tensor, cloud: Cloud, photos: Pyramid) -> Outline:
+    """From an object's sure points (M,), and the photos that show it clearly."""
     core = Outline.around(points, 4 * photos.pitch)
-    reach = REACH * torch.maximum(core.half.real, core.half.imag)
+    longer = torch.maximum(core.half.real, core.half.imag)
+    reach = torch.minimum(REACH * longer, longer + MAX_GROWTH)
     cells = lattice(torch.complex(reach, reach), CELLS, CELLS) + core.middle
     at = to_numpy((torch.view_as_real(points - core.middle) / reach + 1) * CELLS / 2).astype(int)
     hull = np.zeros((CELLS, CELLS), bool)
     hull[at[:, 1], at[:, 0]] = True
     hull = convex_hull_image(hull)  # type: ignore[no-untyped-call,unused-ignore]
+    pose, found = cloud.pose[:, 0], cloud.found[:, 0]
+    found = found & (cloud.matches >= 0.4 * cloud.matches[found].median())
     views = found.nonzero()[:, 0][_unlike_places(pose[found].shift)]
     moving = to_numpy(_moves_along(cells, to_torch(hull, points.device), core, pose[views], photos[views]))
-    pieces, _ = ndimage.label(ndimage.binary_opening(moving, np.ones((2, 2))) | hull)
-    whole = to_torch(ndimage.binary_fill_holes(pieces == pieces[hull][0]), points.device)
-    box = Outline.around(cells[whole], 4 * photos.pitch)
+    if (moving[hull] > 0.5).mean() > 0.5:  # otherwise it has hardly moved, and only its features can tell
+        pieces, _ = ndimage.label((moving > 0.57) | (hull & (moving > 0.4)))
+        hull = ndimage.binary_fill_holes(np.isin(pieces, pieces[hull & (moving > 0.5)]))
+    whole = to_torch(hull, points.device)
+    columns, rows = whole.sum(0), whole.sum(1, keepdim=True)  # a thin spur is a shadow, as a rule
+    box = Outline.around(cells[(columns >= columns.max() / 5) & (rows >= rows.max() / 5)], 4 * photos.pitch)
     half = box.half + (1 + 1j) * reach / CELLS
     index = (torch.view_as_real(lattice(half, SIDE, SIDE) + box.middle - core.middle) / reach + 1) * CELLS / 2
     column, row = index.long().clamp(0, CELLS - 1).unbind(2)
@@ -65,21 +76,25 @@ def trace_outline(points: Tensor, pose: Pose, found: Tensor, photos: Pyramid) ->
 
 
 def _moves_along(cells: Tensor, hull: Tensor, core: Outline, pose: Pose, photos: Pyramid) -> Tensor:
-    """The cells that look the same wherever the object goes, and unlike what is there once it has gone."""
+    """How often each cell looks the same wherever the object goes, and unlike what is there once it has gone."""
     count = len(pose)
     points = pose.apply(cells.flatten()).view(count, *cells.shape)
     pitch = (cells[0, 1] - cells[0, 0]).abs() * pose.turn.abs()
     everywhere = photos.sample(points.expand(count, -1, -1, -1), pitch.expand(count, -1))  # photo, then pose
     aligned = everywhere.diagonal(dim1=0, dim2=1).movedim(-1, 0)
-    light = aligned[:, :, hull].mean((1, 2)) + 0.02
-    gain = (light.median() / light).view(-1, 1, 1, 1)
-    aligned, everywhere = aligned * gain, everywhere * gain[:, None]
-
     middle = pose.apply(core.middle[None])[:, 0]
     moved = ((middle - middle[:, None]).abs() > 1.4 * torch.minimum(core.half.real, core.half.imag))[..., None, None]
-    same = (_difference(aligned, aligned[:, None]) < SAME_SURFACE) & moved
-    stays = ((_difference(aligned, everywhere) < SAME_BACKDROP) & moved).sum(0) >= (moved.sum(0) / 8).clamp(min=1)
-    return (same.sum((0, 1)) > 0.45 * moved.sum()) & (stays.float().mean(0) < 0.45)
+    light = photos.atlas.mean((1, 2, 3)) + 0.01
+    gain = (light / light[:, None])[..., None, None, None]
+    stays = ((_difference(aligned, everywhere * gain) < SAME_BACKDROP) & moved).sum(0) >= (moved.sum(0) / 8).clamp(
+        min=1
+    )
+
+    light = aligned[:, :, hull].mean((1, 2)) + 0.02
+    aligned = aligned * (light.median() / light).view(-1, 1, 1, 1)
+    same = _difference(aligned, aligned.movedim(0, -1).contiguous().median(-1).values) < SAME_SURFACE
+    weight = moved.sum(0) / moved.sum().clamp(min=1)  # most for the views from places of their own
+    return smooth(((same & ~stays) * weight).sum(0), 0.9)
 
 
 def _difference(first: Tensor, second: Tensor) -> Tensor:

@@ -71,3 +71,14 @@ def smooth(images: Tensor, sigma: float) -> Tensor:
 def spread_out(count: int, most: int, device: torch.device) -> Tensor:
     """At most `most` of `count` indices, evenly spaced."""
     return torch.linspace(0, count - 1, min(count, most), device=device).round().long()
+
+
+def dilated(values: Tensor, cells: int) -> Tensor:
+    """The maximum (..., h, w) within so many cells, by doubling, which beats pooling by far on a CPU."""
+    values = F.pad(values, (cells,) * 4)
+    for dim in (-1, -2):
+        width = 1
+        while (step := min(width, 2 * cells + 1 - width)) > 0:
+            length, width = values.shape[dim] - step, width + step
+            values = torch.maximum(values.narrow(dim, 0, length), values.narrow(dim, step, length))
+    return values

@@ -13,7 +13,7 @@ from hstorch.hso.catalogue import Catalogue, Corpus, describe
 from hstorch.hso.discovery import Cloud
 from hstorch.hso.geometry import mean_of, median_of, square
 from hstorch.hso.layout import scene_frame
-from hstorch.hso.outlines import Outline, trace_outline, without_strays
+from hstorch.hso.outlines import Outline, sure_points, trace_outline
 from hstorch.hso.propagation import IMPOSSIBLE
 from hstorch.runtime.arrays import to_numpy, to_torch
 from hstorch.settings.hso import HsoSettings
@@ -54,10 +54,10 @@ def catalogue_of(clouds: list[Cloud], corpus: Corpus, settings: HsoSettings) -> 
     for cloud in clouds:
         if cloud.photos < 0.6 * settings.min_share * most:
             continue
-        points, pose, found = without_strays(cloud.points.place[0]), cloud.pose[:, 0], cloud.found[:, 0]
+        points, pose, found = sure_points(cloud, corpus.tracks), cloud.pose[:, 0], cloud.found[:, 0]
         outline = Outline.around(points, 4 * corpus.pixels.pitch)
         if outline.area < BACKDROP_SHARE * _photo_area(corpus) and corpus.has_pixels:
-            outline = trace_outline(points, pose, found, corpus.pixels)
+            outline = trace_outline(points, cloud, corpus.pixels)
         entries.append(describe(corpus, outline, pose, found, owned.index_fill(0, cloud.tracks, False), settings))
     if not entries:
         raise nothing_recurs(len(corpus.points))

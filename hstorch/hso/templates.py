@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor
 
-from hstorch.hso.geometry import Pose, mean_of
+from hstorch.hso.geometry import Pose
 from hstorch.hso.pixels import Pyramid, lattice
 
 SIDE = 32
@@ -19,7 +19,7 @@ def cut_out(photos: Pyramid, pose: Pose, half: Tensor) -> Tensor:
 
 
 def agreement(patches: Tensor, template: Tensor, mask: Tensor) -> Tensor:
-    """(...,) The share of the template (..., 3, SIDE, SIDE) within its mask that the patches show.
+    """(..., SIDE²) What each cell adds to the share of a masked template (..., 3, SIDE, SIDE) that the patches show.
 
     A window agrees if its pattern and its colour do. Plain windows count less, as they often agree by chance.
     """
@@ -43,4 +43,4 @@ def agreement(patches: Tensor, template: Tensor, mask: Tensor) -> Tensor:
     colour = (tint - light).square().mean(-3, keepdim=True) / 0.22**2 + light.square() / 0.7**2
     agrees = ((pattern - 0.4) / 0.3).clamp(0, 1) * (2 - 2 * colour).clamp(0, 1)
     weight = mask * (0.15 + texture / (texture + (2 * NOISE) ** 2))
-    return mean_of(agrees.flatten(-3), weight.flatten(-3))
+    return (agrees * weight / weight.sum((-2, -1), keepdim=True)).flatten(-3)

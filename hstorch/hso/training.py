@@ -12,7 +12,7 @@ from torch import Tensor
 from hstorch.errors import ImageError, LearningError, SettingError
 from hstorch.features.extractors import FeatureChoice, choose_extractor
 from hstorch.features.points import Extractor, Features
-from hstorch.hso.assessment import assess, can_cover, candidate_count, extra_instances, in_region, region_of
+from hstorch.hso.assessment import assess, candidate_count, extra_instances, in_region, setup_of
 from hstorch.hso.calibration import calibration_scores
 from hstorch.hso.candidates import Candidates, find_candidates
 from hstorch.hso.catalogue import Catalogue, Corpus
@@ -202,18 +202,18 @@ class Learner:
 
     def layers(self, roster: Roster, structure: Structure) -> tuple[Layer, ...]:
         catalogue, chosen, pixels = roster.catalogue, roster.chosen, self.corpus.pixels
-        in_front, region = can_cover(catalogue, structure), region_of(self.region, self.device)
+        setup = setup_of(catalogue, structure, self.settings)
 
         def layer(owner: int) -> Layer | None:
-            placement = Placement.of(torch.tensor(owner, device=self.device), chosen, in_front, pixels, region)
+            placement = Placement(torch.tensor(owner, device=self.device), chosen, pixels, setup)
             if owner >= 0 and owner != structure.backdrop:
                 half = catalogue.half[owner]
-                return learn_layer(owner, 0 * half, half, catalogue.mask[owner], placement, self.settings)
+                return learn_layer(0 * half, half, catalogue.mask[owner], placement, self.settings)
             half = median_of(pixels.extent, placement.there) / 2
             middle = median_of(placement.pose.undo(pixels.extent[:, None] / 2)[:, 0], placement.there)
-            return learn_layer(owner, middle, half, None, placement, self.settings)
+            return learn_layer(middle, half, None, placement, self.settings)
 
-        owners = [-1 if structure.backdrop is None else structure.backdrop, *in_front.nonzero()[:, 0].tolist()]
+        owners = [-1 if structure.backdrop is None else structure.backdrop, *setup.in_front.nonzero()[:, 0].tolist()]
         layers = Workers(self.device, 1).map(lambda one: layer(one[0]), owners)
         return tuple(each for each in layers if each is not None)
 

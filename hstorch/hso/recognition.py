@@ -1,0 +1,70 @@
+"""Teaches each object's token classifier from the places where its points were matched, then from its own finds."""
+
+from dataclasses import replace
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hstorch.hso.blobs import FOLDS, Blobs, Recogniser, contested, find_blobs, responses
+from hstorch.hso.candidates import Candidates
+from hstorch.hso.deep import Tokens
+from hstorch.hso.geometry import median_of
+from hstorch.hso.pixels import dilated
+
+RIDGE = 0.05  # for each photo
+EMPHASIS = 5.0  # of a token on the object over one elsewhere
+SURE_SCORE, SURE_MATCHES = 4.0, 6
+MOSTLY = 0.85  # of the photos with its blob: an object whose points are found in fewer shows many sides
+
+
+def learn_recognisers(tokens: Tokens, chosen: Candidates, eligible: Tensor, rounds: int) -> Recogniser:
+    """From where points placed each object in each photo (P, O). With further `rounds`, the objects compete."""
+    photos = torch.arange(len(tokens), device=eligible.device)
+    cells = chosen.covers(tokens.places.flatten(), 1.0).unflatten(2, (tokens.side, tokens.side))
+    sure = (chosen.score > SURE_SCORE) & (chosen.matches >= SURE_MATCHES) & cells.any((2, 3)) & eligible
+    anchors, known = cells & sure[..., None, None], sure
+    for number in range(rounds + 1):
+        # The object may go on beyond its points, so the cells around them are neither for it nor against.
+        weights = _fit(tokens, cells & known[..., None, None], margin=1 if number else 3)
+        response = torch.cat([responses(weights, tokens[rows], rows) for rows in photos.split(16)])
+        blobs = find_blobs(contested(response) if rounds else response, tokens.places)
+        recogniser = _judged(weights, blobs, anchors, sure)
+        cells, known = blobs.cells[:, :, 0], blobs.peak[:, :, 0] > recogniser.least_peak
+    helps = (known & (chosen.score <= 0)).any(0)
+    leads = helps & ((chosen.score > 0).sum(0) < MOSTLY * known.sum(0))
+    return replace(recogniser, least_peak=recogniser.least_peak.masked_fill(~helps, torch.inf), leads=leads)
+
+
+def _fit(tokens: Tokens, cells: Tensor, margin: int) -> Tensor:
+    """(O, FOLDS + 1, D) Ridge regression over the photos in which each object has cells (P, O, s, s)."""
+    objects, length = cells.shape[1], tokens.descriptors.shape[3]
+    near, count = dilated(cells.float(), margin).flatten(2) > 0, cells.sum((2, 3))
+    emphasis = EMPHASIS * (median_of(count.float(), count > 0) / count.clamp(min=1)).sqrt()  # near views mustn't rule
+    gram = torch.zeros(objects, FOLDS, length, length, device=cells.device)
+    target = torch.zeros(objects, FOLDS, length, device=cells.device)
+    for photo, shown in enumerate((count > 0).tolist()):
+        if not any(shown):
+            continue
+        every = tokens.descriptors[photo].flatten(0, 1).float()
+        whole = every.T @ every + RIDGE * torch.eye(length, device=every.device)
+        for number in (number for number in range(objects) if shown[number]):
+            around, weight = every[near[photo, number]], cells[photo, number].flatten()[near[photo, number]]
+            weight = weight * emphasis[photo, number]
+            gram[number, photo % FOLDS] += whole + (around.T * (weight - 1)) @ around
+            target[number, photo % FOLDS] += weight @ around
+    gram = gram.sum(1, keepdim=True) - F.pad(gram, (0, 0, 0, 0, 0, 1)) + RIDGE * torch.eye(length, device=gram.device)
+    target = target.sum(1, keepdim=True) - F.pad(target, (0, 0, 0, 1))
+    return torch.cholesky_solve(target[..., None].double(), torch.linalg.cholesky(gram.double()))[..., 0].float()
+
+
+def _judged(weights: Tensor, blobs: Blobs, anchors: Tensor, sure: Tensor) -> Recogniser:
+    """Where points have placed an object, the blob on it shows how high it peaks, and any other how high clutter does."""
+    on_it = (blobs.cells & anchors[:, :, None]).any((3, 4))
+    right = sure & on_it[:, :, 0]
+    usual = median_of(blobs.peak[:, :, 0], right).clamp(min=1e-3)
+    clutter = torch.where(sure, (blobs.peak * ~on_it).amax(2), torch.nan).nanquantile(0.9, 0).nan_to_num()
+    reliable = (right.sum(0) >= 3) & (right.sum(0) >= 0.7 * sure.sum(0))
+    least = torch.maximum(clutter, 0.45 * usual).masked_fill(~reliable, torch.inf)
+    area = median_of(blobs.half.real[:, :, 0] * blobs.half.imag[:, :, 0], right).clamp(min=1e-6)
+    return Recogniser(weights, least, usual, area, torch.zeros_like(reliable))

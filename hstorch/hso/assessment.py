@@ -9,14 +9,14 @@ from hstorch.hso.candidates import WHOLE, Candidates, find_candidates
 from hstorch.hso.catalogue import Catalogue
 from hstorch.hso.changes import Placement, Setup, change_map
 from hstorch.hso.crf import Potentials, choose
-from hstorch.hso.geometry import Keypoints, within
+from hstorch.hso.deep import Tokens
+from hstorch.hso.geometry import within
 from hstorch.hso.layout import offsets_of, scene_frame
-from hstorch.hso.pixels import Pyramid
 from hstorch.hso.propagation import IMPOSSIBLE
 from hstorch.hso.scene import Scene, Structure
+from hstorch.hso.shots import Shots
 from hstorch.settings.hso import HsoSettings
 
-UNSEEN = -2  # in place of a training photo's number
 RARE = 1.9  # nats: an absence or an extra instance raises an alarm if under 15% of the training photos had it
 CERTAIN = 10.0  # nats: the most that one object says for its scene
 FAMILIES = ("missing", "all_missing", "misplaced", "turned", "duplicate", "changed")
@@ -48,9 +48,13 @@ class Assessment:
         return torch.stack([*absence, misplaced, self.swing.amax(1), self.surplus.amax(1), changed], 1)
 
 
-def in_region(points: Keypoints, region: list[float]) -> Keypoints:
-    middle, half = region_of(region, points.valid.device)
-    return replace(points, valid=points.valid & within(points.place - middle, half))
+def in_region(shots: Shots, region: list[float]) -> Shots:
+    """Without the points and tokens outside the region of interest."""
+    (middle, half), points, tokens = region_of(region, shots.held_out.device), shots.points, shots.tokens
+    points = replace(points, valid=points.valid & within(points.place - middle, half))
+    return replace(
+        shots, points=points, tokens=Tokens(tokens.descriptors * within(tokens.places - middle, half)[..., None])
+    )
 
 
 def region_of(region: list[float], device: torch.device) -> Tensor:
@@ -65,9 +69,9 @@ def candidate_count(structure: Structure, settings: HsoSettings) -> int:
     return settings.candidates + max(map(ends.count, ends), default=0)
 
 
-def propose(scene: Scene, points: Keypoints, photos: Pyramid, held_out: Tensor, settings: HsoSettings) -> Candidates:
-    points, count = in_region(points, scene.structure.region), candidate_count(scene.structure, settings)
-    return find_candidates(scene.catalogue, points, photos, held_out, count, settings)
+def propose(scene: Scene, shots: Shots, settings: HsoSettings) -> Candidates:
+    count = candidate_count(scene.structure, settings)
+    return find_candidates(scene.catalogue, in_region(shots, scene.structure.region), count, settings)
 
 
 def localise(
@@ -84,10 +88,8 @@ def localise(
     return chosen, confidence, scene_frame(chosen, scene.layout.turns)
 
 
-def assess(
-    scene: Scene, candidates: Candidates, photos: Pyramid, held_out: Tensor, context: str, settings: HsoSettings
-) -> Assessment:
-    layout, structure = scene.layout, scene.structure
+def assess(scene: Scene, candidates: Candidates, shots: Shots, context: str, settings: HsoSettings) -> Assessment:
+    layout, structure, held_out = scene.layout, scene.structure, shots.held_out
     chosen, confidence, frame = localise(scene, candidates, held_out, context, settings)
     present = chosen.score > 0
     absence = layout.surprise(~layout.present, held_out) * ~present / RARE
@@ -101,7 +103,7 @@ def assess(
     setup = setup_of(scene.catalogue, structure, settings)
     changes, drift = [], torch.zeros_like(frame.real)
     for layer in scene.layers:
-        cells, beyond = change_map(layer, Placement(layer.owner, chosen, photos, setup), held_out)
+        cells, beyond = change_map(layer, Placement(layer.owner, chosen, shots.pixels, setup), held_out)
         changes.append(cells)
         drift = torch.maximum(drift, beyond / (1.5 * settings.camera_shift))
 

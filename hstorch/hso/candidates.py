@@ -71,11 +71,14 @@ def find_candidates(catalogue: Catalogue, shots: Shots, count: int, settings: Hs
     return with_blobs(found, catalogue.recogniser, shots) if shots.tokens.side else found
 
 
-def with_blobs(found: Candidates, recogniser: Recogniser, shots: Shots) -> Candidates:
+def with_blobs(found: Candidates, recogniser: Recogniser, shots: Shots, compete: bool = True) -> Candidates:
     """Adds the blobs of tokens: ahead of the points for an object with many sides, and otherwise behind them."""
     used = recogniser.least_peak.isfinite()[:, None, None]
-    response = contested(responses(recogniser.weights, shots.tokens, shots.held_out) * used)
-    blobs, leads = find_blobs(response, shots.tokens.places), recogniser.leads[:, None]
+    response = responses(recogniser.weights, shots.tokens, shots.held_out) * used
+    blobs, leads = (
+        find_blobs(contested(response) if compete else response, shots.tokens.places),
+        recogniser.leads[:, None],
+    )
     strength = blobs.peak / recogniser.usual_peak[:, None]
     turn = (blobs.half.real * blobs.half.imag / recogniser.usual_area[:, None]).clamp(min=1e-4).sqrt() + 0j
     score = torch.where(leads, 3 + 25 * strength.clamp(max=1.2) ** 2, 1 + strength)

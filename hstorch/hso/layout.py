@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hstorch.hso.candidates import Candidates
 from hstorch.hso.geometry import mean_of, median_of, square
+from hstorch.hso.shots import UNSEEN
 from hstorch.runtime.batch import Batch
 from hstorch.settings.hso import HsoSettings
 
@@ -75,7 +76,7 @@ class Layout(Batch):
     def usual_offsets(self) -> Tensor:
         """(O, O + 1) The example of each offset that has most others around it."""
         offsets, valid = self.offsets.permute(1, 2, 0), _pairs(self.present).permute(1, 2, 0)
-        nobody = torch.full((1,), -2, device=offsets.device)
+        nobody = torch.full((1,), UNSEEN, device=offsets.device)
         crowd = (-self._distances(offsets[None, ..., :64], nobody)[0][0] / 2).clamp(min=-60).exp().sum(3)
         return offsets.gather(2, (crowd * valid[..., :64]).argmax(2, keepdim=True))[..., 0]
 

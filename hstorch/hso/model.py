@@ -13,17 +13,16 @@ from torch import Tensor
 
 from hstorch.errors import LearningError, SettingError
 from hstorch.features.custom import PointFinder
-from hstorch.features.extractors import restore_extractor
 from hstorch.features.points import Extractor, Features
-from hstorch.hso.assessment import FAMILIES, UNSEEN, Assessment, assess, propose
+from hstorch.hso.assessment import FAMILIES, Assessment, assess, propose
 from hstorch.hso.calibration import absence_is_noticed, calibrate, calibration_scores
+from hstorch.hso.extractors import restore_extractor
 from hstorch.hso.findings import Judge
-from hstorch.hso.geometry import Keypoints
 from hstorch.hso.naming import renamed
 from hstorch.hso.overview import expectations, watched_areas
-from hstorch.hso.pixels import Pyramid
 from hstorch.hso.results import Expectation, Finding, Tree, WatchedArea
 from hstorch.hso.scene import Scene, Structure
+from hstorch.hso.shots import Shots
 from hstorch.images.collection import Collection, Images
 from hstorch.images.decoding import Photo
 from hstorch.runtime.arrays import CPU
@@ -115,13 +114,9 @@ class SceneModel(FrozenModule):
         scene, device = self.scene, self.device
 
         def work(indices: list[int], photos: list[Photo], features: Features) -> Result:
-            points, pixels = (
-                Keypoints.of(features, scene.projection),
-                Pyramid.of(photos, self.extractor.image_size, device),
-            )
-            unseen = torch.full((len(photos),), UNSEEN, device=device)
-            candidates = propose(scene, points, pixels, unseen, self.settings)
-            return then(indices, photos, assess(scene, candidates, pixels, unseen, context, self.settings))
+            shots = Shots.unseen(photos, features, self.extractor, scene.projection)
+            candidates = propose(scene, shots, self.settings)
+            return then(indices, photos, assess(scene, candidates, shots, context, self.settings))
 
         return job.process("Inspecting", images, self.extractor, device, work)
 

@@ -71,7 +71,7 @@ def nothing_recurs(photos: int) -> LearningError:
     )
 
 
-def popular(roster: Roster, settings: HsoSettings) -> Roster:
+def popular(roster: Roster, settings: HsoSettings) -> Tensor:
     """The objects that are found often enough, less those that are only another view or a piece of one before."""
     chosen = roster.chosen
     present = chosen.score > 0
@@ -89,13 +89,13 @@ def popular(roster: Roster, settings: HsoSettings) -> Roster:
             kept.append(number)
     if not kept:
         raise nothing_recurs(len(present))
-    return roster.only(torch.tensor(kept, device=count.device))
+    return torch.tensor(kept, device=count.device)
 
 
 def with_twins(roster: Roster, search: Search, settings: HsoSettings) -> Roster:
     """Makes an object that usually shows several times into as many objects, each with a place of its own."""
     candidates, count = roster.candidates, settings.candidates
-    while (copies := _usual_copies(candidates)).max() > 1:
+    while (copies := usual_copies(candidates)).max() > 1:
         if count >= (needed := settings.candidates + int(copies.max()) - 1) or count >= MAX_INSTANCES:
             break
         count = needed if copies.max() < count - 1 else 2 * count
@@ -118,7 +118,7 @@ def _is_whole(candidates: Candidates) -> Tensor:
     return (candidates.score > 0) & (candidates.visible >= 0.8 * WHOLE) & candidates.aligned
 
 
-def _usual_copies(candidates: Candidates) -> Tensor:
+def usual_copies(candidates: Candidates) -> Tensor:
     count = _is_whole(candidates).sum(2)
     return median_of(count.float(), candidates.score[..., 0] > 0).long().clamp(min=1)
 
@@ -144,17 +144,16 @@ def backdrop_of(roster: Roster, corpus: Corpus) -> int | None:
     return largest if area[largest] >= BACKDROP_SHARE * _photo_area(corpus) or dwarfs else None
 
 
-def is_large(roster: Roster, number: int, corpus: Corpus) -> bool:
-    half = roster.catalogue.half[number]
-    return bool(4 * half.real * half.imag >= BACKDROP_SHARE * _photo_area(corpus))
+def large_objects(roster: Roster, corpus: Corpus) -> Tensor:
+    half = roster.catalogue.half
+    return 4 * half.real * half.imag >= BACKDROP_SHARE * _photo_area(corpus)
 
 
 def left_to_right(roster: Roster, corpus: Corpus) -> Roster:
     """Ids that a user can guess, and that stay the same from one training run to the next. A backdrop comes last."""
     chosen = roster.chosen
     place = mean_of(chosen.pose.shift, chosen.score > 0, 0)
-    large = torch.tensor([is_large(roster, number, corpus) for number in range(len(place))], device=place.device)
-    return roster.only((place.real + 0.2 * place.imag + 10 * large).argsort(stable=True))
+    return roster.only((place.real + 0.2 * place.imag + 10 * large_objects(roster, corpus)).argsort(stable=True))
 
 
 def twins_of(roster: Roster) -> list[tuple[int, int]]:

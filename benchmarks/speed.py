@@ -12,7 +12,7 @@ from measures import Labelled, arguments, learnt
 from threadpoolctl import threadpool_limits
 
 import hstorch
-from hstorch.cli.processes import keep_freed_memory
+from hstorch.cli.processes import _keep_freed_memory as keep_freed_memory
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo
 from hstorch.rules.candidates import find_candidates

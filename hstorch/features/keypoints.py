@@ -13,18 +13,22 @@ CAMERA_SIGMA = 0.5  # the blur that a sharp image is taken to have
 BASE_SIGMA = 0.8  # starting this low finds the points that doubling the image would, in a quarter of the pixels
 LEVELS = 3  # in an octave
 SMALLEST_OCTAVE = 16
-import os
-BIAS=float(os.environ.get('BIAS',0));FIRST=int(os.environ.get('FIRST',3))
+
 
 def find_keypoints(
-    grey: Tensor, extent: Tensor, count: int, contrast: float, edge_ratio: float
+    grey: Tensor, extent: Tensor, count: int, contrast: float, edge_ratio: float, size_bias: float = 0.0
 ) -> tuple[Tensor, Tensor, Tensor]:
-    """The strongest points of images (B, S, S) within their extent (B, 2).
+    """The strongest points of images (B, S, S) within their extent (B, 2), by response times sigma ** size_bias.
 
     Gives positions (B, count, 2) and sigmas (B, count) in pixels, and which are points at all (B, count).
     """
     octaves = _octaves(grey)
-    strength = torch.cat([_peaks(octave, extent / 2**number).mul_((2**((torch.arange(octave.shape[1])+(number*3+(FIRST-3)*(number>0)))/3*BIAS))[:,None,None]).flatten(1) for number, octave in enumerate(octaves)], 1)
+    inner_levels = torch.arange(1, LEVELS + 1, device=grey.device) / LEVELS
+    peaks = (
+        _peaks(octave, extent / 2**number, 2 ** (size_bias * (number + inner_levels)))
+        for number, octave in enumerate(octaves)
+    )
+    strength = torch.cat([octave.flatten(1) for octave in peaks], 1)
     strength, index = top_k(strength, 2 * count if edge_ratio else count)
 
     sides = torch.tensor([octave.shape[-1] for octave in octaves], device=grey.device)
@@ -42,7 +46,7 @@ def find_keypoints(
         curvature.append((2 * centre - before - after).clamp(min=1e-9))
         place.append(cell + ((after - before) / (2 * curvature[-1])).clamp(-0.5, 0.5))
     xy = torch.stack(place[:2], 2) * 2.0 ** octave[..., None] + 0.5
-    sigma = BASE_SIGMA * 2 ** (octave + (FIRST-3)/3*(octave>0) + place[2] / LEVELS)
+    sigma = BASE_SIGMA * 2 ** (octave + place[2] / LEVELS)
 
     valid = (strength > 0) & (centre > contrast)
     if edge_ratio:  # a point on a straight edge slides along it from one photo to the next
@@ -58,23 +62,22 @@ def _octaves(grey: Tensor) -> list[Tensor]:
     """For each octave, the absolute differences of Gaussians (B, LEVELS + 2, s, s)."""
     octaves, levels = [], [blur(grey, math.sqrt(BASE_SIGMA**2 - CAMERA_SIGMA**2))]
     while levels[0].shape[-1] >= SMALLEST_OCTAVE:
-        for level in range(len(levels), (LEVELS if octaves else FIRST) + 3):
-            levels.append(blur(levels[-1], BASE_SIGMA * (2**((FIRST-3)/3) if octaves else 1)* 2 ** (level / LEVELS) * math.sqrt(1 - 4 ** (-1 / LEVELS))))
+        for level in range(len(levels), LEVELS + 3):
+            levels.append(blur(levels[-1], BASE_SIGMA * 2 ** (level / LEVELS) * math.sqrt(1 - 4 ** (-1 / LEVELS))))
         stack = torch.stack(levels, 1)
         octaves.append((stack[:, 1:] - stack[:, :-1]).abs_())
         levels = [level[:, ::2, ::2] for level in levels[-3:]]
     return octaves
 
 
-def _peaks(response: Tensor, extent: Tensor) -> Tensor:
-    """The response (B, L, s, s) where it is the largest of its 27 neighbours and inside the image; elsewhere 0."""
-    around = response
+def _peaks(response: Tensor, extent: Tensor, weight: Tensor) -> Tensor:
+    """The response (B, L, s, s) times its level's weight, where it tops its 26 neighbours inside the image; else 0."""
+    around, middle = response, response[:, 1:-1, 1:-1, 1:-1]
     for dim in (1, 2, 3):
-        length = around.shape[dim] - 2
-        around = torch.maximum(around.narrow(dim, 0, length), around.narrow(dim, 2, length)).clamp_(min=around.narrow(dim, 1, length))
-    inner = torch.arange(1, response.shape[-1] - 1, device=response.device) < extent[..., None] - 2  # (B, 2, s - 2)
-    peaks = torch.zeros_like(response)
-    # Comparisons into floats are vectorised on a CPU; those into booleans are not.
-    torch.ge(response[:, 1:-1, 1:-1, 1:-1], around, out=around)
-    torch.mul(around.mul_(inner[:, None, 0, None, :] * inner[:, None, 1, :, None].float()), response[:, 1:-1, 1:-1, 1:-1], out=peaks[:, 1:-1, 1:-1, 1:-1])
-    return peaks
+        before, at, after = (around.narrow(dim, start, around.shape[dim] - 2) for start in range(3))
+        around = torch.maximum(before, after).clamp_(min=at)
+    is_peak = torch.ge(middle, around, out=around)  # a comparison into floats is vectorised; one into booleans is not
+    steps = torch.arange(1, response.shape[-1] - 1, device=response.device)
+    across, down = (steps < extent[:, :, None, None] - 2).float().unbind(1)  # (B, 1, s - 2)
+    is_peak.mul_(across[:, :, None]).mul_(down[..., None] * weight[:, None, None])
+    return F.pad(is_peak.mul_(middle), (1,) * 6)

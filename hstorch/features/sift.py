@@ -30,8 +30,8 @@ class Sift(Extractor):
 
     def describe(self, canvas: Canvas) -> Features:
         settings, grey = self.settings, canvas.grey()
-        assert settings.support and settings.edge_ratio is not None
-        xy, sigma, valid = find_keypoints(grey, canvas.extent, self.max_points, settings.contrast, settings.edge_ratio)
+        assert settings.support and settings.edge_ratio is not None and settings.size_bias is not None
+        xy, sigma, valid = find_keypoints(grey, canvas.extent, self.max_points, settings.contrast, settings.edge_ratio, settings.size_bias)
         mipmap, angle = Mipmap.of(grey), None
         if not settings.upright:
             angle = dominant_angle(mipmap.patches(xy, ANGLE_RADIUS * sigma, None, ANGLE_PATCH + 1))

@@ -10,8 +10,7 @@ from hstorch.rules.nodes import Nodes
 from hstorch.settings.rules import RuleSettings
 
 LOG_SIZES = (-8.0, 1.0)  # from a pixel of a very large image to more than all of it
-import os
-JOINT=int(os.environ.get('JOINT',0))
+
 
 def with_background(words: Nodes, word_share: Tensor, sized: bool, settings: RuleSettings) -> Nodes:
     """The words with their background density. `word_share` (W,) is from training."""

@@ -56,7 +56,7 @@ def incubate(newborn: Grammar, free: Nodes, matches: Tensor, images: int, symbol
     best, ranked = matches[..., 0].topk(min(images, len(free)), dim=0)
     rank, rule = best.isfinite().nonzero().unbind(1)
     image = ranked[rank, rule]
-    parts = Instances(image, rule, matches[image, rule, 1:3], matches[image, rule, 3])
+    parts = Instances(image, rule, matches[image, rule, 1:3], matches[image, rule, 3]).at_unit_scale(len(newborn))[0]
     near = free.valid[image] & (parts.distance(free) <= reach(newborn.level[rule, None], settings))
     fitted = fit_children(newborn, Samples.around(free, parts, near), best.isfinite().sum(0), symbols, settings)
     return replace(fitted, mean=fitted.mean - centre_of_children(fitted)[:, None])

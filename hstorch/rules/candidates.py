@@ -66,6 +66,12 @@ def find_candidates(words: Nodes, grammar: Grammar, settings: RuleSettings) -> t
     return nodes, levels
 
 
+def candidates_among(nodes: Nodes, grammar: Grammar, peaks: int) -> Nodes:
+    """(B, R, P) Of all nodes, those that aren't words."""
+    parts = nodes[:, nodes.symbol.shape[1] - len(grammar) * peaks :]
+    return parts.map(lambda tensor: tensor.unflatten(1, (len(grammar), peaks)))
+
+
 def as_nodes(candidates: Candidates, grammar: Grammar, span: slice) -> Nodes:
     symbol = grammar.words + torch.arange(span.start, span.stop, device=candidates.pose.device)
     log_scale = candidates.pose[..., 2]

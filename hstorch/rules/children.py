@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.rules.forest import Forest
@@ -15,7 +16,6 @@ from hstorch.runtime.arrays import to_numpy, to_torch
 from hstorch.runtime.batch import Batch
 from hstorch.settings.rules import RuleSettings
 from hstorch.steiner.dag import ROOT
-from hstorch.rules.votes import KS
 
 
 @dataclass(frozen=True)
@@ -26,6 +26,16 @@ class Instances(Batch):
     rule: Tensor  # (P,)
     xy: Tensor  # (P, 2)
     log_scale: Tensor  # (P,)
+
+    def at_unit_scale(self, rules: int) -> tuple[Self, Tensor]:
+        """With each rule's scales divided by their median, whose logarithm (R,) is given too.
+
+        Left alone, a rule would grow while its parts shrank, until they met the end of the range that is searched.
+        """
+        own = self.rule == torch.arange(rules, device=self.rule.device)[:, None]
+        table = torch.where(own, self.log_scale, torch.nan)
+        median = table.nanmedian(1).values.nan_to_num() if len(self) else table.sum(1)
+        return replace(self, log_scale=self.log_scale - median[self.rule]), median
 
     def distance(self, nodes: Nodes) -> Tensor:
         """(P, N) To each node of the part's image, in the part's own units."""
@@ -51,7 +61,7 @@ class Samples(Batch):
         seen, log_scale = nodes.map(lambda tensor: tensor.flatten(0, 1).index_select(0, flat)), parts.log_scale[part]
         xy = (seen.xy - parts.xy.index_select(0, part)) / log_scale.exp()[:, None]
         offset = torch.cat([xy, (seen.log_size - log_scale)[:, None]], 1)
-        return cls(parts.rule[part], part, seen.symbol, offset, seen.log_density + KS[0] * log_scale)
+        return cls(parts.rule[part], part, seen.symbol, offset, seen.log_density + 2 * log_scale)
 
 
 def may_adopt(parent_level: Tensor | int, child_level: Tensor, settings: RuleSettings) -> Tensor:
@@ -68,11 +78,10 @@ def has_size(symbol: Tensor, grammar: Grammar, settings: RuleSettings) -> Tensor
     return torch.where(symbol < grammar.words, grammar.smallest is not None, settings.scales > 1)
 
 
-def collect_samples(forest: Forest, image: Tensor, node: Tensor, grammar: Grammar, settings: RuleSettings) -> Samples:
-    """For the parts at image and node (P,): their children, and the nodes under the root that they may adopt."""
+def collect_samples(forest: Forest, parts: Instances, node: Tensor, grammar: Grammar, settings: RuleSettings) -> Samples:
+    """For parts that are the nodes (P,) of their images: their children, and the nodes under the root that they may adopt."""
     nodes, level = forest.nodes, grammar.symbol_level[forest.nodes.symbol].to(torch.int8)
-    rule = nodes.symbol[image, node] - grammar.words
-    parts = Instances(image, rule, nodes.xy[image, node], nodes.log_size[image, node])
+    image = parts.image
     distance, part_level, parent = parts.distance(nodes), level[image, node, None], forest.parent[image]
     free = (parent == ROOT) & may_adopt(part_level, level[image], settings) & (distance <= reach(part_level, settings))
     if settings.nearest_part:
@@ -120,8 +129,12 @@ def centre_of_children(rules: Grammar) -> Tensor:
     return (weight * rules.mean).sum(1) / weight.sum(1).clamp(min=1e-6)
 
 
-def recentred(grammar: Grammar) -> Grammar:
-    """Moves each part to the middle of its children, so that a rule can grow towards what recurs."""
+def recentred(grammar: Grammar, log_units: Tensor) -> Grammar:
+    """Moves each part to the middle of its children, so that a rule can grow towards what recurs.
+
+    Slots that name a rule follow it, and also its change of unit, `log_units` (R,), from `at_unit_scale`.
+    """
+    grammar = replace(grammar, size_mean=grammar.size_mean - F.pad(log_units, (grammar.words, 1))[grammar.symbol])
     mean, shift = grammar.mean.clone(), grammar.mean.new_zeros(grammar.symbols + 1, 2)
     for span in grammar.level_spans():
         mean[span] += shift[grammar.symbol[span]] * grammar.size_mean[span, :, None].exp()

@@ -69,13 +69,13 @@ def read_corpus(
         return indices, with_views(features, photos, extractor, settings.mirror)
 
     def keep_words(indices: list[int], photos: list[Photo], features: Features) -> tuple[list[int], Nodes]:
-        return indices, to_words(with_views(features, photos, extractor, settings.mirror), vocabulary)
+        return indices, to_words(with_views(features, photos, extractor, settings.mirror), vocabulary, settings)
 
     first, rest = sorted(order[:VOCABULARY_IMAGES]), sorted(order[VOCABULARY_IMAGES:])
     described = list(job.process("features", images, extractor, device, keep_features, first))
     vocabulary = _learn_vocabulary([features for _, features in described], extractor, settings, generator)
     vocabulary = Vocabulary(**job.workers(device, extractor.image_size).agreed(vars(vocabulary)))
-    batches = [(indices, to_words(features, vocabulary)) for indices, features in described]
+    batches = [(indices, to_words(features, vocabulary, settings)) for indices, features in described]
     described.clear()
     if rest:
         batches += job.process("words", images, extractor, device, keep_words, rest)

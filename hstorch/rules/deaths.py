@@ -1,44 +1,45 @@
-"""Which rules die, besides those that are found too seldom."""
+"""Which rules die."""
 
+import numpy as np
 import torch
 from torch import Tensor
 
+from hstorch.rules.candidates import candidates_among
 from hstorch.rules.children import reach
-from hstorch.rules.forest import Forest
 from hstorch.rules.grammar import Grammar
+from hstorch.rules.nodes import Nodes
 from hstorch.runtime.arrays import to_numpy, to_torch
 from hstorch.settings.rules import RuleSettings
-from hstorch.steiner.dag import UNUSED
 
-import os
-SAME_PLACE = float(os.environ.get("SP",0.3))  # of a rule's reach
+SAME_PLACE = 0.5  # of a rule's reach
 
 
-def without_twins(
-    alive: Tensor, forest: Forest, image: Tensor, node: Tensor, grammar: Grammar, settings: RuleSettings
-) -> Tensor:
-    """(R,) Of the living rules, those whose best parts, at image and node (P,), a more used rule can't stand in for.
+def find_twins(nodes: Nodes, image: Tensor, node: Tensor, grammar: Grammar, settings: RuleSettings) -> Tensor:
+    """(R, R) Whether the second rule could stand in for the first at its best parts, which are at image and node (P,).
 
-    Twins would split one kind of object between them, and like images would then get unlike trees.
+    Twins split one kind of object between them, so that like images get unlike trees.
     """
-    if not len(grammar):
-        return alive
-    nodes, first = forest.nodes, forest.parent.shape[1] - len(grammar) * settings.peaks
-    own, rivals = nodes[image, node], nodes[:, first:][image]
+    own, rivals = nodes[image, node], candidates_among(nodes, grammar, settings.peaks)[image]
     rule = own.symbol - grammar.words
     radius = SAME_PLACE * reach(grammar.level[rule], settings) * own.log_size.exp()
-    near = rivals.valid & ((rivals.xy - own.xy[:, None]).norm(dim=2) < radius[:, None])
-    offered = (rivals.gain.clamp(min=0) * near).unflatten(1, (len(grammar), -1)).amax(2)  # (P, R)
-    matched = (offered / own.gain[:, None].clamp(min=1)).clamp(max=1)
+    near = rivals.valid & ((rivals.xy - own.xy[:, None, None]).square().sum(3) < radius[:, None, None] ** 2)
+    matched = ((rivals.gain * near).amax(2) / own.gain[:, None].clamp(min=1)).clamp(0, 1)  # (P, R)
     member = (rule == torch.arange(len(grammar), device=rule.device)[:, None]).float()  # (R, P)
-    cover = member @ matched / member.sum(1, keepdim=True).clamp(min=1)
-    twin = to_numpy((cover > torch.where(grammar.level==1,float(os.environ.get("T1",settings.twin_share)),settings.twin_share)[:,None]) & (grammar.level[:, None] == grammar.level))
+    share = member @ matched / member.sum(1, keepdim=True).clamp(min=1)
+    # Overlapping parts make the embedding steadier, so the first level keeps closer twins than the others.
+    limit = torch.where(grammar.level == 1, settings.twin_parts, settings.twin_objects)
+    return (share > limit[:, None]) & (grammar.level[:, None] == grammar.level)
 
-    uses = (forest.parent[:, first:] != UNUSED).unflatten(1, (len(grammar), -1)).any(2).sum(0)
-    kept = to_numpy(torch.zeros_like(alive))
-    for candidate, lives in zip(*map(to_numpy, (order := uses.argsort(descending=True, stable=True), alive[order])), strict=True):
-        kept[candidate] = lives and not (twin[candidate] & kept).any()
-    return to_torch(kept, alive.device)
+
+def survivors(found: Tensor, twins: Tensor, min_images: int) -> Tensor:
+    """(R,) Of twins the most used lives on. It counts their images, `found` (B, R), which one alone may be short of."""
+    images, is_twin = to_numpy(found).T.copy(), to_numpy(twins)
+    kept = np.zeros(len(images), bool)
+    for rule in np.argsort(-images.sum(1), kind="stable"):
+        heirs = is_twin[rule] & kept
+        kept[rule] = not heirs.any()
+        images[heirs] |= images[rule]
+    return to_torch(kept & (images.sum(1) >= min_images), found.device)
 
 
 def bury(grammar: Grammar, alive: Tensor) -> Grammar:

@@ -5,18 +5,19 @@ from dataclasses import dataclass, replace
 from functools import partial
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.rules.births import best_matches, incubate, seed_rules
-from hstorch.rules.children import collect_samples, fit_children, may_adopt, recentred
-from hstorch.rules.deaths import bury, without_twins
+from hstorch.rules.children import Instances, collect_samples, fit_children, may_adopt, recentred
+from hstorch.rules.deaths import bury, find_twins, survivors
 from hstorch.rules.forest import Forest, parse_views
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.nodes import Nodes
 from hstorch.rules.null import calibrated
 from hstorch.runtime.workers import Workers
 from hstorch.settings.rules import RuleSettings, SolverSettings
-from hstorch.steiner.dag import UNUSED
+from hstorch.steiner.dag import ROOT, UNUSED
 
 
 @dataclass(frozen=True)
@@ -35,13 +36,14 @@ class Learner:
     def iterate(self, grammar: Grammar, birth_level: int | None, generator: torch.Generator) -> tuple[Grammar, Forest]:
         """The next grammar, and the parses under this one."""
         forest = self.expect(grammar)
-        fitted, alive = self.maximise(grammar, forest)
+        fitted, alive, log_units = self.maximise(grammar, forest)
         if birth_level is not None:
             newborn = self.give_birth(grammar, forest, birth_level, generator)
-            fitted, alive = fitted.extended(newborn), torch.cat([alive, alive.new_ones(len(newborn))])
-        survivors = recentred(bury(fitted, alive))
-        survivors = replace(survivors, **self.workers.agreed(survivors.tensors()))
-        return calibrated(survivors, self.words[:, 0], self.word_share, self.settings, generator, self.workers), forest
+            fitted, added = fitted.extended(newborn), (0, len(newborn))
+            alive, log_units = F.pad(alive, added, value=True), F.pad(log_units, added)
+        living = bury(recentred(fitted, log_units), alive)
+        living = replace(living, **self.workers.agreed(living.tensors()))
+        return calibrated(living, self.words[:, 0], self.word_share, self.settings, generator, self.workers), forest
 
     def expect(self, grammar: Grammar) -> Forest:
         def parse(views: Nodes) -> Forest:
@@ -49,8 +51,11 @@ class Learner:
 
         return Forest.cat(self.workers.over(parse, self.words))
 
-    def maximise(self, grammar: Grammar, forest: Forest) -> tuple[Grammar, Tensor]:
-        """Fits each rule to its best parts, so that weak matches don't blur it. Also says which rules live on (R,)."""
+    def maximise(self, grammar: Grammar, forest: Forest) -> tuple[Grammar, Tensor, Tensor]:
+        """Fits each rule to its best parts, so that weak matches don't blur it.
+
+        Also gives which rules live on (R,), and the log of each one's new unit of length (R,).
+        """
         images, words, peaks = len(forest), self.words.symbol.shape[2], self.settings.peaks
         in_tree = (forest.parent[:, words:] != UNUSED).view(images, len(grammar), peaks)
         gain = forest.nodes.gain[:, words:].view_as(in_tree).masked_fill(~in_tree, -torch.inf)
@@ -58,15 +63,19 @@ class Learner:
         rule, rank = best.isfinite().nonzero().unbind(1)
         image, node = place[rule, rank] // peaks, words + rule * peaks + place[rule, rank] % peaks
 
-        samples = collect_samples(forest, image, node, grammar, self.settings)
+        parts = Instances(image, rule, forest.nodes.xy[image, node], forest.nodes.log_size[image, node])
+        parts, log_units = parts.at_unit_scale(len(grammar))
+        samples = collect_samples(forest, parts, node, grammar, self.settings)
         fitted = fit_children(grammar, samples, best.isfinite().sum(1), grammar.symbols, self.settings)
         log_prior = (in_tree.sum((0, 2)).clamp(min=1) / images).log()
-        alive = in_tree.any(2).sum(0) >= self.min_images
-        return replace(fitted, log_prior=log_prior), without_twins(alive, forest, image, node, grammar, self.settings)
+        alive = survivors(in_tree.any(2), find_twins(forest.nodes, image, node, grammar, self.settings), self.min_images)
+        return replace(fitted, log_prior=log_prior), alive, log_units
 
     def give_birth(self, grammar: Grammar, forest: Forest, level: int, generator: torch.Generator) -> Grammar:
         settings, node_level = self.settings, grammar.symbol_level[forest.nodes.symbol]
-        free = forest.nodes.only((forest.parent != UNUSED) & may_adopt(level, node_level, settings))
+        # Nodes of the level below may be taken from their parents. Taking lower ones too would flatten the hierarchy.
+        available = torch.where(node_level == level - 1, forest.parent != UNUSED, forest.parent == ROOT)
+        free = forest.nodes.only(available & may_adopt(level, node_level, settings))
         count = min(max(len(free) // settings.images_per_birth, settings.min_births), settings.max_births)
         blank = grammar.emptied(count)
         # Seeds favour the images that are explained worst, which is how a rare category gets its turn.

@@ -3,10 +3,9 @@
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 from torch import Tensor
 
-from hstorch.rules.candidates import find_candidates
+from hstorch.rules.candidates import candidates_among, find_candidates
 from hstorch.rules.dags import ImageDag, build_dags
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.nodes import Nodes
@@ -31,7 +30,7 @@ class Solution:
     dags: list[Dag]
     trees: list[Tree]
     mirrored: list[bool]
-    candidate_gain: Tensor  # (B, views, R * P) of every candidate, in every view
+    candidates: Nodes  # (B, views, R, P)
 
 
 def parse_views(views: Nodes, grammar: Grammar, settings: RuleSettings, solver: SolverSettings) -> Solution:
@@ -45,13 +44,8 @@ def parse_views(views: Nodes, grammar: Grammar, settings: RuleSettings, solver: 
     rows = np.arange(images) * count + view
     dags, trees = [dags[row] for row in rows], [trees[row] for row in rows]
     forest = to_forest(nodes[to_torch(rows, nodes.xy.device)], dags, trees, grammar)
-    return Solution(forest, [image.dag for image in dags], trees, (view > 0).tolist(), candidate_gains(nodes, views))
-
-
-def candidate_gains(nodes: Nodes, views: Nodes) -> Tensor:
-    """(B, views, R * P) From all nodes (B * views, M) of the words (B, views, N)."""
-    images, count, words = views.symbol.shape
-    return nodes.gain.masked_fill(~nodes.valid, -torch.inf)[:, words:].unflatten(0, (images, count))
+    candidates = candidates_among(nodes, grammar, settings.peaks).map(lambda tensor: tensor.unflatten(0, (images, count)))
+    return Solution(forest, [image.dag for image in dags], trees, (view > 0).tolist(), candidates)
 
 
 def to_forest(nodes: Nodes, dags: list[ImageDag], trees: list[Tree], grammar: Grammar) -> Forest:

@@ -8,7 +8,7 @@ their sums are exact, and peaks don't depend on the order of addition.
 import torch
 from torch import Tensor
 
-from hstorch.rules.votes import Votes, KS
+from hstorch.rules.votes import Votes
 from hstorch.runtime.selection import arg_max
 from hstorch.settings.rules import RuleSettings
 
@@ -32,7 +32,7 @@ def place_votes(votes: Votes, sized: bool, settings: RuleSettings) -> tuple[Tens
     implied = votes.log_scale[:, :, None]
     log_scale = implied.clamp(low, high) if sized else scale_steps(settings, implied.device)[:, None]
     gain = (implied - log_scale).square_().mul_(votes.precision[3, :, :, None]).mul_(-0.5)
-    gain = gain.add_(votes.gain[:, :, None]).sub_(log_scale, alpha=KS[0])
+    gain = gain.add_(votes.gain[:, :, None]).sub_(log_scale, alpha=2)
     place = torch.addcmul(votes.xy[:, :, :, None], votes.offset[:, :, :, None], log_scale.exp(), value=-1)
     cell = place.mul_(cells).floor_().clamp(0, cells - 1)
     # Votes a cell outside the image count for its edge; those further out are dropped.

@@ -17,11 +17,12 @@ from hstorch.features.points import Extractor, Features
 from hstorch.features.vocabulary import Vocabulary
 from hstorch.images.collection import Collection, Images
 from hstorch.images.decoding import Photo
-from hstorch.rules.boxes import main_boxes
-from hstorch.rules.candidates import find_candidates
+from hstorch.rules.boxes import ObjectBoxes
+from hstorch.rules.candidates import candidates_among, find_candidates
 from hstorch.rules.clusters import assign_clusters
-from hstorch.rules.descriptors import descriptor_dims, embed, filled_slots, graded_evidence, symbol_counts
-from hstorch.rules.forest import Solution, candidate_gains, parse_views
+from hstorch.rules.descriptors import descriptor_dims, filled_slots, symbol_counts
+from hstorch.rules.embedding import embed, graded_evidence
+from hstorch.rules.forest import Solution, parse_views
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.nodes import Nodes
 from hstorch.rules.parts import Frame, read_tree
@@ -40,14 +41,12 @@ KIND = "rules"
 class RuleModel(FrozenModule):
     """Made by `hstorch.learn_rules` or `hstorch.load`. Calling it gives embeddings (batch, embedding_dim).
 
-    Its buffers are the fields of Vocabulary and Grammar, and those below.
+    Its buffers are the fields of Vocabulary, Grammar and ObjectBoxes, and those below.
     """
 
     word_share: Tensor  # (W,)
-    object_box: Tensor  # (R, 4) of the object that a rule belongs to, in the rule's own frame
-    box_trust: Tensor  # (R,)
     evidence_mean: Tensor  # (R,)
-    evidence_deviation: Tensor  # (R,)
+    embedding_matrix: Tensor  # (R, R)
     cluster_centres: Tensor  # (clusters, R) with no rows if training was given no count
 
     def __init__(
@@ -76,6 +75,10 @@ class RuleModel(FrozenModule):
         return Grammar(len(self.word_share), self.smallest, *tensors)
 
     @property
+    def boxes(self) -> ObjectBoxes:
+        return ObjectBoxes(*(getattr(self, field.name) for field in fields(ObjectBoxes)))
+
+    @property
     def embedding_dim(self) -> int:
         return len(self.evidence_mean)
 
@@ -89,7 +92,8 @@ class RuleModel(FrozenModule):
         def work(_: list[int], photos: list[Photo], features: Features) -> Tensor:
             views = self.words(photos, features)
             nodes, _levels = find_candidates(views.map(lambda tensor: tensor.flatten(0, 1)), self.grammar, self.settings)
-            return self._embedding(candidate_gains(nodes, views), views)
+            candidates = candidates_among(nodes, self.grammar, self.settings.peaks)
+            return self._embedding(candidates.map(lambda tensor: tensor.unflatten(0, views.symbol.shape[:2])), views)
 
         rows = Job(**job).process("embedding", Collection.of(images), self.extractor, self.device, work)
         return torch.cat([self.evidence_mean.new_zeros(0, self.embedding_dim), *rows]).to(self.like_output.dtype)
@@ -131,13 +135,13 @@ class RuleModel(FrozenModule):
         """(B, views, N)"""
         if self.extractor.takes_points and self.smallest is not None and (features.valid & (features.size == 0)).any():
             raise ImageError("the model was learnt on Points with sizes, so these need sizes too")
-        words = to_words(with_views(features, photos, self.extractor, self.settings.mirror), self.vocabulary)
+        words = to_words(with_views(features, photos, self.extractor, self.settings.mirror), self.vocabulary, self.settings)
         words = shuffled_alone(words) if shuffle else words
         return ready_to_parse(words, self.word_share, self.smallest is not None, self.settings)
 
-    def _embedding(self, candidate_gain: Tensor, views: Nodes) -> Tensor:
-        embedding = embed(graded_evidence(candidate_gain, self.grammar), self.evidence_mean, self.evidence_deviation)
-        return embedding * views.valid[:, 0].any(1, keepdim=True)
+    def _embedding(self, candidates: Nodes, views: Nodes) -> Tensor:
+        evidence = graded_evidence(candidates, self.grammar, self.boxes, self.settings.focus)
+        return embed(evidence, self.evidence_mean, self.embedding_matrix) * views.valid[:, 0].any(1, keepdim=True)
 
     def _records(
         self,
@@ -152,12 +156,12 @@ class RuleModel(FrozenModule):
         grammar, forest = self.grammar, solution.forest
         counts = to_numpy(symbol_counts(forest, grammar))
         tables = {"words": counts[:, : grammar.words], "rules": counts[:, grammar.words :], "words_rules": counts}
-        tables["embedding"] = to_numpy(self._embedding(solution.candidate_gain, views))
+        tables["embedding"] = to_numpy(self._embedding(solution.candidates, views))
         if "tree" in names:
             tables["tree"] = to_numpy(filled_slots(forest, grammar))
         valid, centres = counts.any(1).tolist(), to_numpy(self.cluster_centres)
         clusters = assign_clusters(tables["embedding"], centres).tolist() if len(centres) else [None] * len(paths)
-        boxes = to_numpy(main_boxes(forest, grammar, self.object_box, self.box_trust, self.settings.peaks))
+        boxes = to_numpy(self.boxes.main(candidates_among(forest.nodes, grammar, self.settings.peaks), grammar))
         nodes, levels = forest.nodes, to_numpy(grammar.level)
         columns = [to_numpy(t) for t in (nodes.symbol, nodes.xy, nodes.log_size, forest.parent, forest.slot, forest.gain)]
 

@@ -11,11 +11,11 @@ from torch import Tensor
 from hstorch.errors import LearningError, SettingError
 from hstorch.features.extractors import FeatureChoice, choose_extractor
 from hstorch.images.collection import Collection, Images, OnError
-from hstorch.rules.boxes import learn_object_boxes
+from hstorch.rules.boxes import ObjectBoxes
 from hstorch.rules.clusters import fit_clusters
 from hstorch.rules.corpus import Corpus, read_corpus
-from hstorch.rules.descriptors import embed, evidence_statistics, graded_evidence
 from hstorch.rules.em import Learner, schedule
+from hstorch.rules.embedding import embed, graded_evidence, learn_embedding
 from hstorch.rules.forest import Forest, parse_views
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.model import RuleModel
@@ -53,7 +53,6 @@ def learn_rules(
     `clusters` stores that many groups, which parses are then assigned to. `state` is a folder that keeps each finished
     iteration, so that the same call goes on from there. Job describes the options after it.
     """
-    method = RuleSettings().updated(settings)
     solver = SolverSettings(name=solver) if isinstance(solver, str) else solver
     collection, where = Collection.of(images), resolve_device(device)
     if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
@@ -61,6 +60,7 @@ def learn_rules(
     if clusters is not None and not (isinstance(clusters, int | np.integer) and 1 <= clusters <= len(collection)):
         raise SettingError(f"clusters must be a whole number from 1 to the {len(collection)} images, not {clusters!r}")
     extractor = choose_extractor(features, "rules").to(where)
+    method = RuleSettings.for_features(extractor.settings.name).updated(settings)
     job = Job(batch_size, progress, on_error, cache, distributed)
     workers = job.workers(where, extractor.image_size)
     run = [int(seed), *(asdict(each) for each in (method, extractor.settings, solver))]
@@ -143,19 +143,20 @@ def _held_out_score(learner: Learner, grammar: Grammar) -> Tensor:
 def _summarise(learner: Learner, grammar: Grammar, clusters: int | None, seed: int) -> dict[str, Tensor]:
     """What inference needs to know about the training images under the final grammar."""
 
-    def parse(views: Nodes) -> tuple[Forest, Tensor]:
-        solution = parse_views(views, grammar, learner.settings, learner.solver)
-        return solution.forest, graded_evidence(solution.candidate_gain, grammar)
+    def parse(views: Nodes) -> tuple[Forest, Nodes]:
+        solution = parse_views(views, grammar, settings, learner.solver)
+        return solution.forest, solution.candidates
 
-    forests, batches = zip(*learner.workers.over(parse, learner.words), strict=True)
-    evidence = torch.cat(batches)
-    mean, deviation = evidence_statistics(evidence)
+    settings = learner.settings
+    forests, candidates = zip(*learner.workers.over(parse, learner.words), strict=True)
+    boxes = ObjectBoxes.learn(Forest.cat(forests), grammar, settings.peaks)
+    evidence = torch.cat([graded_evidence(batch, grammar, boxes, settings.focus) for batch in candidates])
+    mean, matrix = learn_embedding(evidence, boxes.trust)
     centres = mean.new_zeros(0, len(mean))
     if clusters is not None:
-        centres = to_torch(fit_clusters(to_numpy(embed(evidence, mean, deviation)), clusters, seed), mean.device)
-    boxes, trust = learn_object_boxes(Forest.cat(forests), grammar, learner.settings.peaks)
-    tensors = {"evidence_mean": mean, "evidence_deviation": deviation, "cluster_centres": centres}
-    return learner.workers.agreed(tensors | {"object_box": boxes, "box_trust": trust})
+        centres = to_torch(fit_clusters(to_numpy(embed(evidence, mean, matrix)), clusters, seed), mean.device)
+    tensors = {"evidence_mean": mean, "embedding_matrix": matrix, "cluster_centres": centres}
+    return learner.workers.agreed(tensors | vars(boxes))
 
 
 def _notes(corpus: Corpus, images: Collection, grammar: Grammar, settings: RuleSettings) -> list[str]:

@@ -38,9 +38,8 @@ class Votes:
 
     def gains_at(self, pose: Tensor, patience: float = 1.0) -> Tensor:
         """(B, R, P, V) Each vote's gain. `patience` multiplies the covariances, for a pose that is still rough."""
-        return self.misfit(pose).mul_(-1 / patience).add_(self.gain[:, :, None]).sub_(pose[..., 2:] * KS[0])
+        return self.misfit(pose).mul_(-1 / patience).add_(self.gain[:, :, None]).sub_(2 * pose[..., 2:])
 
-KS=[2.]
 
 def cast_votes(nodes: Nodes, rules: Grammar, symbols: int, max_votes: int, max_repeats: int) -> Votes:
     """Only the first `max_repeats` nodes of a symbol vote. Past `max_votes`, a rule's last slots are left out."""

@@ -9,8 +9,9 @@ FEATURES = ("sift", "edges", "segments", "dinov2", "custom")
 
 # Categories want few, upright, tolerant features. A scene's own objects want many that turn with them.
 DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
-    ("rules", "dinov2"): {"image_size": 280},
-    ("rules", "*"): {"image_size": 300, "max_points": 1000, "upright": True, "support": 9.0, "edge_ratio": 0.0},
+    ("rules", "dinov2"): {"image_size": 280, "attention": 0.93},
+    ("rules", "sift"): {"max_points": 650, "size_bias": 1.0},
+    ("rules", "*"): {"image_size": 300, "max_points": 1000, "upright": True, "support": 9.0, "edge_ratio": 20.0},
     ("hso", "*"): {"image_size": 640, "max_points": 3000, "upright": False, "support": 6.0, "edge_ratio": 10.0},
 }
 
@@ -28,13 +29,15 @@ class FeatureSettings(Settings):
     upright: bool | None = None
     support: float | None = setting(None, above=0)
     edge_ratio: float | None = setting(None, low=0)
+    size_bias: float | None = setting(None, low=0, high=4)
 
     # Segments
     segment_scale: float = setting(600.0, above=0)
 
     # DINOv2
     weights: str | None = None
+    attention: float | None = setting(None, above=0, high=1)
 
     def suited_to(self, model: str) -> Self:
-        defaults = DEFAULTS[model, "*"] | DEFAULTS.get((model, self.name), {})
+        defaults = {"attention": 1.0, "size_bias": 0.0} | DEFAULTS[model, "*"] | DEFAULTS.get((model, self.name), {})
         return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})

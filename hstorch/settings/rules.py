@@ -2,12 +2,31 @@
 
 import math
 from dataclasses import dataclass
+from typing import Any, Self
 
 from hstorch.errors import SettingError
 from hstorch.settings.base import Settings, setting
 
 SOLVERS = ("greedy", "charikar", "exact")
 DESCRIPTORS = ("words", "rules", "words_rules", "tree", "embedding")
+
+# The defaults below suit SIFT's many precise points. Other extractors give fewer, and place them more roughly.
+FOR_FEATURES: dict[str, dict[str, Any]] = {
+    "dinov2": {
+        **{"dimensions": 32, "merge_radius": 0.075, "radius": 0.3, "max_children": 50, "max_votes": 128},
+        **{"bandwidth": 0.04, "birth_sigma": 0.04, "min_sigma": 0.025, "max_sigma": 0.08},
+        **{"scale_cost": 0.0, "focus": 0.0},
+    },
+    "edges": {
+        **{"merge_radius": 0.1, "own_share": 0.0, "radius": 0.3, "significance": 3.0},
+        **{"max_children": 80, "max_votes": 448, "scales": 3, "min_scale": 0.55, "max_scale": 1.5},
+    },
+    "segments": {
+        **{"own_share": 0.0, "radius": 0.7, "significance": 2.0, "min_threshold": 1.0, "false_parts": 0.5},
+        **{"bandwidth": 0.1, "birth_sigma": 0.1, "vote_sigma": 0.1, "min_sigma": 0.06, "max_sigma": 0.2},
+        **{"max_children": 20, "max_votes": 48, "scales": 1, "focus": 0.0, "min_images": 5, "min_members": 3},
+    },
+}
 
 
 @dataclass(frozen=True)
@@ -27,6 +46,7 @@ class RuleSettings(Settings):
     dimensions: int = setting(48, low=1)
     vocabulary_sample: int = setting(60_000, low=2)
     vocabulary_iterations: int = setting(10, low=1)
+    merge_radius: float = setting(0.0, low=0)
 
     # Objective
     background: str = setting("density", choices=("density", "share"))
@@ -66,7 +86,8 @@ class RuleSettings(Settings):
     incubation: int = setting(3, low=0)
     min_images: int = setting(10, low=2)
     min_share: float = setting(0.2, above=0, high=1)
-    twin_share: float = setting(1.0, above=0, high=1)
+    twin_parts: float = setting(0.6, above=0, high=1)
+    twin_objects: float = setting(0.25, above=0, high=1)
 
     # Children
     radius: float = setting(0.25, above=0)
@@ -75,7 +96,7 @@ class RuleSettings(Settings):
     nearest_part: bool = False
     mixed_children: bool = True
     max_children: int = setting(100, low=2)
-    max_copies: int = setting(20, low=1)
+    max_copies: int = setting(3, low=1)
     min_members: int = setting(4, low=2)
     significance: float = setting(5.0, low=0)
     bandwidth: float = setting(0.03, above=0)
@@ -83,10 +104,18 @@ class RuleSettings(Settings):
     max_sigma: float = setting(0.06, above=0)
     size_sigma: float = setting(0.25, above=0)
 
+    # Embedding
+    focus: float = setting(8.0, low=0)
+
     def __post_init__(self) -> None:
         super().__post_init__()
         if self.min_sigma > self.max_sigma:
             raise SettingError(f"min_sigma ({self.min_sigma}) must not exceed max_sigma ({self.max_sigma})")
+
+    @classmethod
+    def for_features(cls, name: str) -> Self:
+        """The defaults that suit an extractor."""
+        return cls(**FOR_FEATURES.get(name, {}))
 
     @property
     def log_scales(self) -> tuple[float, float]:

@@ -29,7 +29,7 @@ def planted_parts(model):
     true_word = model.vocabulary.words(torch.eye(WORDS, device=model.device)).argsort()
     grammar, found = model.grammar, {}
     for rule in (grammar.level == 1).nonzero()[:, 0].tolist():
-        likely = grammar.probability[rule] > 0.5
+        likely = grammar.probability[rule] > 0.3
         words = true_word[grammar.symbol[rule, likely]].cpu()
         part = int(words.median()) // PART_WORDS if len(words) else -1
         if sorted(words.tolist()) == list(range(part * PART_WORDS, (part + 1) * PART_WORDS)):

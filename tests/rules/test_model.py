@@ -77,7 +77,7 @@ def test_calling_the_model_gives_the_embedding_of_a_parse(model, images):
 
 @pytest.mark.parametrize(("x", "y", "side"), [(120, 130, 170), (440, 300, 220), (470, 130, 200)])
 def test_the_box_follows_an_object_to_another_place_and_size(model, x, y, side):
-    scene, (name, cut) = backdrop((600, 440), np.random.default_rng(x)), CUTOUTS["coffee"]
+    scene, (name, cut) = backdrop((600, 440), np.random.default_rng(x)), CUTOUTS["astronaut"]
     paste(scene, photograph(name).crop(cut), x, y, side, 0)
     assert iou(model.parse(scene)[0].box, (x - side / 2, y - side / 2, x + side / 2, y + side / 2)) > 0.5
 

@@ -8,7 +8,7 @@ from torch import Tensor
 from hstorch.hso.candidates import WHOLE, Candidates, find_candidates
 from hstorch.hso.catalogue import Catalogue
 from hstorch.hso.changes import Placement, Setup, change_map
-from hstorch.hso.crf import Potentials, choose
+from hstorch.hso.crf import Potentials, choose, twin_matrix
 from hstorch.hso.deep import Tokens
 from hstorch.hso.geometry import within
 from hstorch.hso.layout import offsets_of, scene_frame
@@ -126,9 +126,7 @@ def setup_of(catalogue: Catalogue, structure: Structure, settings: HsoSettings) 
 def extra_instances(candidates: Candidates, chosen: Candidates, structure: Structure) -> tuple[Candidates, Tensor]:
     """The best whole candidate (B, O) that neither its object nor a twin took, and how many there are."""
     batch, objects, count = candidates.score.shape
-    alike = torch.eye(objects, dtype=torch.bool, device=chosen.score.device)
-    for first, second in structure.twins:
-        alike[first, second] = alike[second, first] = True
+    alike = twin_matrix(structure.twins, objects, chosen.score.device).fill_diagonal_(True)
     taken = chosen.covers(candidates.pose.shift.reshape(batch, 1, -1), 1.0).view(batch, objects, objects, count)
     taken = (taken & alike[..., None] & (chosen.score > 0)[..., None, None]).any(1)
     spare = (candidates.visible >= WHOLE) & (candidates.score > 0) & candidates.aligned & ~taken

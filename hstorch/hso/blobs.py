@@ -10,7 +10,7 @@ from hstorch.hso.pixels import dilated, smooth
 from hstorch.runtime.batch import Batch
 
 FOLDS = 5
-EDGE = 0.42  # of a blob's peak
+EDGE = 0.48  # of a blob's peak
 BLOBS = 2
 
 
@@ -52,7 +52,8 @@ def find_blobs(response: Tensor, places: Tensor) -> Blobs:
     found, side = [], response.shape[-1]
     for _ in range(BLOBS):
         peak, at = (smooth(response, 0.6) * (response > 0)).flatten(2).max(2)
-        allowed = (response > EDGE * peak[..., None, None]).float()
+        top = dilated(response, 1).flatten(2).gather(2, at[..., None])  # smoothing lowers a small object's peak
+        allowed = (response > EDGE * top[..., None]).float()
         cells = torch.zeros_like(response).flatten(2).scatter_(2, at[..., None], 1).view(response.shape)
         for _ in range(side * 2 // 3):
             cells = torch.maximum(cells, dilated(cells, 1) * allowed)

@@ -9,7 +9,7 @@ from torch import Tensor
 from hstorch.hso.blobs import Recogniser, contested, find_blobs, responses
 from hstorch.hso.catalogue import Catalogue
 from hstorch.hso.geometry import Pose, mean_of, square, within
-from hstorch.hso.matching import nearest_neighbours, spectral_groups
+from hstorch.hso.matching import MAX_NEIGHBOURS, nearest_neighbours, spectral_groups
 from hstorch.hso.pixels import Pyramid, lattice
 from hstorch.hso.propagation import IMPOSSIBLE
 from hstorch.hso.shots import Shots
@@ -54,7 +54,7 @@ def find_candidates(catalogue: Catalogue, shots: Shots, count: int, settings: Hs
     points, photos, held_out = shots.points, shots.pixels, shots.held_out
     models = catalogue.points.map(lambda values: values.expand(len(points), *values.shape))
     models = replace(models, valid=models.valid & (catalogue.sources != held_out.view(-1, 1, 1, 1)).all(3))
-    neighbours = min(8, max(settings.neighbours + 1, count - settings.candidates + 2))
+    neighbours = min(MAX_NEIGHBOURS, max(settings.neighbours + 1, count - settings.candidates + 2))
     matches = nearest_neighbours(models, points, neighbours, settings.consistency == "translation")
     groups = spectral_groups(matches, count, settings, one_to_one=False)
     groups = groups.map(lambda values: values.unflatten(0, (len(points), len(catalogue))))

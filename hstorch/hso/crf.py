@@ -1,7 +1,7 @@
 """Chooses among the candidates, with the arrangement as context. An object's last state is absence."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 import torch.nn.functional as F
@@ -14,6 +14,8 @@ from hstorch.hso.propagation import IMPOSSIBLE, Field, decode, propagate
 from hstorch.settings.hso import HsoSettings
 
 MAX_PULL = 2.0  # the most that being usually there adds to an object's log-odds
+FAINT = 0.08  # of appearance, while identical objects are being seated
+WHOLE_SCORE = 12.0
 
 
 @dataclass(frozen=True)
@@ -54,6 +56,41 @@ def choose(
     potentials: Potentials, forks: list[Fork], twins: list[tuple[int, int]], context: str, settings: HsoSettings
 ) -> tuple[Tensor, Tensor]:
     """Each object's state (B, O), and the belief in it."""
+    if twins and context != "none":
+        potentials = _with_twins_seated(potentials, forks, twins, context, settings)
+    return _solve(potentials, forks, twins, context, settings)
+
+
+def _with_twins_seated(
+    potentials: Potentials, forks: list[Fork], twins: list[tuple[int, int]], context: str, settings: HsoSettings
+) -> Potentials:
+    """Fixes the identical objects that stand in their places, and leaves the other instances to the rest.
+
+    With appearance at full strength, a twin gains more by taking any instance than context can tell it otherwise,
+    and loopy propagation settles on a wrong seating.
+    """
+    appearance = potentials.appearance
+    objects, count = appearance.shape[1:]
+    alike = twin_matrix(twins, objects, appearance.device)
+    is_twin = alike.any(1)[:, None]
+    faint = torch.where(is_twin, torch.minimum(appearance, appearance * FAINT), appearance)
+    state, _ = _solve(replace(potentials, appearance=faint), forks, twins, context, settings)
+    seat = F.one_hot(state, count + 1)[..., :count].bool() & is_twin & (appearance > WHOLE_SCORE)
+    taken = (potentials.clash & alike[..., None, None] & seat[:, None, :, None]).any((2, 4))
+    barred = (taken | seat.any(2, keepdim=True)) & ~seat
+    return replace(potentials, appearance=appearance.masked_fill(barred, IMPOSSIBLE))
+
+
+def twin_matrix(twins: list[tuple[int, int]], objects: int, device: torch.device) -> Tensor:
+    """(O, O) Symmetric."""
+    pairs = set(twins)
+    rows = [[(min(a, b), max(a, b)) in pairs for b in range(objects)] for a in range(objects)]
+    return torch.tensor(rows, device=device)
+
+
+def _solve(
+    potentials: Potentials, forks: list[Fork], twins: list[tuple[int, int]], context: str, settings: HsoSettings
+) -> tuple[Tensor, Tensor]:
     objects, count = potentials.appearance.shape[1:]
     if context == "hso" and forks:
         field = hierarchical_field(potentials, forks, twins)

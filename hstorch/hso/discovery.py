@@ -1,13 +1,14 @@
 """From clusters of tracks to objects: each is sought in every photo, and takes the tracks that move with it."""
 
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 from torch import Tensor
 
 from hstorch.hso.cuts import rigid_clusters
 from hstorch.hso.geometry import Keypoints, Pose, mean_of, median_of, square
-from hstorch.hso.matching import Groups, nearest_neighbours, spectral_groups
+from hstorch.hso.matching import MAX_NEIGHBOURS, Groups, nearest_neighbours, spectral_groups
 from hstorch.hso.pairs import Links
 from hstorch.hso.tracks import MIN_PHOTOS, track_graph
 from hstorch.runtime.workers import Workers
@@ -16,7 +17,7 @@ from hstorch.settings.hso import HsoSettings
 ROUNDS = 2
 MAX_SEEDS = 64
 SEARCH_POINTS = 256
-INSTANCES = 3
+INSTANCES = (2, 6, 18)  # to look for, until there are no more
 LOYALTY = 0.7  # the share of a track's photos in which it must move with an object
 TOGETHER = 0.85  # the share of photos in which two objects must keep still against each other to be one
 
@@ -81,22 +82,22 @@ class _Observations:
         return members[order], model[order][None]
 
 
-def seek(model: Keypoints, photos: Keypoints, count: int, neighbours: int, settings: HsoSettings) -> Groups:
-    """(B, O, count) Instances of objects (O, M) in photos (B, N), the one with most matches first."""
+def _seek(model: Keypoints, photos: Keypoints, count: int, settings: HsoSettings) -> Groups:
+    """(B, count) Instances of an object (1, M) in photos (B, N), the one with most matches first."""
     each = model.map(lambda values: values.expand(len(photos), *values.shape))
+    neighbours = min(MAX_NEIGHBOURS, max(settings.neighbours, count))
     matches = nearest_neighbours(each, photos, neighbours, settings.consistency == "translation")
     groups = spectral_groups(matches, count, settings, one_to_one=False)
     order = groups.size.argsort(dim=1, descending=True, stable=True)
-    ranked = Groups(groups.pose.map(lambda values: values.gather(1, order)), groups.size.gather(1, order), groups.label)
-    return ranked.map(lambda values: values.unflatten(0, (len(photos), len(model))))
+    return Groups(groups.pose.map(lambda values: values.gather(1, order)), groups.size.gather(1, order), groups.label)
 
 
 def _sought(members: Tensor, model: Keypoints, points: Keypoints, settings: HsoSettings, workers: Workers) -> Cloud:
-    def search(photos: Keypoints) -> Groups:
-        return seek(model[:, :SEARCH_POINTS], photos, INSTANCES, settings.neighbours, settings)[:, 0]
-
-    groups = Groups.cat(workers.over(search, points))
-    found = (groups.size >= settings.min_matches) & (groups.size >= 0.4 * groups.size[:, :1])
+    for count in INSTANCES:
+        groups = Groups.cat(workers.over(partial(_seek, model[:, :SEARCH_POINTS], count=count, settings=settings), points))
+        found = (groups.size >= settings.min_matches) & (groups.size >= 0.3 * groups.size[:, :1])
+        if found[:, -1].sum() <= found[:, 0].sum() / 3:
+            break
     usual = median_of(groups.pose.turn[:, 0].log(), found[:, 0]).exp()  # so that lengths are those of a usual photo
     model = Keypoints(model.place * usual, model.frame * usual, model.descriptors, model.valid)
     return Cloud(members, model, Pose(groups.pose.turn / usual, groups.pose.shift), found, groups.size[:, 0])

@@ -14,6 +14,7 @@ POOL = 3072  # the most distinctive matches of a pair; the others are nearly all
 COLUMNS = 48  # each feature's similarities are folded into these, so that only their maxima need ranking
 CHANCE_RANK = 8  # a neighbour this far down shows how near chance comes, even among identical parts
 CPU_TABLE, GPU_TABLE = 2**21, 2**27  # entries of the distance matrix at once
+MAX_NEIGHBOURS = 12
 POWER_STEPS = 6
 PARTNERS = 12  # matches that are each tried with the seed, as a two-point fit
 BEND = 0.015  # how far perspective takes a point from the similarity, by its distance from the group's middle

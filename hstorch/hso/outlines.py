@@ -43,6 +43,12 @@ def sure_points(cloud: Cloud, tracks: Tensor) -> Tensor:
     found, places = cloud.found[:, 0], cloud.pose.shift[:, 0]
     crowd = ((square(places - places[:, None]) < (cloud.radius / 2) ** 2) & found).sum(1)
     popularity = (tracks[cloud.tracks] >= 0).float() @ (found / crowd.clamp(min=1))  # a long rest counts once
+    # Among identical parts in a row, a neighbour's points keep their place too.
+    own = cloud.pose[:, 0].apply(cloud.points.place[0])
+    distance = square(own[..., None] - cloud.pose.shift[:, None]).masked_fill(~cloud.found[:, None], torch.inf)
+    beside = square(cloud.pose.shift - places[:, None]) > (2 * cloud.radius) ** 2
+    strayed = ((distance < distance[..., :1]) & beside[:, None]).any(2)
+    popularity = popularity * (strayed.sum(0) <= found.sum() / 4)
     best = popularity.argsort(descending=True, stable=True)[:1000]
     points = cloud.points.place[0, best[popularity[best] >= 0.35 * popularity[best[:12][-1]]]]
     gap = square(points - points[:, None]).topk(min(5, len(points)), largest=False).values[:, -1]

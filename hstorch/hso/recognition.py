@@ -15,6 +15,7 @@ from hstorch.hso.pixels import dilated
 RIDGE = 0.05  # for each photo
 EMPHASIS = 5.0  # of a token on the object over one elsewhere
 SURE_SCORE, SURE_MATCHES = 4.0, 6
+CLEAR = 0.6  # of the usual peak: a fainter blob is too ragged to learn from
 MOSTLY = 0.85  # of the photos with its blob: an object whose points are found in fewer shows many sides
 
 
@@ -26,24 +27,27 @@ def learn_recognisers(tokens: Tokens, chosen: Candidates, eligible: Tensor, roun
     anchors, known = cells & sure[..., None, None], sure
     for number in range(rounds + 1):
         # The object may go on beyond its points, so the cells around them are neither for it nor against.
-        weights = _fit(tokens, cells & known[..., None, None], margin=1 if number else 3)
+        # At first every photo counts against it, or a thing of one room would be whatever stands out in the others.
+        used = known if number or rounds else eligible.expand_as(known)
+        weights = _fit(tokens, cells & known[..., None, None], used, margin=1 if number else 3)
         response = torch.cat([responses(weights, tokens[rows], rows) for rows in photos.split(16)])
         blobs = find_blobs(contested(response) if rounds else response, tokens.places)
         recogniser = _judged(weights, blobs, anchors, sure)
-        cells, known = blobs.cells[:, :, 0], blobs.peak[:, :, 0] > recogniser.least_peak
-    helps = (known & (chosen.score <= 0)).any(0)
-    leads = helps & ((chosen.score > 0).sum(0) < MOSTLY * known.sum(0))
+        found = blobs.peak[:, :, 0] > recogniser.least_peak
+        cells, known = blobs.cells[:, :, 0], found & (blobs.peak[:, :, 0] > CLEAR * recogniser.usual_peak)
+    helps = (found & (chosen.score <= 0)).any(0)
+    leads = helps & ((chosen.score > 0).sum(0) < MOSTLY * found.sum(0))
     return replace(recogniser, least_peak=recogniser.least_peak.masked_fill(~helps, torch.inf), leads=leads)
 
 
-def _fit(tokens: Tokens, cells: Tensor, margin: int) -> Tensor:
-    """(O, FOLDS + 1, D) Ridge regression over the photos in which each object has cells (P, O, s, s)."""
+def _fit(tokens: Tokens, cells: Tensor, used: Tensor, margin: int) -> Tensor:
+    """(O, FOLDS + 1, D) Ridge regression for each object's cells (P, O, s, s), over the photos that it uses (P, O)."""
     objects, length = cells.shape[1], tokens.descriptors.shape[3]
     near, count = dilated(cells.float(), margin).flatten(2) > 0, cells.sum((2, 3))
     emphasis = EMPHASIS * (median_of(count.float(), count > 0) / count.clamp(min=1)).sqrt()  # near views mustn't rule
     gram = torch.zeros(objects, FOLDS, length, length, device=cells.device)
     target = torch.zeros(objects, FOLDS, length, device=cells.device)
-    for photo, shown in enumerate((count > 0).tolist()):
+    for photo, shown in enumerate(used.tolist()):
         if not any(shown):
             continue
         every = tokens.descriptors[photo].flatten(0, 1).float()
@@ -59,7 +63,7 @@ def _fit(tokens: Tokens, cells: Tensor, margin: int) -> Tensor:
 
 
 def _judged(weights: Tensor, blobs: Blobs, anchors: Tensor, sure: Tensor) -> Recogniser:
-    """Where points have placed an object, the blob on it shows how high it peaks, and any other how high clutter does."""
+    """Where points placed an object, the blob on it shows how high it peaks, and any other how high clutter does."""
     on_it = (blobs.cells & anchors[:, :, None]).any((3, 4))
     right = sure & on_it[:, :, 0]
     usual = median_of(blobs.peak[:, :, 0], right).clamp(min=1e-3)

@@ -13,7 +13,9 @@ def structure(parses, labels):
     figures = {"composed": 100 * np.mean([max(count.values(), default=0) >= 2 for count in children])}
     found = [(part, label) for parse, label in zip(parses, labels, strict=True) for part in parse.parts]
     for level in sorted({part.level for part, _ in found}):
-        counts = contingency_matrix(*zip(*((part.rule, label) for part, label in found if part.level == level), strict=True))
+        counts = contingency_matrix(
+            *zip(*((part.rule, label) for part, label in found if part.level == level), strict=True)
+        )
         figures[f"purity of level {level}"] = 100 * counts.max(1).sum() / counts.sum()
     return figures
 
@@ -29,7 +31,9 @@ def run(options, seed):
         "tree, k-means": kmeans(table(parses, "tree"), home.labels),
         "cluster": matched([parse.cluster for parse in parses], home.labels),
         "embedding, k-means, positions shuffled": kmeans(table(shuffled, "embedding"), home.labels),
-        "parts that remain when shuffled": 100 * sum(len(p.parts) for p in shuffled) / sum(len(p.parts) for p in parses),
+        "parts that remain when shuffled": 100
+        * sum(len(p.parts) for p in shuffled)
+        / sum(len(p.parts) for p in parses),
     } | structure(parses, home.labels)
     for name in ("shifted", "moved"):
         away = Labelled.read(options.data / f"caltech6-{name}")

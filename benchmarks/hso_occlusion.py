@@ -44,7 +44,9 @@ def occluded(points, kind, amount, random):
 def context_alone(model, width, height):
     """Each object's likeliest cell of the grid, when every cell looks equally good."""
     scene, steps = model.scene, (torch.arange(model.settings.grid, device=model.device) + 0.5) / model.settings.grid
-    cells = (steps * width + 1j * height * steps[:, None]).flatten().expand(1, len(model.names), -1) / max(width, height)
+    cells = (steps * width + 1j * height * steps[:, None]).flatten().expand(1, len(model.names), -1) / max(
+        width, height
+    )
     one = torch.ones_like(cells.real)
     grid = Candidates(Pose(one + 0j, cells), scene.catalogue.half[:, None] * one, one, one, one, one > 0)
     chosen, *_ = localise(scene, grid, torch.tensor([UNSEEN], device=model.device), "hso", model.settings)
@@ -79,7 +81,8 @@ if __name__ == "__main__":
     def accuracy(places):
         return 100 * hits(places, boxes, names)[:, ids, range(len(names))].mean()
 
-    print(f"context alone: {accuracy([context_alone(model, each.width, each.height) for each in clear[:1]] * len(clear)):.1f}")
+    guess = context_alone(model, clear[0].width, clear[0].height)
+    print(f"context alone: {accuracy([guess] * len(clear)):.1f}")
     print("occlusion", *CONTEXTS, sep=" | ")
     for kind, amounts in AMOUNTS.items():
         for amount in amounts:

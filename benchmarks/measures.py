@@ -94,7 +94,9 @@ def neighbour_graph(x, labels):
     """Normalised cuts of the graph that joins each image to its five nearest."""
     near = kneighbors_graph(x, 5).toarray()
     weights = np.maximum(near, near.T) * (x @ x.T).clip(0) + 1e-6
-    return matched(SpectralClustering(len(set(labels)), affinity="precomputed", random_state=0).fit_predict(weights), labels)
+    return matched(
+        SpectralClustering(len(set(labels)), affinity="precomputed", random_state=0).fit_predict(weights), labels
+    )
 
 
 def svm(x, labels):

@@ -12,7 +12,7 @@ from measures import Labelled, arguments, learnt
 from threadpoolctl import threadpool_limits
 
 import hstorch
-from hstorch.cli.processes import _keep_freed_memory as keep_freed_memory
+from hstorch.cli.processes import keep_freed_memory
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo
 from hstorch.rules.candidates import find_candidates
@@ -61,7 +61,12 @@ def stages(model, paths):
     calls["files to parse trees"] = lambda: list(model.stream(paths)), len(paths)
 
     stock = SIFTFeatureScaleSpace(peer.POINTS, upright=True, descriptor_backend="pyramid").to(device)
-    stage("peer: stock kornia SIFT", lambda batch: stock(Canvas.of(batch, size, device).grey()[:, None]), photos, batches=2)
+    stage(
+        "peer: stock kornia SIFT",
+        lambda batch: stock(Canvas.of(batch, size, device).grey()[:, None]),
+        photos,
+        batches=2,
+    )
     exact = hstorch.SolverSettings(name="exact")
     stage("peer: exact solver", lambda batch: [solve(image.dag, exact) for image in batch[:6]], dags, batches=2)
     calls["peer: exact solver"] = calls["peer: exact solver"][0], 12
@@ -72,7 +77,10 @@ def main(options):
     keep_freed_memory()
     paths = Labelled.read(options.data / "caltech6").paths
     model = learnt(options, "sift-0", paths, clusters=6).to(options.device)
-    sample, centres = paths[:: 1 if model.device.type == "cuda" else 5], np.random.default_rng(0).random((peer.WORDS, 128), "f")
+    sample, centres = (
+        paths[:: 1 if model.device.type == "cuda" else 5],
+        np.random.default_rng(0).random((peer.WORDS, 128), "f"),
+    )
     calls, rows = stages(model, sample), {}
 
     def unit():
@@ -80,7 +88,9 @@ def main(options):
             peer.on_all_cores(lambda path: peer.count(peer.describe(path), centres), sample)
 
     for _ in range(REPEATS):
-        times = {"U": seconds(unit) / len(sample)} | {name: seconds(call) / count for name, (call, count) in calls.items()}
+        times = {"U": seconds(unit) / len(sample)} | {
+            name: seconds(call) / count for name, (call, count) in calls.items()
+        }
         times["decode and features"] = times["decode"] + times["features"]
         times["votes, DAG and solve"] = times["votes"] + times["DAG"] + times["solve"]
         for name, taken in times.items():

@@ -1,4 +1,4 @@
-"""Times train.py and infer.py as commands, start-up included: beside the peer, on 6,000 images, and in two processes."""
+"""Times train.py and infer.py with their start-up: beside the peer, on 6,000 images, and in two processes."""
 
 import argparse
 import json
@@ -67,19 +67,28 @@ def main(images, parts, work):
         peer.on_all_cores(lambda path: peer.count(peer.describe(path), centres), truth.paths)
     lines = [
         f"Training takes {trained[0] / theirs[0]:.1f} times the peer's time.",
-        f"Inference takes {(inferred[0] - start_up[0]) / (time.perf_counter() - start):.2f} U an image, files to results.",
+        f"Inference takes {(inferred[0] - start_up[0]) / (time.perf_counter() - start):.2f} U an image.",
     ]
     if "large" in parts:
         distinct_crops(truth.paths, work / "crops", 10)
-        ratios = *(infer("6,000 images", work / "crops", "many") / inferred), *(train("6,000 images", work / "crops", "big") / trained)
-        lines.append("6,000 beside 600: inference {:.1f}x the time, {:.2f}x the memory; training {:.1f}x, {:.2f}x.".format(*ratios))
+        ratios = (
+            *(infer("6,000 images", work / "crops", "many") / inferred),
+            *(train("6,000 images", work / "crops", "big") / trained),
+        )
+        lines.append(
+            "6,000 beside 600: inference {:.1f}x the time, {:.2f}x the memory; training {:.1f}x, {:.2f}x.".format(
+                *ratios
+            )
+        )
     if "shared" in parts:
         train("600 images, two processes", images, "two", TORCHRUN)
         infer("600 images, two processes", images, "shared", launcher=TORCHRUN)
         infer("600 images, that model", images, "of-two", model="two")
         (rows, one), (shared_rows, _), (_, two) = (results(work / name) for name in ("results", "shared", "of-two"))
         lines.append(f"Two processes give the same row as one for {sum(map(dict.__eq__, rows, shared_rows))} images.")
-        lines.append(f"k-means after training in one and in two: {kmeans(one, truth.labels):.1f}, {kmeans(two, truth.labels):.1f}.")
+        lines.append(
+            f"k-means, learnt in one and in two: {kmeans(one, truth.labels):.1f}, {kmeans(two, truth.labels):.1f}."
+        )
     print("", *lines, sep="\n")
 
 

@@ -42,7 +42,7 @@ class RuleEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self.batch_size = batch_size
         self.cache = cache
 
-    def fit(self, X: Images, y: Any = None) -> Self:  # noqa: N803
+    def fit(self, X: Images, y: Any = None) -> Self:
         if self.descriptor not in DESCRIPTORS:
             raise SettingError(f"descriptor must be one of {', '.join(DESCRIPTORS)}, not {self.descriptor!r}")
         self.model_ = learn_rules(
@@ -50,7 +50,7 @@ class RuleEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         )
         return self
 
-    def transform(self, X: Images) -> NDArray[np.float32]:  # noqa: N803
+    def transform(self, X: Images) -> NDArray[np.float32]:
         check_is_fitted(self)
         if self.descriptor == "embedding":
             return to_numpy(self.model_(X, **self._job()))

@@ -28,7 +28,9 @@ def scene(random, placed, clutter=60):
                 xy = centre + scale * (middle + OFFSETS[part, slot] + random.normal(0, 0.005, 2))
                 rows.append((part * PART_WORDS + slot, *xy, scale * SIZES[part, slot] * np.exp(random.normal(0, 0.1))))
     table = random.permutation(rows)
-    return Points(table[:, 1:3].clip(0, 1) * SIDE, np.eye(WORDS)[table[:, 0].astype(int)], SIDE, SIDE, table[:, 3] * SIDE)
+    return Points(
+        table[:, 1:3].clip(0, 1) * SIDE, np.eye(WORDS)[table[:, 0].astype(int)], SIDE, SIDE, table[:, 3] * SIDE
+    )
 
 
 def collection(kinds, seed=0):

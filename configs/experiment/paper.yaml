@@ -27,5 +27,6 @@ model:
   min_members: 10
   significance: 0.0
   focus: 0.0
+  burst_likeness: 1.0
 solver:
   name: charikar

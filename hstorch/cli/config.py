@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import asdict, dataclass, fields
 from difflib import get_close_matches
 from pathlib import Path
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, TypeVar, cast
 
 import yaml
 from hydra import compose, initialize_config_dir
@@ -23,7 +23,7 @@ from hstorch.errors import SettingError
 from hstorch.settings.base import Settings
 from hstorch.settings.features import FeatureSettings
 from hstorch.settings.hso import HsoSettings
-from hstorch.settings.rules import RuleSettings, SolverSettings
+from hstorch.settings.rules import FOR_FEATURES, RuleSettings, SolverSettings
 
 Chosen = TypeVar("Chosen", bound=Options)
 Tree = dict[str, Any]
@@ -128,8 +128,6 @@ def _compose(command: str, overrides: Overrides, folders: list[Path]) -> Tree:
     for key in [*overrides.hydra, *overrides.literal]:
         if command == "infer" and key.split(".")[0] in ("model", "features", "experiment", "names"):
             raise SettingError(f"{key} is a key of training; the checkpoint fixes the model, its features and names")
-    for name, settings in DEFAULTS.items():
-        ConfigStore.instance().store(name, _plain(settings()), group="defaults")
     words = [f"hydra.searchpath=[{QuotedString(f'file://{each}', Quote.single).with_quotes()}]" for each in folders[1:]]
     revising = command == "train" and overrides.literal.get("checkpoint") is not None
     for key, value in (({"model": "hso"} if revising else {}) | overrides.hydra).items():
@@ -145,18 +143,27 @@ def _compose(command: str, overrides: Overrides, folders: list[Path]) -> Tree:
                 words.append(f"{key}.name={value}")  # else an experiment's choice would win over the user's
         elif (key, value) != ("experiment", "null"):
             raise SettingError(f"{key} must be one of {', '.join(choices)}, not {value!r}")
-    try:
-        with initialize_config_dir(str(CONFIGS), version_base="1.3"):
-            tree: Any = OmegaConf.to_container(compose(command, words), resolve=True)
-    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
-        raise SettingError(f"cannot compose the configuration: {' '.join(str(error).splitlines()[:2])}") from None
+    tree = _composed(command, words, RuleSettings())
+    # The rule model's defaults depend on the features, which a config file may have chosen.
+    if (extractor := str(tree.get("features", {}).get("name"))) in FOR_FEATURES:
+        tree = _composed(command, words, RuleSettings.for_features(extractor))
     for key, text in overrides.literal.items():
         group, _, name = key.partition(".")
         if name:
             tree.setdefault(group, {})[name] = text
         else:
             tree[key] = text
-    return dict(tree)
+    return tree
+
+
+def _composed(command: str, words: list[str], rules: RuleSettings) -> Tree:
+    for name, settings in DEFAULTS.items():
+        ConfigStore.instance().store(name, _plain(rules if name == "rules" else settings()), group="defaults")
+    try:
+        with initialize_config_dir(str(CONFIGS), version_base="1.3"):
+            return cast(Tree, OmegaConf.to_container(compose(command, words), resolve=True))
+    except (HydraException, OmegaConfBaseException, yaml.YAMLError) as error:
+        raise SettingError(f"cannot compose the configuration: {' '.join(str(error).splitlines()[:2])}") from None
 
 
 def _checked(tree: Tree, options: type[Chosen], overrides: Overrides, in_sweep: bool) -> Run[Chosen]:

@@ -57,7 +57,7 @@ class Processes:
 
 @contextmanager
 def processes(device: str) -> Iterator[Processes]:
-    _keep_freed_memory()
+    keep_freed_memory()
     group = Processes(distributed=int(os.environ.get("WORLD_SIZE", 1)) > 1 and "LOCAL_RANK" in os.environ)
     if not group.distributed:
         yield group
@@ -72,7 +72,7 @@ def processes(device: str) -> Iterator[Processes]:
         dist.destroy_process_group()
 
 
-def _keep_freed_memory() -> None:
+def keep_freed_memory() -> None:
     """glibc hands large blocks back at once, and faulting them in again for each batch costs a third of a CPU run."""
     if platform.libc_ver()[0] == "glibc":
         mallopt = ctypes.CDLL(None).mallopt

@@ -59,7 +59,9 @@ class Custom(Extractor):
             raise ImageError(
                 f"Points needs xy (N, 2) and descriptors (N, D), not {tuple(xy.shape)} and {tuple(descriptors.shape)}"
             )
-        size, angle = (xy.new_zeros(len(xy)) if given is None else tensor(given) for given in (points.size, points.angle))
+        size, angle = (
+            xy.new_zeros(len(xy)) if given is None else tensor(given) for given in (points.size, points.angle)
+        )
         if size.shape != (len(xy),) or angle.shape != size.shape:
             raise ImageError(f"Points needs one size and one angle for each of its {len(xy)} points, or None")
         if not all(values.isfinite().all() for values in (xy, descriptors, size, angle)):

@@ -42,8 +42,7 @@ class Dinov2(Extractor):
             source = settings.weights or "the Hugging Face hub"
             cause = str(error).partition("\n")[0] or type(error).__name__
             raise HstorchError(
-                f"cannot load {NETWORK} from {source} ({cause}); "
-                "features.weights=FILE reads a local copy"
+                f"cannot load {NETWORK} from {source} ({cause}); features.weights=FILE reads a local copy"
             ) from error
 
     def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:
@@ -63,7 +62,9 @@ class Dinov2(Extractor):
             return features
         share, order = attention.sort(descending=True, stable=True)
         features = features[torch.arange(len(order), device=device)[:, None], order]
-        return replace(features, valid=features.valid & (share.cumsum(1) - share < settings.attention))[:, : self.max_points]
+        return replace(features, valid=features.valid & (share.cumsum(1) - share < settings.attention))[
+            :, : self.max_points
+        ]
 
     def tokens(self, pixels: Tensor, inside: Tensor) -> tuple[Tensor, Tensor]:
         """The patch tokens (B, N, D) of unit length, and each one's share of the class token's attention (B, N).

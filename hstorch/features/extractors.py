@@ -49,9 +49,11 @@ def build_extractor(settings: FeatureSettings, pretrained: bool) -> Extractor:
 def restore_extractor(
     settings: FeatureSettings, tensors: dict[str, Tensor], finder: PointFinder | None
 ) -> tuple[Extractor, dict[str, Tensor]]:
-    """The extractor of a saved model, and the model's other tensors. A file holds no code, so `finder` is given anew."""
+    """The extractor of a saved model, and the model's other tensors. A file holds no code, hence `finder`."""
     if finder is not None and (settings.name != "custom" or not callable(finder)):
-        raise SettingError(f"features= takes the function of a model with custom features; this one has {settings.name}")
+        raise SettingError(
+            f"features= takes the function of a model with custom features; this one has {settings.name}"
+        )
     extractor = build_extractor(settings, pretrained=False) if finder is None else Custom(settings, finder)
     extractor.load_state_dict({name.removeprefix(PREFIX): t for name, t in tensors.items() if name.startswith(PREFIX)})
     return extractor, {name: tensor for name, tensor in tensors.items() if not name.startswith(PREFIX)}

@@ -31,7 +31,7 @@ class Segments(Extractor):
     def _segments(self, pixels: np.ndarray) -> np.ndarray:
         """(segments, 6) The centroid, the colour and the area of each, the largest first. A blank image has none."""
         smallest = int(np.ceil(SMALLEST * pixels[..., 0].size))
-        label = felzenszwalb(pixels, self.settings.segment_scale, min_size=smallest).ravel()  # type: ignore[no-untyped-call]
+        label = felzenszwalb(pixels, self.settings.segment_scale, min_size=smallest).ravel()
         y, x = (np.indices(pixels.shape[:2]).reshape(2, -1) + 0.5) / self.image_size
         area = np.bincount(label)
         means = [np.bincount(label, values) / area for values in (x, y, *(pixels.reshape(-1, 3).T / 255))]

@@ -25,13 +25,17 @@ ANGLE_BINS = 16
 
 
 class Sift(Extractor):
+    words = 1600
+
     def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:
         return self.describe(Canvas.of(photos, self.image_size, device))
 
     def describe(self, canvas: Canvas) -> Features:
         settings, grey = self.settings, canvas.grey()
         assert settings.support and settings.edge_ratio is not None and settings.size_bias is not None
-        xy, sigma, valid = find_keypoints(grey, canvas.extent, self.max_points, settings.contrast, settings.edge_ratio, settings.size_bias)
+        xy, sigma, valid = find_keypoints(
+            grey, canvas.extent, self.max_points, settings.contrast, settings.edge_ratio, settings.size_bias
+        )
         mipmap, angle = Mipmap.of(grey), None
         if not settings.upright:
             angle = dominant_angle(mipmap.patches(xy, ANGLE_RADIUS * sigma, None, ANGLE_PATCH + 1))
@@ -58,7 +62,9 @@ def dominant_angle(patches: Tensor) -> Tensor:
     histogram = _pooled_directions(patches, torch.kron(weights, weights), ANGLE_BINS, 2)
     peak = histogram.argmax(-1, keepdim=True)
     before, at, after = (histogram.gather(-1, (peak + step) % ANGLE_BINS) for step in (-1, 0, 1))
-    return (peak + (after - before) / (2 * (2 * at - before - after)).clamp(min=1e-12))[..., 0] * (math.tau / ANGLE_BINS)
+    return (peak + (after - before) / (2 * (2 * at - before - after)).clamp(min=1e-12))[..., 0] * (
+        math.tau / ANGLE_BINS
+    )
 
 
 def _pooled_directions(patches: Tensor, weights: Tensor, bins: int, reach: int) -> Tensor:

@@ -94,7 +94,9 @@ def _seek(model: Keypoints, photos: Keypoints, count: int, settings: HsoSettings
 
 def _sought(members: Tensor, model: Keypoints, points: Keypoints, settings: HsoSettings, workers: Workers) -> Cloud:
     for count in INSTANCES:
-        groups = Groups.cat(workers.over(partial(_seek, model[:, :SEARCH_POINTS], count=count, settings=settings), points))
+        groups = Groups.cat(
+            workers.over(partial(_seek, model[:, :SEARCH_POINTS], count=count, settings=settings), points)
+        )
         found = (groups.size >= settings.min_matches) & (groups.size >= 0.3 * groups.size[:, :1])
         if found[:, -1].sum() <= found[:, 0].sum() / 3:
             break

@@ -74,9 +74,9 @@ class SceneModel(FrozenModule):
         scores = [finding.anomaly_score for finding in self.stream(images)]
         return torch.tensor(scores, dtype=self.like_output.dtype, device=self.device)
 
-    def inspect(self, images: Images, **options: Any) -> list[Finding]:
+    def inspect(self, images: Images, *, keep_images: bool = True, **options: Any) -> list[Finding]:
         """A finding for each image, which keeps its photo for drawing. The options are those of `stream`."""
-        return list(self.stream(images, **({"keep_images": True} | options)))
+        return list(self.stream(images, keep_images=keep_images, **options))
 
     def stream(
         self,

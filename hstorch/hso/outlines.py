@@ -64,7 +64,7 @@ def trace_outline(points: Tensor, cloud: Cloud, photos: Pyramid) -> Outline:
     at = to_numpy((torch.view_as_real(points - core.middle) / reach + 1) * CELLS / 2).astype(int)
     hull = np.zeros((CELLS, CELLS), bool)
     hull[at[:, 1], at[:, 0]] = True
-    hull = convex_hull_image(hull)  # type: ignore[no-untyped-call,unused-ignore]
+    hull = convex_hull_image(hull)
     pose, found = cloud.pose[:, 0], cloud.found[:, 0]
     found = found & (cloud.matches >= 0.4 * cloud.matches[found].median())
     views = found.nonzero()[:, 0][_unlike_places(pose[found].shift)]

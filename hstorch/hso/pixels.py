@@ -54,7 +54,7 @@ class Pyramid(Batch):
 
 
 def pyramid_side(image_size: int) -> int:
-    return max(1, round(image_size / 2**LEVELS)) * 2 ** (LEVELS - 1)
+    return max(1, round(image_size / 2.0**LEVELS)) << (LEVELS - 1)
 
 
 def lattice(half: Tensor, height: int, width: int) -> Tensor:

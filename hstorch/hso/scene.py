@@ -65,7 +65,7 @@ class Scene:
 
 
 def flattened(record: Batch, prefix: str) -> dict[str, Tensor]:
-    tensors = {}
+    tensors: dict[str, Tensor] = {}
     for field, value in zip(fields(record), record.values(), strict=True):
         name = f"{prefix}_{field.name}"
         if isinstance(value, Batch):

@@ -15,7 +15,7 @@ from hstorch.settings.rules import RuleSettings
 def seed_rules(
     free: Nodes, need: Tensor, blank: Grammar, settings: RuleSettings, generator: torch.Generator
 ) -> Grammar:
-    """Fills each blank rule with nodes from around a random free node. Images are drawn in proportion to `need` (B,)."""
+    """Fills each blank rule with nodes from around a random free node. Images are drawn by their `need` (B,)."""
     device = free.xy.device
 
     def lots(*shape: int) -> Tensor:
@@ -48,7 +48,9 @@ def best_matches(free: Nodes, newborn: Grammar, symbols: int, settings: RuleSett
     return torch.cat([evidence, candidates.pose[:, :, 0]], 2)
 
 
-def incubate(newborn: Grammar, free: Nodes, matches: Tensor, images: int, symbols: int, settings: RuleSettings) -> Grammar:
+def incubate(
+    newborn: Grammar, free: Nodes, matches: Tensor, images: int, symbols: int, settings: RuleSettings
+) -> Grammar:
     """One round of EM for each newborn rule alone, on its match in each of the `images` images that suit it most.
 
     A rule copied from one image is too rough to clear the threshold anywhere else, so it would die in open competition.

@@ -18,6 +18,7 @@ ROUNDS = 4
 TRUST_POWER = 4  # a rule for a straight edge fires anywhere along it, and has to count for little
 VOTERS = 48
 SURROUND = 2.2  # in training, words this far out from a box, relative to its size, may still belong to the object
+STRAY = 0.025
 SMALLEST = 0.01
 
 
@@ -35,7 +36,9 @@ class ObjectBoxes:
     def main(self, candidates: Nodes, grammar: Grammar) -> Tensor:
         """(B, 4) The weighted mean of the candidates' boxes that agree with the best supported one."""
         evidence = (candidates.gain + grammar.threshold[:, None]).clamp(min=0)
-        weight = (candidates.gain.clamp(min=0) + 0.01 * evidence) * candidates.valid * self.trust[:, None] ** TRUST_POWER
+        weight = (
+            (candidates.gain.clamp(min=0) + 0.01 * evidence) * candidates.valid * self.trust[:, None] ** TRUST_POWER
+        )
         weight, voter = weight.flatten(1).topk(min(VOTERS, weight[0].numel()))
         boxes = self.around(candidates).flatten(1, 2).take_along_dim(voter[..., None], 1)
         agreement = overlap(boxes[:, :, None], boxes[:, None]) ** 2 * weight[:, None]
@@ -50,7 +53,9 @@ class ObjectBoxes:
         xy, top = forest.nodes.xy[:, words], _topmost(forest, grammar)
         word_gain = forest.gain[:, words].clamp(min=0) * (forest.parent[:, words] >= 0)
         top_rule = (forest.nodes.symbol.gather(1, top[:, words]) - grammar.words).clamp(min=0)
-        totals = torch.zeros_like(top).scatter_add_(1, top, (forest.gain * 1024).long())  # whole numbers repeat on a GPU
+        totals = torch.zeros_like(top).scatter_add_(
+            1, top, (forest.gain * 1024).long()
+        )  # whole numbers repeat on a GPU
         gain = candidates.gain.clamp(min=0) * candidates.valid
         best_gain = gain * (gain == gain.amax(2, keepdim=True))
 
@@ -81,10 +86,13 @@ def _topmost(forest: Forest, grammar: Grammar) -> Tensor:
 
 
 def _spread(xy: Tensor, weight: Tensor) -> Tensor:
-    """(B, 4) The box that points (B, N, 2) would fill, were they even: twice their mean deviation to each side."""
-    share = (weight / weight.sum(1, keepdim=True).clamp(min=1e-20))[..., None]
-    middle = (share * xy).sum(1)
-    half = (2 * (share * (xy - middle[:, None]).abs()).sum(1)).clamp(min=SMALLEST)
+    """(B, 4) The box around points (B, N, 2), less a small share of their weight (B, N) at each side."""
+    ordered, order = xy.sort(dim=1, stable=True)
+    weight = (weight / weight.amax(1, keepdim=True).clamp(min=1e-20) * 1024).long()  # whole numbers repeat on a GPU
+    before = weight[..., None].expand_as(xy).gather(1, order).cumsum(1)
+    ends = torch.stack([(before < share * before[:, -1:]).sum(1) for share in (STRAY, 1 - STRAY)], 1)
+    low, high = ordered.gather(1, ends).unbind(1)
+    middle, half = (low + high) / 2, ((high - low) / 2).clamp(min=SMALLEST)
     return torch.cat([middle - half, middle + half], 1)
 
 

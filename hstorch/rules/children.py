@@ -78,8 +78,10 @@ def has_size(symbol: Tensor, grammar: Grammar, settings: RuleSettings) -> Tensor
     return torch.where(symbol < grammar.words, grammar.smallest is not None, settings.scales > 1)
 
 
-def collect_samples(forest: Forest, parts: Instances, node: Tensor, grammar: Grammar, settings: RuleSettings) -> Samples:
-    """For parts that are the nodes (P,) of their images: their children, and the nodes under the root that they may adopt."""
+def collect_samples(
+    forest: Forest, parts: Instances, node: Tensor, grammar: Grammar, settings: RuleSettings
+) -> Samples:
+    """For parts that are the nodes (P,) of their images: their children, and the free nodes that they may adopt."""
     nodes, level = forest.nodes, grammar.symbol_level[forest.nodes.symbol].to(torch.int8)
     image = parts.image
     distance, part_level, parent = parts.distance(nodes), level[image, node, None], forest.parent[image]

@@ -23,7 +23,7 @@ class ImageDag:
 def build_dags(nodes: Nodes, levels: list[Candidates], grammar: Grammar, words: int) -> list[ImageDag]:
     """The first `words` nodes are words. One that no useful candidate wants is left out, and its cost is the offset."""
     used, arcs, vote_gain = _useful_arcs(nodes, levels, grammar)
-    image, tail, head, slot = arcs
+    image, _, head, _ = arcs
 
     word_cost = (-nodes.log_density * nodes.valid)[:, :words]
     spans = zip(levels, grammar.level_spans(), strict=True)

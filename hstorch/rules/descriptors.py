@@ -9,7 +9,13 @@ from hstorch.steiner.dag import UNUSED
 
 def descriptor_dims(grammar: Grammar) -> dict[str, int]:
     words, rules = grammar.words, len(grammar)
-    return {"words": words, "rules": rules, "words_rules": words + rules, "tree": int(grammar.filled.sum()), "embedding": rules}
+    return {
+        "words": words,
+        "rules": rules,
+        "words_rules": words + rules,
+        "tree": int(grammar.filled.sum()),
+        "embedding": rules,
+    }
 
 
 def symbol_counts(forest: Forest, grammar: Grammar) -> Tensor:

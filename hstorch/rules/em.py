@@ -30,7 +30,7 @@ class Learner:
 
     @property
     def min_images(self) -> int:
-        """How many images a rule must be found in. It never grows with the collection, which would erase rare things."""
+        """How many images a rule must be found in. Growing with the collection, it would erase rare things."""
         return max(2, min(self.settings.min_images, math.ceil(self.settings.min_share * len(self.words))))
 
     def iterate(self, grammar: Grammar, birth_level: int | None, generator: torch.Generator) -> tuple[Grammar, Forest]:
@@ -42,7 +42,7 @@ class Learner:
             fitted, added = fitted.extended(newborn), (0, len(newborn))
             alive, log_units = F.pad(alive, added, value=True), F.pad(log_units, added)
         living = bury(recentred(fitted, log_units), alive)
-        living = replace(living, **self.workers.agreed(living.tensors()))
+        living = living.with_tensors(self.workers.agreed(living.tensors()))
         return calibrated(living, self.words[:, 0], self.word_share, self.settings, generator, self.workers), forest
 
     def expect(self, grammar: Grammar) -> Forest:
@@ -68,7 +68,9 @@ class Learner:
         samples = collect_samples(forest, parts, node, grammar, self.settings)
         fitted = fit_children(grammar, samples, best.isfinite().sum(1), grammar.symbols, self.settings)
         log_prior = (in_tree.sum((0, 2)).clamp(min=1) / images).log()
-        alive = survivors(in_tree.any(2), find_twins(forest.nodes, image, node, grammar, self.settings), self.min_images)
+        alive = survivors(
+            in_tree.any(2), find_twins(forest.nodes, image, node, grammar, self.settings), self.min_images
+        )
         return replace(fitted, log_prior=log_prior), alive, log_units
 
     def give_birth(self, grammar: Grammar, forest: Forest, level: int, generator: torch.Generator) -> Grammar:
@@ -85,7 +87,9 @@ class Learner:
         images = 2 * self.min_images
         for _ in range(settings.incubation):
             match = partial(best_matches, newborn=newborn, symbols=grammar.symbols, settings=settings)
-            newborn = incubate(newborn, free, torch.cat(self.workers.over(match, free)), images, grammar.symbols, settings)
+            newborn = incubate(
+                newborn, free, torch.cat(self.workers.over(match, free)), images, grammar.symbols, settings
+            )
         return replace(newborn, log_prior=torch.full_like(newborn.log_prior, math.log(images / len(free))))
 
 

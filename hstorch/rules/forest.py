@@ -44,7 +44,9 @@ def parse_views(views: Nodes, grammar: Grammar, settings: RuleSettings, solver: 
     rows = np.arange(images) * count + view
     dags, trees = [dags[row] for row in rows], [trees[row] for row in rows]
     forest = to_forest(nodes[to_torch(rows, nodes.xy.device)], dags, trees, grammar)
-    candidates = candidates_among(nodes, grammar, settings.peaks).map(lambda tensor: tensor.unflatten(0, (images, count)))
+    candidates = candidates_among(nodes, grammar, settings.peaks).map(
+        lambda tensor: tensor.unflatten(0, (images, count))
+    )
     return Solution(forest, [image.dag for image in dags], trees, (view > 0).tolist(), candidates)
 
 

@@ -100,14 +100,17 @@ class Grammar:
     def tensors(self) -> dict[str, Tensor]:
         return {field.name: getattr(self, field.name) for field in fields(self)[2:]}
 
+    def with_tensors(self, tensors: dict[str, Tensor]) -> Self:
+        return type(self)(self.words, self.smallest, **tensors)
+
     def rows(self, index: slice | Tensor) -> Self:
         """Some of the rules, with their symbols as they are. `select` gives a grammar that stands alone."""
-        return replace(self, **{name: tensor[index] for name, tensor in self.tensors().items()})
+        return self.with_tensors({name: tensor[index] for name, tensor in self.tensors().items()})
 
     def extended(self, newborn: "Grammar") -> Self:
         """Appends rules, whose level must be the highest."""
         added = newborn.tensors()
-        return replace(self, **{name: torch.cat([old, added[name]]) for name, old in self.tensors().items()})
+        return self.with_tensors({name: torch.cat([old, added[name]]) for name, old in self.tensors().items()})
 
     def select(self, keep: Tensor) -> Self:
         """Keeps the rules in a mask (R,), renumbers them, and empties the slots that named the others."""

@@ -91,16 +91,18 @@ class RuleModel(FrozenModule):
 
         def work(_: list[int], photos: list[Photo], features: Features) -> Tensor:
             views = self.words(photos, features)
-            nodes, _levels = find_candidates(views.map(lambda tensor: tensor.flatten(0, 1)), self.grammar, self.settings)
+            nodes, _levels = find_candidates(
+                views.map(lambda tensor: tensor.flatten(0, 1)), self.grammar, self.settings
+            )
             candidates = candidates_among(nodes, self.grammar, self.settings.peaks)
             return self._embedding(candidates.map(lambda tensor: tensor.unflatten(0, views.symbol.shape[:2])), views)
 
         rows = Job(**job).process("embedding", Collection.of(images), self.extractor, self.device, work)
         return torch.cat([self.evidence_mean.new_zeros(0, self.embedding_dim), *rows]).to(self.like_output.dtype)
 
-    def parse(self, images: Images, **options: Any) -> list[Parse]:
+    def parse(self, images: Images, *, keep_images: bool = True, **options: Any) -> list[Parse]:
         """A record for each image, which can draw itself. Takes the options of `stream`."""
-        return list(self.stream(images, **{"keep_images": True} | options))
+        return list(self.stream(images, keep_images=keep_images, **options))
 
     def stream(
         self,
@@ -129,13 +131,17 @@ class RuleModel(FrozenModule):
             paths = [collection.names[index] for index in indices]
             return self._records(paths, photos, views, solution, names, keep_dags, keep_images)
 
-        return itertools.chain.from_iterable(Job(**job).process("parsing", collection, self.extractor, self.device, work))
+        return itertools.chain.from_iterable(
+            Job(**job).process("parsing", collection, self.extractor, self.device, work)
+        )
 
     def words(self, photos: list[Photo], features: Features, shuffle: bool = False) -> Nodes:
         """(B, views, N)"""
         if self.extractor.takes_points and self.smallest is not None and (features.valid & (features.size == 0)).any():
             raise ImageError("the model was learnt on Points with sizes, so these need sizes too")
-        words = to_words(with_views(features, photos, self.extractor, self.settings.mirror), self.vocabulary, self.settings)
+        words = to_words(
+            with_views(features, photos, self.extractor, self.settings.mirror), self.vocabulary, self.settings
+        )
         words = shuffled_alone(words) if shuffle else words
         return ready_to_parse(words, self.word_share, self.smallest is not None, self.settings)
 
@@ -159,16 +165,18 @@ class RuleModel(FrozenModule):
         tables["embedding"] = to_numpy(self._embedding(solution.candidates, views))
         if "tree" in names:
             tables["tree"] = to_numpy(filled_slots(forest, grammar))
-        valid, centres = counts.any(1).tolist(), to_numpy(self.cluster_centres)
+        valid, centres = [bool(row.any()) for row in counts], to_numpy(self.cluster_centres)
         clusters = assign_clusters(tables["embedding"], centres).tolist() if len(centres) else [None] * len(paths)
         boxes = to_numpy(self.boxes.main(candidates_among(forest.nodes, grammar, self.settings.peaks), grammar))
         nodes, levels = forest.nodes, to_numpy(grammar.level)
-        columns = [to_numpy(t) for t in (nodes.symbol, nodes.xy, nodes.log_size, forest.parent, forest.slot, forest.gain)]
+        columns = [
+            to_numpy(t) for t in (nodes.symbol, nodes.xy, nodes.log_size, forest.parent, forest.slot, forest.gain)
+        ]
 
         records = []
         for row, photo in enumerate(photos):
             frame = Frame(photo.width, photo.height, solution.mirrored[row])
-            parts, leaves = read_tree(*(column[row] for column in columns), grammar.words, levels, frame)
+            parts, leaves = read_tree([column[row] for column in columns], grammar.words, levels, frame)
             record = Parse(
                 path=paths[row],
                 width=photo.width,

@@ -114,7 +114,9 @@ def _fit(
         height = 1 / (math.tau * determinant**0.5 * ((math.tau * size_variance) ** 0.5 if sized else 1.0))
         for i in range(len(at)):
             dx, dy = at[i, 0] - x, at[i, 1] - y
-            distance = (yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / determinant + (at[i, 2] - size) ** 2 / size_variance
+            distance = (yy * dx**2 - 2 * xy * dx * dy + xx * dy**2) / determinant + (
+                at[i, 2] - size
+            ) ** 2 / size_variance
             ratio[i] = height * math.exp(-distance / 2) / chance[i] if distance < REACH**2 else 0.0
 
         evidence = parts * math.log1p(-p) + _weighted_sums(at, owner, ratio, mode, sums)

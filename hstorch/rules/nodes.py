@@ -30,7 +30,9 @@ class Nodes(Batch):
 
     def shuffled(self, generator: torch.Generator) -> Self:
         """Deals each image's positions out again among its nodes, which leaves counts and removes all arrangement."""
-        return self.dealt(torch.rand(self.symbol.shape, generator=generator, device=generator.device).to(self.xy.device))
+        return self.dealt(
+            torch.rand(self.symbol.shape, generator=generator, device=generator.device).to(self.xy.device)
+        )
 
     def dealt(self, keys: Tensor) -> Self:
         """Gives the positions to the nodes in the order of `keys` (B, N), which lie between 0 and 1."""

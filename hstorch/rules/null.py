@@ -1,6 +1,7 @@
 """Thresholds from the null: what each level's rules find once the positions of their children are shuffled."""
 
 import math
+from collections.abc import Callable
 from dataclasses import replace
 from functools import partial
 
@@ -8,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hstorch.rules.background import with_background
-from hstorch.rules.candidates import as_nodes, propose
+from hstorch.rules.candidates import Candidates, as_nodes, propose
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.nodes import Nodes
 from hstorch.runtime.workers import Workers
@@ -33,17 +34,25 @@ def calibrated(
     grammar = replace(grammar, threshold=grammar.threshold.clone())
     for span in grammar.level_spans():
         level = partial(propose, rules=grammar.rows(span), symbols=grammar.symbols, settings=settings)
-        evidence = torch.cat(workers.over(lambda batch, level=level: level(batch).evidence, null))
+        evidence = torch.cat(workers.over(partial(_evidence, level), null))
         grammar.threshold[span] = _thresholds(evidence, settings)
         if span.stop < len(grammar):
-            found = workers.over(lambda batch, level=level, span=span: as_nodes(level(batch), grammar, span), real)
+            found = workers.over(partial(_parts, level, grammar, span), real)
             parts = Nodes.cat(found)
             real, null = Nodes.cat([real, parts], dim=1), Nodes.cat([null, parts.shuffled(generator)], dim=1)
     return grammar
 
 
+def _evidence(level: Callable[[Nodes], Candidates], nodes: Nodes) -> Tensor:
+    return level(nodes).evidence
+
+
+def _parts(level: Callable[[Nodes], Candidates], grammar: Grammar, span: slice, nodes: Nodes) -> Nodes:
+    return as_nodes(level(nodes), grammar, span)
+
+
 def _thresholds(evidence: Tensor, settings: RuleSettings) -> Tensor:
-    """(R,) From evidence by chance (B, R, P). A few images can't show each rule's tail, so the rules share its shape."""
+    """(R,) From evidence by chance (B, R, P). A few images can't show each rule's tail, so all share one shape."""
     best = evidence.amax(2)
     mean, deviation = best.mean(0), best.std(0) + 0.1
     scores = ((evidence - mean[:, None]) / deviation[:, None]).flatten()

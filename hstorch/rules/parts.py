@@ -37,18 +37,9 @@ class Frame:
         return min(x1, x2), y1, max(x1, x2), y2
 
 
-def read_tree(
-    symbol: Array,
-    xy: Array,
-    log_size: Array,
-    parent: Array,
-    slot: Array,
-    gain: Array,
-    words: int,
-    levels: Array,
-    frame: Frame,
-) -> tuple[tuple[Part, ...], Leaves]:
-    """The arrays are one row of a Forest. `levels` (R,) has each rule's."""
+def read_tree(row: list[Array], words: int, levels: Array, frame: Frame) -> tuple[tuple[Part, ...], Leaves]:
+    """From one row of a Forest. `levels` (R,) has each rule's."""
+    symbol, xy, log_size, parent, slot, gain = row
     parts = np.flatnonzero((symbol >= words) & (parent != UNUSED))
     leaves = np.flatnonzero((symbol < words) & (parent >= 0))
     total, low, high = gain.astype(np.float64), np.full_like(xy, np.inf), np.full_like(xy, -np.inf)
@@ -78,7 +69,9 @@ def read_tree(
             box=frame.box(box),
             gain=round(float(total[part]), 2),
         )
-        for part, (x, y), scale, box in zip(parts, frame.points(xy[parts]).tolist(), scales.tolist(), corners, strict=True)
+        for part, (x, y), scale, box in zip(
+            parts, frame.points(xy[parts]).tolist(), scales.tolist(), corners, strict=True
+        )
     )
     size = np.where(log_size[leaves] == 0, 0, np.exp(log_size[leaves]) * frame.side).astype(np.float32)
     place = frame.points(xy[leaves]).astype(np.float32)

@@ -12,6 +12,7 @@ from hstorch.errors import LearningError, SettingError
 from hstorch.features.extractors import FeatureChoice, choose_extractor
 from hstorch.images.collection import Collection, Images, OnError
 from hstorch.rules.boxes import ObjectBoxes
+from hstorch.rules.bursts import repeats
 from hstorch.rules.clusters import fit_clusters
 from hstorch.rules.corpus import Corpus, read_corpus
 from hstorch.rules.em import Learner, schedule
@@ -72,13 +73,15 @@ def learn_rules(
         ready = [ready_to_parse(batch, share, smallest is not None, method) for batch in corpus.words.split(16)]
         corpus = replace(corpus, words=Nodes.cat(ready))
         del ready
-        learner = Learner(corpus.words[corpus.words.valid[:, 0].any(1)], share, method, solver, workers.lighter())
+        repeated = repeats(corpus.words[:, 0], method.burst_likeness)
+        usable = corpus.words.valid[:, 0].any(1) & ~repeated
+        learner = Learner(corpus.words[usable], share, method, solver, workers.lighter())
         blank = Grammar.blank(len(share), smallest, 0, method.max_children, where)
         grammar, curve, score = _run_em(learner, blank, seed, saved, progress)
         tensors = _summarise(learner, grammar, clusters, seed)
 
-    record = {"images": len(corpus.index), "seed": int(seed), "held_out_score": score, "curve": curve}
-    record["notes"] = _notes(corpus, collection, grammar, method)
+    notes = _notes(corpus, collection, int(repeated.sum()), grammar, method)
+    record = {"images": len(corpus.index), "seed": int(seed), "held_out_score": score, "curve": curve, "notes": notes}
     tensors |= vars(corpus.vocabulary) | grammar.tensors() | {"word_share": share}
     return RuleModel(extractor, method, solver, smallest, tensors, record)
 
@@ -102,7 +105,7 @@ def _run_em(
     curve, score = learner.word_share.new_zeros(0, 3), learner.word_share.new_zeros(0)
     if (saved := learner.workers.agreed(state.read("grammar", device))) is not None:
         curve, score = saved.pop("curve"), saved.pop("score")
-        grammar = replace(grammar, **saved)
+        grammar = grammar.with_tensors(saved)
     with progress_bar(progress, "learning", len(steps), "iteration") as bar:
         bar.update(len(curve))
         for step in range(len(curve), len(steps)):
@@ -159,10 +162,14 @@ def _summarise(learner: Learner, grammar: Grammar, clusters: int | None, seed: i
     return learner.workers.agreed(tensors | vars(boxes))
 
 
-def _notes(corpus: Corpus, images: Collection, grammar: Grammar, settings: RuleSettings) -> list[str]:
+def _notes(corpus: Corpus, images: Collection, repeated: int, grammar: Grammar, settings: RuleSettings) -> list[str]:
     notes = []
     if len(images) > settings.max_images:
-        notes.append(f"Learnt from a random {len(corpus.index)} of the {len(images)} images; model.max_images sets that.")
+        notes.append(
+            f"Learnt from a random {len(corpus.index)} of the {len(images)} images; model.max_images sets that."
+        )
+    if repeated:
+        notes.append(f"{repeated} images nearly repeat others and were left out; model.burst_likeness=1 keeps them.")
     if (top := int(grammar.level.max())) < settings.levels:
         notes.append(f"No rule above level {top} recurred often enough to be kept.")
     return notes

@@ -27,7 +27,7 @@ class Votes:
     precision: Tensor  # (4, B, R, V) xx, xy, yy and size
 
     def misfit(self, pose: Tensor) -> Tensor:
-        """(B, R, P, V) Half the squared Mahalanobis distance of each node from its slot, in parts at pose (B, R, P, 3)."""
+        """(B, R, P, V) Half the squared Mahalanobis distance of each node from its slot, at poses (B, R, P, 3)."""
         x, y, log_scale = pose[..., None].unbind(3)
         shrink = (-log_scale).exp()
         dx = (self.xy[0, :, :, None] - x).mul_(shrink).sub_(self.offset[0, :, :, None])
@@ -61,7 +61,13 @@ def cast_votes(nodes: Nodes, rules: Grammar, symbols: int, max_votes: int, max_r
 
     of_nodes = torch.stack([*nodes.xy.unbind(2), nodes.log_size, nodes.gain.clamp(max=0) - nodes.log_density])
     node_terms = of_nodes.gather(2, node.expand(4, -1, -1)).view(4, *slot.shape)
-    of_slots = [*rules.mean.unbind(2), rules.size_mean, rules.peak_odds, *rules.precision.unbind(2), rules.size_precision]
+    of_slots = [
+        *rules.mean.unbind(2),
+        rules.size_mean,
+        rules.peak_odds,
+        *rules.precision.unbind(2),
+        rules.size_precision,
+    ]
     slot_terms = torch.stack(of_slots)[:, None].expand(-1, images, -1, -1).gather(3, slot.expand(8, -1, -1, -1))
     gain = (node_terms[3] + slot_terms[3]).masked_fill_(rank >= ends[..., -1:], NO_GAIN)
     log_scale = node_terms[2] - slot_terms[2]
@@ -71,7 +77,9 @@ def cast_votes(nodes: Nodes, rules: Grammar, symbols: int, max_votes: int, max_r
 def refine_poses(votes: Votes, pose: Tensor, log_scales: tuple[float, float]) -> Tensor:
     """(B, R, P, 3) Fits each pose by weighted least squares to the votes that gain there, first with patience."""
     (x, y), (dx, dy), (xx, _, yy, size) = votes.xy, votes.offset, votes.precision
-    of_place = torch.stack([torch.ones_like(x), x, y, dx, dy, torch.addcmul(x * dx, y, dy), torch.addcmul(dx * dx, dy, dy)], 2)
+    of_place = torch.stack(
+        [torch.ones_like(x), x, y, dx, dy, torch.addcmul(x * dx, y, dy), torch.addcmul(dx * dx, dy, dy)], 2
+    )
     terms = torch.cat([of_place.mul_(((xx + yy) / 2)[:, :, None]), torch.stack([size, size * votes.log_scale], 2)], 2)
     for patience in (3.0, 1.0):
         sums = votes.gains_at(pose, patience).clamp_(0, 1) @ terms.mT

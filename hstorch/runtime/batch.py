@@ -16,7 +16,9 @@ class Batch:
         return [getattr(self, field.name) for field in fields(self)]
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
-        return type(self)(*(value.map(change) if isinstance(value, Batch) else change(value) for value in self.values()))
+        return type(self)(
+            *(value.map(change) if isinstance(value, Batch) else change(value) for value in self.values())
+        )
 
     def __len__(self) -> int:
         return len(self.values()[0])
@@ -33,4 +35,6 @@ class Batch:
     @classmethod
     def cat(cls, batches: Sequence[Self], dim: int = 0) -> Self:
         columns = zip(*(batch.values() for batch in batches), strict=True)
-        return cls(*(torch.cat(each, dim) if isinstance(each[0], Tensor) else each[0].cat(each, dim) for each in columns))
+        return cls(
+            *(torch.cat(each, dim) if isinstance(each[0], Tensor) else each[0].cat(each, dim) for each in columns)
+        )

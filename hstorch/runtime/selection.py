@@ -30,4 +30,5 @@ def arg_max(values: Tensor) -> Tensor:
     height = next(rows for rows in range(math.isqrt(length), 0, -1) if length % rows == 0)
     table = values.unflatten(-1, (height, -1))
     row = table.amax(-1).argmax(-1, keepdim=True)
-    return row[..., 0] * table.shape[-1] + table.gather(-2, row[..., None].expand(*row.shape, table.shape[-1]))[..., 0, :].argmax(-1)
+    column = table.gather(-2, row[..., None].expand(*row.shape, table.shape[-1]))[..., 0, :].argmax(-1)
+    return column.add_(row[..., 0], alpha=table.shape[-1])

@@ -1,6 +1,6 @@
-"""Settings of the feature extractors. docs/settings.md describes each."""
+"""Settings of the feature extractors. docs/settings-rules.md describes each."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, Self
 
 from hstorch.settings.base import Settings, setting
@@ -10,7 +10,7 @@ FEATURES = ("sift", "edges", "segments", "dinov2", "custom")
 # Categories want few, upright, tolerant features. A scene's own objects want many that turn with them.
 DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
     ("rules", "dinov2"): {"image_size": 280, "attention": 0.93},
-    ("rules", "sift"): {"max_points": 650, "size_bias": 1.0},
+    ("rules", "sift"): {"size_bias": 1.0},
     ("rules", "*"): {"image_size": 300, "max_points": 1000, "upright": True, "support": 9.0, "edge_ratio": 20.0},
     ("hso", "*"): {"image_size": 640, "max_points": 3000, "upright": False, "support": 6.0, "edge_ratio": 10.0},
 }
@@ -40,4 +40,4 @@ class FeatureSettings(Settings):
 
     def suited_to(self, model: str) -> Self:
         defaults = {"attention": 1.0, "size_bias": 0.0} | DEFAULTS[model, "*"] | DEFAULTS.get((model, self.name), {})
-        return replace(self, **{name: value for name, value in defaults.items() if getattr(self, name) is None})
+        return self.updated({name: value for name, value in defaults.items() if getattr(self, name) is None})

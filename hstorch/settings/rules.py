@@ -1,4 +1,4 @@
-"""Settings of the rule model and its solvers. docs/settings.md describes each."""
+"""Settings of the rule model and its solvers. docs/settings-rules.md describes each."""
 
 import math
 from dataclasses import dataclass
@@ -13,18 +13,46 @@ DESCRIPTORS = ("words", "rules", "words_rules", "tree", "embedding")
 # The defaults below suit SIFT's many precise points. Other extractors give fewer, and place them more roughly.
 FOR_FEATURES: dict[str, dict[str, Any]] = {
     "dinov2": {
-        **{"dimensions": 32, "merge_radius": 0.075, "radius": 0.3, "max_children": 50, "max_votes": 128},
-        **{"bandwidth": 0.04, "birth_sigma": 0.04, "min_sigma": 0.025, "max_sigma": 0.08},
-        **{"scale_cost": 0.0, "focus": 0.0},
+        "dimensions": 32,
+        "merge_radius": 0.075,
+        "radius": 0.3,
+        "max_children": 50,
+        "max_votes": 128,
+        "bandwidth": 0.04,
+        "birth_sigma": 0.04,
+        "min_sigma": 0.025,
+        "max_sigma": 0.08,
+        "scale_cost": 0.0,
+        "focus": 0.0,
     },
     "edges": {
-        **{"merge_radius": 0.1, "own_share": 0.0, "radius": 0.3, "significance": 3.0},
-        **{"max_children": 80, "max_votes": 448, "scales": 3, "min_scale": 0.55, "max_scale": 1.5},
+        "merge_radius": 0.1,
+        "own_share": 0.0,
+        "radius": 0.3,
+        "significance": 3.0,
+        "max_children": 80,
+        "max_votes": 448,
+        "scales": 3,
+        "min_scale": 0.55,
+        "max_scale": 1.5,
     },
     "segments": {
-        **{"own_share": 0.0, "radius": 0.7, "significance": 2.0, "min_threshold": 1.0, "false_parts": 0.5},
-        **{"bandwidth": 0.1, "birth_sigma": 0.1, "vote_sigma": 0.1, "min_sigma": 0.06, "max_sigma": 0.2},
-        **{"max_children": 20, "max_votes": 48, "scales": 1, "focus": 0.0, "min_images": 5, "min_members": 3},
+        "own_share": 0.0,
+        "radius": 0.7,
+        "significance": 2.0,
+        "min_threshold": 1.0,
+        "false_parts": 0.5,
+        "bandwidth": 0.1,
+        "birth_sigma": 0.1,
+        "vote_sigma": 0.1,
+        "min_sigma": 0.06,
+        "max_sigma": 0.2,
+        "max_children": 20,
+        "max_votes": 48,
+        "scales": 1,
+        "focus": 0.0,
+        "min_images": 5,
+        "min_members": 3,
     },
 }
 
@@ -65,7 +93,7 @@ class RuleSettings(Settings):
     vote_cells: int = setting(20, low=4, high=64)
     vote_sigma: float = setting(0.045, above=0)
     peaks: int = setting(3, low=1, high=16)
-    max_votes: int = setting(224, low=1)
+    max_votes: int = setting(352, low=1)
     max_repeats: int = setting(12, low=1)
 
     # Schedule
@@ -74,6 +102,7 @@ class RuleSettings(Settings):
     birth_every: int = setting(3, low=1)
     held_out: float = setting(0.1, low=0, high=0.5)
     max_images: int = setting(50_000, low=3)
+    burst_likeness: float = setting(0.3, above=0, high=1)
 
     # Births and deaths
     min_births: int = setting(12, low=1)
@@ -92,10 +121,10 @@ class RuleSettings(Settings):
     # Children
     radius: float = setting(0.25, above=0)
     growth: float = setting(2.5, low=1)
-    best_parts: int = setting(50, low=2)
+    best_parts: int = setting(90, low=2)
     nearest_part: bool = False
     mixed_children: bool = True
-    max_children: int = setting(100, low=2)
+    max_children: int = setting(180, low=2)
     max_copies: int = setting(3, low=1)
     min_members: int = setting(4, low=2)
     significance: float = setting(5.0, low=0)

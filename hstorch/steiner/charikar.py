@@ -54,7 +54,8 @@ def solve_charikar(dag: Dag, level: int) -> Tree:
 
 def _cover(closure: Closure, level: int, source: int, wanted: Mask) -> list[Bundle]:
     """Bundles below a source that cover the wanted terminals within its reach, in the order chosen."""
-    wanted, bundles = wanted.copy(), []
+    wanted = wanted.copy()
+    bundles: list[Bundle] = []
     reach = closure.distance[source, closure.terminals :]
     below = [part for part in np.flatnonzero(np.isfinite(reach)).tolist() if part != source] if level > 1 else []
     # Covering terminals only makes other bundles worse, so an old density is a bound that spares most recomputation.
@@ -82,7 +83,9 @@ def _best_bundle(closure: Closure, level: int, source: int, toll: float, wanted:
         return Bundle(cost, covered, [(source, covered)])
     best = prefix = Bundle(toll, np.empty(0, np.int64), [])
     for bundle in _cover(closure, level, source, wanted):
-        prefix = Bundle(prefix.cost + bundle.cost, np.append(prefix.covered, bundle.covered), prefix.paths + bundle.paths)
+        prefix = Bundle(
+            prefix.cost + bundle.cost, np.append(prefix.covered, bundle.covered), prefix.paths + bundle.paths
+        )
         if prefix.density < best.density:
             best = prefix
     return best

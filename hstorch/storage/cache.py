@@ -21,7 +21,7 @@ def cached_features(folder: Path, extractor: Extractor, photos: Sequence[Photo],
         features: Features = extractor(photos, device)
         return features
     paths = [folder / f"{_key(extractor.fingerprint, photo)}.safetensors" for photo in photos]
-    found = {number: features for number, path in enumerate(paths) if (features := _read(path)) is not None}
+    found = {number: kept for number, path in enumerate(paths) if (kept := _read(path)) is not None}
     if missing := [number for number in range(len(photos)) if number not in found]:
         fresh = extractor([photos[number] for number in missing], device).to(CPU)
         for number, features in zip(missing, fresh.split(1), strict=True):

@@ -70,6 +70,15 @@ def test_every_field_is_a_key_with_the_dataclass_default(name, choice, group):
     assert settings(*(f"{group + '.' if group else ''}{key}={value}" for key, value in typed.items())) == wanted
 
 
+@pytest.mark.parametrize("features", ["dinov2", "edges", "segments"])
+def test_the_rule_models_defaults_follow_the_features_and_yield_to_keys(features):
+    suited = RuleSettings.for_features(features)
+    assert training(f"features={features}").groups["model"] == suited != RuleSettings()
+    assert training(f"features.name={features}", "model.radius=0.25").groups["model"] == suited.updated(
+        {"radius": 0.25}
+    )
+
+
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("*/*.yaml")), ids=lambda path: path.stem)
 def test_every_config_composes(path):
     group, tree = path.parent.name, training(f"{path.parent.name}={path.stem}").tree()

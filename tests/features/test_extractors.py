@@ -51,7 +51,7 @@ def test_points_lie_in_their_image_and_ignore_the_batch(name, weights, device):
         torch.testing.assert_close(ours, theirs, atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize(("orientation", "normal"), enumerate([(1, 0), (1, 1), (0, 1), (-1, 1)]))
+@pytest.mark.parametrize(("orientation", "normal"), [(0, (1, 0)), (1, (1, 1)), (2, (0, 1)), (3, (-1, 1))])
 def test_an_edge_gives_its_orientation_at_all_six_scales(orientation, normal):
     y, x = np.indices((SIZE, SIZE)) - SIZE / 2
     features = extract("edges", [(normal[0] * x + normal[1] * y > 0).astype(np.float32)])[0]

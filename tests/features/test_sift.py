@@ -78,7 +78,9 @@ def test_a_patch_of_a_ramp_holds_its_own_coordinates(radius, device):
     xy, one = torch.tensor([[[60.0, 70.0]]], device=device), torch.ones(1, 1, device=device)
     steps = ((torch.arange(8, device=device) + 0.5) / 4 - 1) * radius
     expected = 60 + steps * math.cos(0.5) - steps[:, None] * math.sin(0.5)
-    torch.testing.assert_close(Mipmap.of(ramp).patches(xy, radius * one, 0.5 * one, 8)[0, 0], expected, atol=0.2, rtol=0)
+    torch.testing.assert_close(
+        Mipmap.of(ramp).patches(xy, radius * one, 0.5 * one, 8)[0, 0], expected, atol=0.2, rtol=0
+    )
 
 
 def test_descriptors_rank_patches_as_kornias_do():

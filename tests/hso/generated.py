@@ -109,7 +109,7 @@ def tray(random, fault=None, plain=False, shift=2.0):
 
 
 def points_scene(random, offsets, clutter_count=60):
-    """A user's own points, without sizes or angles: 20 for each object at the offsets (complex), among random others."""
+    """A user's own points, without sizes or angles: 20 for each object at the offsets (complex), among others."""
     fixed = np.random.default_rng(3)
     places = [offset + fixed.uniform(-25, 25, (20, 2)) @ [1, 1j] for offset in offsets]
     descriptors = [fixed.normal(size=(20, 16)) for _ in offsets]

@@ -63,12 +63,16 @@ def test_areas_that_vary_or_lie_outside_the_region_are_not_watched(device, rando
     findings = model.inspect([with_screen(fault) for fault in (None, "turned", "washer")])
     assert [finding.status for finding in findings] == ["ok", "ok", "anomalous"]
     [area] = model.watched()
-    watched = {place: bool(area.watched[int(place.imag / 2), int(place.real / 2)]) for place in (50 + 122j, LABEL, WASHER)}
+    watched = {
+        place: bool(area.watched[int(place.imag / 2), int(place.real / 2)]) for place in (50 + 122j, LABEL, WASHER)
+    }
     assert list(watched.values()) == [False, False, True] and "unnoticed" in area.text and "right" in area.text
 
 
 def test_one_faulty_training_photo_does_not_make_its_fault_normal(device, random):
-    model = learn([tray(random, "washer" if number == 4 else None) for number in range(15)], device, false_alarm_rate=0.15)
+    model = learn(
+        [tray(random, "washer" if number == 4 else None) for number in range(15)], device, false_alarm_rate=0.15
+    )
     assert [finding.status for finding in model.inspect([tray(random), tray(random, "washer")])] == ["ok", "anomalous"]
 
 

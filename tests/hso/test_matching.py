@@ -58,7 +58,10 @@ def test_spectral_matching_finds_a_small_object_beside_a_backdrop(device):
     source, target = keypoints(1200, generator, device), keypoints(1200, generator, device)
     source.place[0, 800:815] *= 0.1
     for rows, turn, shift in ((slice(800), 1, 0.01), (slice(800, 815), cmath.rect(1.3, 1.0), 0.5j)):
-        target.place[0, rows], target.frame[0, rows] = turn * source.place[0, rows] + shift, turn * source.frame[0, rows]
+        target.place[0, rows], target.frame[0, rows] = (
+            turn * source.place[0, rows] + shift,
+            turn * source.frame[0, rows],
+        )
         target.descriptors[0, rows] = source.descriptors[0, rows] + (0.2 if shift == 0.5j else 0.01)
     groups = spectral_groups(nearest_neighbours(source[:, None], target, 2, False), 3, HsoSettings(), True)[0]
     assert groups.size[:2].tolist() == [800, 15] and groups.size[2] < 4

@@ -4,7 +4,17 @@ import numpy as np
 import pytest
 import torch
 from device_checks import counted, no_default_device
-from hso.generated import FUSE, box_at, cards_on_clutter, clutter, jitter, learn, points_scene, tray, two_pairs_and_a_rover
+from hso.generated import (
+    FUSE,
+    box_at,
+    cards_on_clutter,
+    clutter,
+    jitter,
+    learn,
+    points_scene,
+    tray,
+    two_pairs_and_a_rover,
+)
 
 from hstorch.errors import HstorchError, ImageError, LearningError, SettingError
 from hstorch.hso import training
@@ -39,7 +49,9 @@ def test_results_survive_save_and_load(named_model, tmp_path, device, random):
 def test_a_finding_does_not_depend_on_its_batch(cards_model, random):
     photos = [cards_on_clutter(two_pairs_and_a_rover(random), random) for _ in range(2)]
     photos.insert(1, photos[0][:200, :150])
-    for alone, together in zip(cards_model.inspect(photos, batch_size=1), cards_model.inspect(photos, batch_size=3), strict=True):
+    for alone, together in zip(
+        cards_model.inspect(photos, batch_size=1), cards_model.inspect(photos, batch_size=3), strict=True
+    ):
         assert alone.anomaly_score == pytest.approx(together.anomaly_score, abs=0.02)
         assert [each.x for each in alone.objects] == pytest.approx([each.x for each in together.objects], abs=0.2)
     assert cards_model(photos).shape == (3,)
@@ -69,7 +81,9 @@ def test_the_papers_synthetic_images(device):
     model = learn_hso(images, features="custom", consistency="translation", neighbours=1, partners=6, device=device)
     scene = model.scene
     kept = scene.catalogue.points.descriptors[..., 0] + scene.projection.mean
-    found = [set(row[valid].round().long().tolist()) for row, valid in zip(kept, scene.catalogue.points.valid, strict=True)]
+    found = [
+        set(row[valid].round().long().tolist()) for row, valid in zip(kept, scene.catalogue.points.valid, strict=True)
+    ]
     assert found == [set(values[:64].tolist()), set(values[64:128].tolist())]
 
 
@@ -98,7 +112,10 @@ def test_too_few_photos_or_nothing_that_recurs(device, random, tmp_path):
 
 def test_three_copies_of_one_photo_are_enough(device, random):
     photo = tray(random)
-    assert [finding.ok for finding in learn([photo] * 3, device).inspect([photo, tray(random, "screw")])] == [True, False]
+    assert [finding.ok for finding in learn([photo] * 3, device).inspect([photo, tray(random, "screw")])] == [
+        True,
+        False,
+    ]
 
 
 @pytest.mark.parametrize(

@@ -62,13 +62,15 @@ def test_context_prefers_a_covered_object_to_a_larger_decoy(cards_model, ids, ra
         found = cards_model.inspect(photo, context=context)[0].objects[ids[1]]
         assert abs(complex(found.x, found.y) - place) < 8, context
     [finding] = cards_model.inspect(photo, min_visible=0.6)
-    assert [(reason.kind, reason.objects) for reason in finding.reasons][0] == ("covered", (ids[1],))
+    assert (finding.reasons[0].kind, finding.reasons[0].objects) == ("covered", (ids[1],))
 
 
 @pytest.mark.parametrize("context", ["hso", "full", "greedy", "none"])
 def test_context_neither_invents_nor_hides(cards_model, ids, random, context):
     missing, misplaced = [USUAL[0], *USUAL[2:]], [USUAL[0], (1, 170 + 190j), *USUAL[2:]]
-    gone, moved = cards_model.inspect([cards_on_clutter(each, random) for each in (missing, misplaced)], context=context)
+    gone, moved = cards_model.inspect(
+        [cards_on_clutter(each, random) for each in (missing, misplaced)], context=context
+    )
     assert not gone.objects[ids[1]].present and gone.objects[ids[1]].box is None
     [reason] = gone.reasons
     assert (reason.kind, reason.text) == ("missing", f"object {ids[1]} is missing")

@@ -34,7 +34,9 @@ def planted_parts(model):
         part = int(words.median()) // PART_WORDS if len(words) else -1
         if sorted(words.tolist()) == list(range(part * PART_WORDS, (part + 1) * PART_WORDS)):
             offsets = grammar.mean[rule, likely].cpu().numpy()[words.argsort()]
-            assert np.abs(offsets - offsets.mean(0) - planted.OFFSETS[part] + planted.OFFSETS[part].mean(0)).max() < 0.02
+            assert (
+                np.abs(offsets - offsets.mean(0) - planted.OFFSETS[part] + planted.OFFSETS[part].mean(0)).max() < 0.02
+            )
             found[rule] = part
     return found
 
@@ -174,3 +176,22 @@ def test_a_wrong_setting_is_named(wrong, cause):
 def test_wrong_points_are_named(model, change, cause):
     with pytest.raises(HstorchError, match=cause):
         model.parse(replace(collection([0])[0], **change))
+
+
+def burst(frames):
+    """One scene with none of the planted objects, over and over."""
+    return [scene(np.random.default_rng(7), [], clutter=90)] * frames
+
+
+def test_a_burst_counts_as_one_image(model):
+    images = collection([0, 1] * 25) + burst(12)
+    thinned = learn(images)
+    assert thinned.summary()["notes"][0].startswith("11 images nearly repeat")
+    assert not thinned.parse(burst(1))[0].parts
+    assert learn(images, burst_likeness=1.0).parse(burst(1))[0].parts
+    assert not model.summary()["notes"]
+
+
+def test_a_collection_that_is_mostly_repeats_is_learnt_whole():
+    learnt = learn(collection([0] * 20) + burst(12), levels=1)
+    assert not learnt.summary()["notes"] and learnt.parse(burst(1))[0].parts

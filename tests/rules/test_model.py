@@ -138,7 +138,7 @@ def test_no_tensor_is_made_on_the_default_device():
 def test_operators_and_host_reads_do_not_grow_with_images_rules_or_features(rule_model, images):
     def count(number, copies, points):
         extractor, first = copy.deepcopy(rule_model.extractor), rule_model.grammar.level == 1
-        extractor.settings = extractor.settings.updated({"max_points": points})
+        extractor.max_points = points
         photos = [Photo.read(image, extractor.image_size) for image in images[:number]]
         canvas = Canvas.of(photos, extractor.image_size, rule_model.device)
         grammar = rule_model.grammar.rows(first.nonzero()[:, 0].repeat(copies))

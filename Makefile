@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint
+.PHONY: demo test lint gpu-check
 
 demo: .venv/.installed
 	$(BIN)/python train.py out=runs/demo-rules overwrite=true
@@ -18,6 +18,14 @@ lint: .venv/.installed-dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+# DATA is the folder of data sets that docs/results.md describes.
+gpu-check: .venv/.installed-dev
+	@test -d "$(DATA)" || { echo "usage: make gpu-check DATA=folder"; exit 1; }
+	$(BIN)/python -c "import torch; print(torch.cuda.get_device_name())"
+	$(BIN)/python -m pytest
+	$(BIN)/python benchmarks/speed.py "$(DATA)" --device cuda
+	$(BIN)/python benchmarks/hso_speed.py "$(DATA)" --device cuda
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

@@ -10,6 +10,7 @@ QUICK = {
     "vocabulary_iterations": 4,
     "iterations": 3,
     "incubation": 2,
+    "min_births": 12,
     "null_images": 12,
     "max_children": 40,
     "max_votes": 96,

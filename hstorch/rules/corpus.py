@@ -19,7 +19,6 @@ from hstorch.settings.rules import RuleSettings
 from hstorch.storage.state import State
 
 VOCABULARY_IMAGES = 400
-POINTS_PER_WORD = 10  # with fewer, a word would mostly stand for one point of one image
 FEWEST_IMAGES = 3
 
 
@@ -103,5 +102,6 @@ def _learn_vocabulary(
     drawn = torch.randperm(sum(counts), generator=generator, device=CPU) < settings.vocabulary_sample
     taken = zip(batches, drawn.to(batches[0].xy.device).split(counts), strict=True)
     sample = torch.cat([batch.descriptors[batch.valid][keep] for batch, keep in taken])
-    words = settings.words or max(2, min(extractor.words, math.ceil(len(sample) / POINTS_PER_WORD)))
+    # A few images need coarse words, or too few of them would recur.
+    words = settings.words or max(2, min(extractor.words, len(sample) // 10, round(3 * math.sqrt(sum(counts)))))
     return Vocabulary.learn(sample, words, settings.dimensions, settings.vocabulary_iterations, generator)

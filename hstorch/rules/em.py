@@ -31,7 +31,8 @@ class Learner:
     @property
     def min_images(self) -> int:
         """How many images a rule must be found in. Growing with the collection, it would erase rare things."""
-        return max(2, min(self.settings.min_images, math.ceil(self.settings.min_share * len(self.words))))
+        settings, images = self.settings, len(self.words)
+        return min(settings.min_images, images, max(settings.min_members, math.ceil(settings.min_share * images)))
 
     def iterate(self, grammar: Grammar, birth_level: int | None, generator: torch.Generator) -> tuple[Grammar, Forest]:
         """The next grammar, and the parses under this one."""

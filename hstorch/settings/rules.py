@@ -105,7 +105,7 @@ class RuleSettings(Settings):
     burst_likeness: float = setting(0.3, above=0, high=1)
 
     # Births and deaths
-    min_births: int = setting(12, low=1)
+    min_births: int = setting(18, low=1)
     max_births: int = setting(48, low=1)
     images_per_birth: int = setting(14, low=1)
     birth_focus: float = setting(3.0, low=0, high=8)
@@ -114,7 +114,7 @@ class RuleSettings(Settings):
     birth_sigma: float = setting(0.03, above=0)
     incubation: int = setting(3, low=0)
     min_images: int = setting(10, low=2)
-    min_share: float = setting(0.2, above=0, high=1)
+    min_share: float = setting(0.08, above=0, high=1)
     twin_parts: float = setting(0.6, above=0, high=1)
     twin_objects: float = setting(0.25, above=0, high=1)
 

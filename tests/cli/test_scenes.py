@@ -58,7 +58,8 @@ def test_results_are_the_models_findings_and_coco_has_their_boxes(inspect, desk,
     assert "descriptors.npz" not in os.listdir(out) and summary(out)["hierarchy"] == desk_model().hierarchy
     failure, *lines = rows(out)
     assert failure == {"path": "a.jpg", "status": "error", "error": "the file is empty"}
-    assert lines == [finding.row() for finding in desk_model().inspect(desk / "new")]
+    # The same batches, since other ones may round a last digit the other way.
+    assert lines == [finding.row() for finding in desk_model().inspect(root, on_error=lambda *_: None)]
     anomalous = sum(row["status"] == "anomalous" for row in lines)
     assert summary(out)["counts"] == {"ok": 12 - anomalous, "anomalous": anomalous, "error": 1}
     with open(out / "results.csv", newline="", encoding="utf-8") as file:

@@ -34,7 +34,7 @@ def localisation(model, truth, parses):
     for stage, rows in found.items():
         symbol, on_face = np.array(rows).T
         guess = (2 * np.bincount(symbol, on_face) > np.bincount(symbol))[symbol]
-        figures[f"{stage}: sensitivity"] = 100 * guess[on_face == 1].mean()
+        figures[f"{stage}: sensitivity"] = 100 * guess[on_face == 1].mean() if on_face.any() else 0.0
         figures[f"{stage}: specificity"] = 100 * (~guess[on_face == 0]).mean()
     return figures
 

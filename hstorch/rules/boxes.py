@@ -47,8 +47,11 @@ class ObjectBoxes:
         return (share * boxes).sum(1) / share.sum(1).clamp(min=1e-20)
 
     @classmethod
-    def learn(cls, forest: Forest, grammar: Grammar, peaks: int) -> Self:
-        """Alternates between a box for each training image, around its explained words, and a box for each rule."""
+    def learn(cls, forest: Forest, grammar: Grammar, peaks: int, margin: float) -> Self:
+        """Alternates between a box for each training image, around its explained words, and a box for each rule.
+
+        A word stands for the image within `margin` of it.
+        """
         candidates, words = candidates_among(forest.nodes, grammar, peaks), slice(-len(grammar) * peaks)
         xy, top = forest.nodes.xy[:, words], _topmost(forest, grammar)
         word_gain = forest.gain[:, words].clamp(min=0) * (forest.parent[:, words] >= 0)
@@ -63,7 +66,7 @@ class ObjectBoxes:
         learnt, box = alone, _spread(xy, word_gain * (top[:, words] == totals.argmax(1, keepdim=True)))
         for _ in range(ROUNDS):
             box = _spread(xy, word_gain * learnt.trust[top_rule] ** TRUST_POWER * _is_near(xy, box[:, None]))
-            box = box[:, None, None]
+            box = torch.cat([box[:, :2] - margin, box[:, 2:] + margin], 1)[:, None, None]
             weight = (best_gain * _is_near(candidates.xy, box))[..., None]
             seen = (box - candidates.xy.tile(2)) / candidates.log_size.exp()[..., None]
             total = weight.sum((0, 2))

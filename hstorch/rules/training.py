@@ -152,7 +152,7 @@ def _summarise(learner: Learner, grammar: Grammar, clusters: int | None, seed: i
 
     settings = learner.settings
     forests, candidates = zip(*learner.workers.over(parse, learner.words), strict=True)
-    boxes = ObjectBoxes.learn(Forest.cat(forests), grammar, settings.peaks)
+    boxes = ObjectBoxes.learn(Forest.cat(forests), grammar, settings.peaks, margin=settings.merge_radius / 6)
     evidence = torch.cat([graded_evidence(batch, grammar, boxes, settings.focus) for batch in candidates])
     mean, matrix = learn_embedding(evidence, boxes.trust)
     centres = mean.new_zeros(0, len(mean))

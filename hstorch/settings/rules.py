@@ -23,6 +23,7 @@ FOR_FEATURES: dict[str, dict[str, Any]] = {
         "min_sigma": 0.025,
         "max_sigma": 0.08,
         "scale_cost": 0.0,
+        "false_parts": 0.5,
         "focus": 0.0,
     },
     "edges": {

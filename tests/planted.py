@@ -15,7 +15,7 @@ OFFSETS = np.random.default_rng(1).uniform(-0.06, 0.06, (4, PART_WORDS, 2))
 SIZES = np.random.default_rng(2).uniform(0.008, 0.016, (4, PART_WORDS))
 # Part p is made of the words 10p to 10p + 9. The first object has part 0 twice, as a bicycle has wheels.
 OBJECTS = [[(0, (-0.2, 0.12)), (0, (0.2, 0.12)), (1, (0.0, -0.2))], [(2, (-0.1, -0.2)), (3, (0.1, 0.2))]]
-SETTINGS = {"words": WORDS, "dimensions": WORDS, "radius": 0.14, "growth": 3.0, "iterations": 6, "null_images": 16}
+SETTINGS = {"words": WORDS, "dimensions": WORDS, "radius": 0.14, "growth": 3.0, "iterations": 6}
 
 
 def scene(random, placed, clutter=60):

@@ -176,6 +176,8 @@ def _checked(tree: Tree, options: type[Chosen], overrides: Overrides, in_sweep: 
     known += [f"{group}.{field.name}" for group, settings in classes.items() for field in fields(settings)]
     for key in [*tree, *(f"{group}.{name}" for group, node in nodes.items() for name in node)]:
         if key not in known:
+            if "experiment" in overrides.hydra and key not in [*overrides.hydra, *overrides.literal]:
+                raise SettingError(f"experiment={overrides.hydra['experiment']} sets {key}, which this model lacks")
             raise SettingError(_unknown(key, known))
     groups = {}
     for group, settings in classes.items():
@@ -187,12 +189,17 @@ def _checked(tree: Tree, options: type[Chosen], overrides: Overrides, in_sweep: 
         raise SettingError("a name is given by the object's id, as in names.0=fuse")
     if isinstance(tree.get("descriptors"), str):
         tree["descriptors"] = [tree["descriptors"]]
+    for key in ("out", "cache"):
+        if isinstance(text := tree.get(key), str):
+            path = Path(os.path.expanduser(text))
+            if file := next(filter(os.path.isfile, [path, *path.parents]), None):
+                raise SettingError(f"{key}={text} must be a folder, but {file} is a file")
     return Run(options(**tree), groups, {int(key): str(name) for key, name in names.items()}, overrides, in_sweep)
 
 
 def _unknown(key: str, known: list[str]) -> str:
     same_name = [each for each in known if each.rpartition(".")[2] == key.rpartition(".")[2]]
-    near = same_name or get_close_matches(key, known, 1, 0.8)
+    near = get_close_matches(key, known, 1, 0.9) or same_name or get_close_matches(key, known, 1, 0.8)
     return f"there is no key {key} here; " + (f"did you mean {near[0]}?" if near else "--help lists the keys")
 
 

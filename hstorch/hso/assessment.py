@@ -109,7 +109,9 @@ def assess(scene: Scene, candidates: Candidates, shots: Shots, context: str, set
 
     stranger = ~present.any(1)
     if structure.backdrop is not None:
-        stranger |= ~present[:, structure.backdrop] & (layout.present[:, structure.backdrop].float().mean() > 0.85)
+        stranger |= ~present[:, structure.backdrop] & (
+            layout.present[:, structure.backdrop].sum() > 0.85 * layout.of_scene.sum()
+        )
     arrangement = (layout.log_ratio(offsets[..., None], held_out)[..., 0] * judged).sum((1, 2))
     evidence = (chosen.score.clamp(0, CERTAIN) - RARE * absence).sum(1) + arrangement
     measures = absence, strain, judged, swing, extra, surplus, changes, drift

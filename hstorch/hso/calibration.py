@@ -2,11 +2,11 @@
 
 import math
 from dataclasses import dataclass
-from operator import gt, itemgetter
+from operator import gt
 
 from torch import Tensor
 
-from hstorch.hso.assessment import RARE, Assessment
+from hstorch.hso.assessment import FAMILIES, RARE, Assessment
 from hstorch.settings.hso import HsoSettings
 
 WORTH = 1.4  # a photo is set aside only if that lowers the limits by this factor
@@ -16,12 +16,12 @@ WORTH = 1.4  # a photo is set aside only if that lowers the limits by this facto
 class Calibration:
     limits: list[float]  # for each of FAMILIES, at least 1
     photos: int
-    flagged: int  # good photos that would be called anomalous by limits set without them
+    flagged: list[int]  # the photos that would be called anomalous by limits set without them
 
     @property
     def promised_rate(self) -> float:
         """A new good photo is as likely as any of these to be the oddest, so no lower rate can be promised."""
-        return (self.flagged + 1) / (self.photos + 1)
+        return (len(self.flagged) + 1) / (self.photos + 1)
 
 
 def calibration_scores(assessment: Assessment) -> Tensor:
@@ -29,33 +29,44 @@ def calibration_scores(assessment: Assessment) -> Tensor:
     return assessment.scores().masked_fill(assessment.stranger[:, None], -1)
 
 
-def calibrate(scores: Tensor, settings: HsoSettings) -> Calibration:
+def calibrate(scores: Tensor, learnt_from: int, settings: HsoSettings) -> Calibration:
     """Each limit lies a margin above the highest score, once the wanted rate has paid for the oddest photos.
 
     Families have their own limits so that a noisy one, such as change under a passing hand, can't deafen the others.
+    An absence or an extra instance that none of the `learnt_from` photos showed always raises an alarm, or one photo
+    in which a hand hid one object would excuse the loss of any other.
     """
-    rows = [row for row in scores.tolist() if row[0] >= 0]
+    unheard_of = max(1.0, 0.95 * _surprise(0, learnt_from))
+    ceilings = [unheard_of if family in ("missing", "duplicate") else math.inf for family in FAMILIES]
+    rows, families = scores.tolist(), range(len(FAMILIES))
 
-    def limits(kept: list[list[float]]) -> list[float]:
-        return [max(1.0, settings.margin * max(column)) for column in zip([0.0] * scores.shape[1], *kept, strict=True)]
+    def limits(kept: list[int]) -> list[float]:
+        highest = (max((rows[photo][family] for photo in kept), default=0.0) for family in families)
+        return [min(max(1.0, settings.margin * score), most) for score, most in zip(highest, ceilings, strict=True)]
 
-    def oddest(kept: list[list[float]], count: int) -> list[list[float]]:
+    def without_oddest(kept: list[int], count: int) -> list[int]:
         """What is left after the best way to set `count` photos aside from the top of one family."""
-        ranked = (sorted(kept, key=itemgetter(family)) for family in range(scores.shape[1]))
+        ranked = (sorted(kept, key=lambda photo: rows[photo][family]) for family in families)
         return min((each[:-count] for each in ranked), key=lambda rest: math.prod(limits(rest)))
 
-    while (spare := math.floor(settings.false_alarm_rate * (len(scores) + 1)) - 1 - (len(scores) - len(rows))) > 0:
-        options = [(count, oddest(rows, count)) for count in range(1, min(spare, 8) + 1)]
-        before = math.prod(limits(rows))
+    kept = [photo for photo, row in enumerate(rows) if row[0] >= 0 and not any(map(gt, row, ceilings))]
+    fewest = len(kept) + 1 - math.floor(settings.false_alarm_rate * (len(rows) + 1))
+    while (spare := len(kept) - max(fewest, 1)) > 0:
+        options = [(count, without_oddest(kept, count)) for count in range(1, min(spare, 8) + 1)]
+        before = math.prod(limits(kept))
         gain, rest = max(((before / math.prod(limits(rest))) ** (1 / count), rest) for count, rest in options)
         if gain < WORTH ** (1 / spare):
             break
-        rows = rest
-    highest = {max(range(len(rows)), key=column.__getitem__) for column in zip(*rows, strict=True)}
-    alone = sum(any(map(gt, rows[row], limits(rows[:row] + rows[row + 1 :]))) for row in highest)
-    return Calibration(limits(rows), len(scores), len(scores) - len(rows) + alone)
+        kept = rest
+    highest = {max(kept, key=lambda photo: rows[photo][family]) for family in families if kept}
+    alone = {top for top in highest if any(map(gt, rows[top], limits([photo for photo in kept if photo != top])))}
+    return Calibration(limits(kept), len(rows), sorted(set(range(len(rows))) - set(kept) | alone))
 
 
 def absence_is_noticed(share: float, photos: int, calibration: Calibration) -> bool:
     """Whether an object that was found in `share` of the training photos raises an alarm if it alone is missing."""
-    return -math.log(((1 - share) * photos + 0.5) / (photos + 1)) / RARE > calibration.limits[0]
+    return _surprise((1 - share) * photos, photos) > calibration.limits[FAMILIES.index("missing")]
+
+
+def _surprise(times: float, photos: int) -> float:
+    return -math.log((times + 0.5) / (photos + 1)) / RARE

@@ -46,9 +46,14 @@ class Layout(Batch):
         known = _pairs(self.present).sum(0) >= MIN_SAMPLES
         return torch.where(known, -(self.whitening[..., 0, 0] * self.whitening[..., 1, 1]).log(), 0)
 
+    @property
+    def of_scene(self) -> Tensor:
+        """(P,) A photo with none of the objects is a stray, and says nothing about how often each is there."""
+        return self.present.any(1)
+
     def others(self, held_out: Tensor) -> Tensor:
         """(B, P) The training photos that may speak about each photo."""
-        return torch.arange(len(self.places), device=held_out.device) != held_out[:, None]
+        return (torch.arange(len(self.places), device=held_out.device) != held_out[:, None]) & self.of_scene
 
     def log_ratio(self, offsets: Tensor, held_out: Tensor) -> Tensor:
         """How much likelier offsets (B, O, O + 1, Q) are than in a random arrangement."""

@@ -1,10 +1,12 @@
 """A learnt scene."""
 
 import copy
+import itertools
 import math
 import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
+from numbers import Real
 from pathlib import Path
 from typing import Any
 
@@ -23,6 +25,7 @@ from hstorch.hso.overview import expectations, watched_areas
 from hstorch.hso.results import Expectation, Finding, Tree, WatchedArea
 from hstorch.hso.scene import Scene, Structure
 from hstorch.hso.shots import Shots
+from hstorch.hso.wording import listed
 from hstorch.images.collection import Collection, Images
 from hstorch.images.decoding import Photo
 from hstorch.runtime.arrays import CPU
@@ -58,7 +61,8 @@ class SceneModel(FrozenModule):
         self.names, self.record = tuple(names), record
         for name, tensor in tensors.items():
             self.register_buffer(name, tensor)
-        self.calibration = calibrate(self.calibration_scores, settings)
+        self.learnt_from = int(self.scene.layout.of_scene.sum())
+        self.calibration = calibrate(self.calibration_scores, self.learnt_from, settings)
         self.to(self.calibration_scores.device).eval()
 
     @property
@@ -69,9 +73,9 @@ class SceneModel(FrozenModule):
     def hierarchy(self) -> Tree:
         return copy.deepcopy(self.structure.tree)
 
-    def forward(self, images: Images) -> Tensor:
+    def forward(self, images: Images, **job: Any) -> Tensor:
         """(batch,) Anomaly scores."""
-        scores = [finding.anomaly_score for finding in self.stream(images)]
+        scores = [finding.anomaly_score for finding in self.stream(images, **job)]
         return torch.tensor(scores, dtype=self.like_output.dtype, device=self.device)
 
     def inspect(self, images: Images, *, keep_images: bool = True, **options: Any) -> list[Finding]:
@@ -92,12 +96,12 @@ class SceneModel(FrozenModule):
         if context not in CONTEXTS:
             raise SettingError(f"context must be one of {', '.join(CONTEXTS)}, not {context!r}")
         threshold = self.threshold if threshold is None else threshold
-        if isinstance(threshold, bool) or not isinstance(threshold, int | float) or not 0 <= threshold < math.inf:
+        if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 <= threshold < math.inf:
             raise SettingError(f"threshold must be a number, at least 0, not {threshold!r}")
         settings = self.settings if min_visible is None else replace(self.settings, min_visible=min_visible)
         collection = Collection.of(images)
         with frozen_float32(self.device):
-            judge = Judge.of(self.scene, self.names, self.calibration.limits, threshold, settings.min_visible)
+            judge = Judge.of(self.scene, self.names, self.calibration.limits, float(threshold), settings.min_visible)
 
         def findings(indices: list[int], photos: list[Photo], assessment: Assessment) -> list[Finding]:
             found = judge.findings([collection.names[index] for index in indices], photos, assessment)
@@ -106,7 +110,7 @@ class SceneModel(FrozenModule):
             kept = (Photo(photo.pixels.to(CPU), photo.width, photo.height) for photo in photos)
             return [replace(finding, image=photo) for finding, photo in zip(found, kept, strict=True)]
 
-        return (finding for batch in self._assessed(collection, context, Job(**job), findings) for finding in batch)
+        return (finding for batch in self._assessed(collection, context, Job.of(**job), findings) for finding in batch)
 
     def _assessed(
         self, images: Collection, context: str, job: Job, then: Callable[[list[int], list[Photo], Assessment], Result]
@@ -130,14 +134,25 @@ class SceneModel(FrozenModule):
         settings = (
             self.settings if false_alarm_rate is None else replace(self.settings, false_alarm_rate=false_alarm_rate)
         )
-        scores = [self.calibration_scores] * keep
+        scores, rejected = [self.calibration_scores] * keep, []
         if images is not None:
-            scores += self._assessed(
-                Collection.of(images), "hso", Job(**job), lambda *batch: calibration_scores(batch[2])
-            )
+            collection, limits = Collection.of(images), torch.tensor(self.calibration.limits, device=self.device)
+            for indices, rows in self._assessed(collection, "hso", Job.of(**job), _indices_and_scores):
+                scores.append(rows)
+                odd = ((rows > limits) | (rows < 0)).any(1).tolist()
+                rejected += [collection.names[index] for index in itertools.compress(indices, odd)]
         if sum(int((each[:, 0] >= 0).sum()) for each in scores) < 3:
             raise LearningError("calibration needs at least three readable photos of this scene")
-        return self._changed(settings, self.names, torch.cat(scores))
+        model = self._changed(settings, self.names, torch.cat(scores))
+        if rejected:
+            pairs = zip(FAMILIES, self.calibration.limits, model.calibration.limits, strict=True)
+            risen = ", ".join(f"{name} from {old:.2f} to {new:.2f}" for name, old, new in pairs if new > old)
+            effect = f"Limits rose: {risen}. If those photos show faults, keep the earlier model." if risen else ""
+            model.add_note(f"These photos were anomalous before recalibration: {listed(rejected)}. {effect}".strip())
+        return model
+
+    def add_note(self, note: str) -> None:
+        self.record = self.record | {"notes": [*self.record["notes"], note]}
 
     def renamed(self, names: Mapping[Any, str] | Sequence[str]) -> "SceneModel":
         """A copy with other names: a list in the order of ids, or new names by id or by old name."""
@@ -158,15 +173,18 @@ class SceneModel(FrozenModule):
     def summary(self) -> dict[str, Any]:
         """Facts about the model and its training, ready for JSON."""
         calibration, wanted = self.calibration, self.settings.false_alarm_rate
-        shares = self.scene.layout.present.float().mean(0).tolist()
-        notes = list(self.record.get("notes", ()))
+        shares = [count / self.learnt_from for count in self.scene.layout.present.sum(0).tolist()]
+        notes = list(self.record["notes"])
         if calibration.promised_rate > wanted:
+            cause = f"{len(calibration.flagged)} of them would raise an alarm, so remove faulty ones or add good ones"
+            if calibration.photos < (needed := math.ceil(1 / wanted) - 1):
+                cause = f"that takes at least {needed} good photos"
             notes.append(
                 f"{calibration.photos} photos can promise a false-alarm rate of {calibration.promised_rate:.1%}, not "
-                f"the {wanted:.1%} wanted; that takes at least {math.ceil(1 / wanted) - 1} good photos."
+                f"the {wanted:.1%} wanted; {cause}."
             )
         for name, share in zip(self.names, shares, strict=True):
-            if not absence_is_noticed(share, len(self.scene.layout), calibration):
+            if not absence_is_noticed(share, self.learnt_from, calibration):
                 notes.append(f"{name} was found in {share:.0%} of the photos, so its absence alone raises no alarm.")
         return self.record | {
             "objects": len(self.names),
@@ -202,3 +220,7 @@ class SceneModel(FrozenModule):
     def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
         """Writes model.safetensors into a folder, or to a path that ends in .safetensors."""
         return self.checkpoint().write(path, overwrite)
+
+
+def _indices_and_scores(indices: list[int], _: list[Photo], assessment: Assessment) -> tuple[list[int], Tensor]:
+    return indices, calibration_scores(assessment)

@@ -37,10 +37,10 @@ def expectations(scene: Scene, names: Sequence[str]) -> list[Expectation]:
 
 
 def watched_areas(scene: Scene, names: Sequence[str], limit: float) -> list[WatchedArea]:
-    areas = []
+    areas, rest = [], "rest of the photo" if "backdrop" in names else "backdrop"
     for layer in scene.layers:
         owner = int(layer.owner)
-        name = names[owner] if owner >= 0 else "backdrop"
+        name = names[owner] if owner >= 0 else rest
         watched, inside = layer.watched(limit).to(CPU), layer.inside.to(CPU)
         share = float(watched.sum() / inside.sum())
         text = _coverage(called(name), watched, inside, share)
@@ -59,9 +59,7 @@ def watched_areas(scene: Scene, names: Sequence[str], limit: float) -> list[Watc
     if not any(layer.whole_photo for layer in scene.layers):
         nothing = torch.zeros(24, 32, dtype=torch.bool, device=CPU)
         text = "No change outside the objects would be noticed: the backdrop differs from photo to photo."
-        areas.append(
-            WatchedArea(None, "backdrop", _bytes(0.5 + nothing.expand(3, -1, -1)), nothing, ~nothing, 0.0, text)
-        )
+        areas.append(WatchedArea(None, rest, _bytes(0.5 + nothing.expand(3, -1, -1)), nothing, ~nothing, 0.0, text))
     return areas
 
 

@@ -19,6 +19,7 @@ from hstorch.hso.model import SceneModel
 from hstorch.hso.naming import as_shares, read_boxes, reference_photo
 from hstorch.hso.pairs import Links, choose_pairs, link_pairs
 from hstorch.hso.scene import flattened, rebuilt
+from hstorch.hso.wording import listed
 from hstorch.images.collection import Collection, Images, OnError
 from hstorch.runtime.arrays import CPU
 from hstorch.runtime.devices import Device, frozen_float32, resolve_device
@@ -70,10 +71,13 @@ def learn_hso(
         learnt = workers.agreed(Learner(album, links, region, method, progress).learn(boxes, photo))
 
     structure, names, tensors = learnt
-    notes = [f"Learnt from {method.max_images} of the {len(collection)} photos; max_images sets how many."]
-    record = {"images": len(album.names), "pairs": len(links), "seed": int(seed)}
-    record_notes = {"notes": notes if len(collection) > method.max_images else []}
-    return SceneModel(extractor, method, structure, names, tensors, record | record_notes)
+    record = {"images": len(album.names), "pairs": len(links), "seed": int(seed), "notes": []}
+    model = SceneModel(extractor, method, structure, names, tensors, record)
+    if len(collection) > method.max_images:
+        model.add_note(f"Learnt from {method.max_images} of the {len(collection)} photos; max_images sets how many.")
+    if odd := [album.names[photo] for photo in model.calibration.flagged]:
+        model.add_note(f"These training photos look unlike the rest; check that they are good: {listed(odd)}.")
+    return model
 
 
 def _links(points: Keypoints, seed: int, settings: HsoSettings, job: Job, saved: State) -> Links:

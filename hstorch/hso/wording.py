@@ -3,6 +3,7 @@
 import cmath
 import math
 import re
+from collections.abc import Sequence
 
 SIDES = ("right of", "below", "left of", "above")
 HEADINGS = ("to the right", "down", "to the left", "up")
@@ -10,6 +11,10 @@ HEADINGS = ("to the right", "down", "to the left", "up")
 
 def default_name(number: int) -> str:
     return f"object {number}"
+
+
+def listed(paths: Sequence[str], most: int = 8) -> str:
+    return ", ".join(paths[:most]) + (f" and {len(paths) - most} more" if len(paths) > most else "")
 
 
 def called(name: str) -> str:

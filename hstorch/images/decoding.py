@@ -1,6 +1,7 @@
 """One image, in whatever form it comes, as upright RGB bytes."""
 
 import os
+import struct
 from dataclasses import dataclass
 from typing import Any
 
@@ -86,18 +87,25 @@ def _from_file(path: str | os.PathLike[str], size: int) -> tuple[Tensor, int, in
 
 
 def _orientation(image: Image.Image) -> Any:
-    return image.getexif().get(ExifTags.Base.Orientation, 1)
+    try:
+        return image.getexif().get(ExifTags.Base.Orientation, 1)
+    except (SyntaxError, struct.error):  # damaged tags don't harm the pixels
+        return 1
 
 
 def _from_pillow(image: Image.Image) -> Tensor:
     image.load()  # a TIFF turns itself upright here, and drops its tag
+    # Pillow inverts a TIFF whose zero is white only if it has 8 bits or fewer.
+    inverted = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
     if _orientation(image) != 1:
         image = ImageOps.exif_transpose(image)
     if image.mode.startswith(("I", "F")):  # convert() would clip these to white
         levels = np.nan_to_num(np.asarray(image, np.float32))
-        # Industrial cameras store 12 bits in 16, which the full range would turn black.
-        ranges = (4095,) if image.mode.startswith("I;16") else (1, 255, 4095)
+        # Industrial cameras store 8, 10 or 12 bits in 16, which the full range would turn black.
+        ranges = (255, 1023, 4095) if image.mode.startswith("I;16") else (1, 255, 1023, 4095)
         white = next((top for top in ranges if levels.max() <= top), 65535)
+        if inverted:
+            levels = white - levels
         if "transparency" in image.info:
             levels = np.where(levels == image.info["transparency"], white, levels)
         return _from_tensor(to_torch((levels / white).clip(0, 1), CPU))

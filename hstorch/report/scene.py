@@ -40,6 +40,7 @@ def scene_report(
         findings=findings,
         uris=photo_uris([finding.image for finding in findings]),
         crops=[_crops(findings, number) for number in range(len(model.names))],
+        templates=[_template(model, number) for number in range(len(model.names))],
         expectations=[(each, *_plotted(each)) for each in model.expectations()],
         areas=[(area, tinted(area)) for area in model.watched()],
     )
@@ -53,6 +54,12 @@ def _crops(findings: Sequence[Finding], number: int) -> list[Crop]:
         if (sighting := finding.objects[number]).box is not None
     ]
     return sorted(crops, key=lambda crop: (not findings[crop.photo].ok, -crop.sighting.visible))[:CROPS]
+
+
+def _template(model: SceneModel, number: int) -> str:
+    """For an object that no photo on the page shows."""
+    pixels = model.scene.catalogue.template[number].clamp(0, 1).permute(1, 2, 0) * 255
+    return data_uri(Image.fromarray(to_numpy(pixels.byte())))
 
 
 def _plotted(expectation: Expectation) -> tuple[list[list[int]], float]:

@@ -9,7 +9,7 @@ from hstorch.rules.nodes import Nodes
 CELLS = 8
 BUCKETS = 2048
 ROWS_AT_ONCE = 1024
-PEERS = 30  # the neighbour of this rank shows how alike mere images of one kind are
+PEERS, PEER_SHARE = 30, 1 / 8  # the neighbour of this rank shows how alike mere images of one kind are
 MAX_SHARE = 0.25  # a collection with more repeats than this is about the things that it repeats
 
 
@@ -20,11 +20,13 @@ def repeats(words: Nodes, likeness: float) -> Tensor:
     """
     sketch = _sketch(words)
     order, found = torch.arange(len(sketch), device=sketch.device), []
+    peers = min(PEERS, 1 + int(PEER_SHARE * len(sketch)))
     for rows in order.split(ROWS_AT_ONCE):
         similarity = sketch[rows] @ sketch.T
-        usual = similarity.topk(min(PEERS, len(sketch))).values[:, -1]
+        usual = similarity.topk(peers).values[:, -1]
         nearest = (similarity * (order < rows[:, None])).amax(1).clamp(max=1)
-        found.append(nearest - usual > likeness * (1 - usual))
+        # Among exact copies, the difference is rounding alone.
+        found.append((nearest - usual > likeness * (1 - usual)) & (usual < 0.99))
     repeated = torch.cat(found)
     return repeated & (repeated.float().mean() <= MAX_SHARE)
 

@@ -97,7 +97,7 @@ class RuleModel(FrozenModule):
             candidates = candidates_among(nodes, self.grammar, self.settings.peaks)
             return self._embedding(candidates.map(lambda tensor: tensor.unflatten(0, views.symbol.shape[:2])), views)
 
-        rows = Job(**job).process("embedding", Collection.of(images), self.extractor, self.device, work)
+        rows = Job.of(**job).process("embedding", Collection.of(images), self.extractor, self.device, work)
         return torch.cat([self.evidence_mean.new_zeros(0, self.embedding_dim), *rows]).to(self.like_output.dtype)
 
     def parse(self, images: Images, *, keep_images: bool = True, **options: Any) -> list[Parse]:
@@ -132,7 +132,7 @@ class RuleModel(FrozenModule):
             return self._records(paths, photos, views, solution, names, keep_dags, keep_images)
 
         return itertools.chain.from_iterable(
-            Job(**job).process("parsing", collection, self.extractor, self.device, work)
+            Job.of(**job).process("parsing", collection, self.extractor, self.device, work)
         )
 
     def words(self, photos: list[Photo], features: Features, shuffle: bool = False) -> Nodes:

@@ -73,14 +73,15 @@ def learn_rules(
         ready = [ready_to_parse(batch, share, smallest is not None, method) for batch in corpus.words.split(16)]
         corpus = replace(corpus, words=Nodes.cat(ready))
         del ready
-        repeated = repeats(corpus.words[:, 0], method.burst_likeness)
-        usable = corpus.words.valid[:, 0].any(1) & ~repeated
-        learner = Learner(corpus.words[usable], share, method, solver, workers.lighter())
+        words = corpus.words[corpus.words.valid[:, 0].any(1)]
+        distinct = ~repeats(words[:, 0], method.burst_likeness)
+        distinct |= distinct.sum() < (clusters or 0)
+        learner = Learner(words, share, method, solver, workers.lighter())
         blank = Grammar.blank(len(share), smallest, 0, method.max_children, where)
-        grammar, curve, score = _run_em(learner, blank, seed, saved, progress)
-        tensors = _summarise(learner, grammar, clusters, seed)
+        grammar, curve, score = _run_em(learner, distinct, blank, seed, saved, progress)
+        tensors = _summarise(replace(learner, words=words[distinct]), grammar, clusters, seed)
 
-    notes = _notes(corpus, collection, int(repeated.sum()), grammar, method)
+    notes = _notes(corpus, collection, int((~distinct).sum()), score, grammar, method)
     record = {"images": len(corpus.index), "seed": int(seed), "held_out_score": score, "curve": curve, "notes": notes}
     tensors |= vars(corpus.vocabulary) | grammar.tensors() | {"word_share": share}
     return RuleModel(extractor, method, solver, smallest, tensors, record)
@@ -92,14 +93,17 @@ def _generator(seed: int, step: int) -> torch.Generator:
 
 
 def _run_em(
-    learner: Learner, grammar: Grammar, seed: int, state: State, progress: bool
+    learner: Learner, distinct: Tensor, grammar: Grammar, seed: int, state: State, progress: bool
 ) -> tuple[Grammar, list[dict[str, float]], float | None]:
-    """The grammar, the learning curve and the held-out score. The held-out images join for the last iteration."""
+    """The grammar, the learning curve and the held-out score.
+
+    Rules are fitted to the `distinct` images (B,), of which the held-out ones join for the last iteration.
+    """
     settings, device = learner.settings, learner.word_share.device
     count = min(int(settings.held_out * len(learner.words)), MAX_HELD_OUT)
     # The same images whatever the seed, so that the runs of a sweep can be compared.
     held_out = (torch.randperm(len(learner.words), generator=_generator(0, 0), device=CPU) < count).to(device)
-    fitter = replace(learner, words=learner.words[~held_out])
+    fitter = replace(learner, words=learner.words[distinct & ~held_out])
 
     steps = [*schedule(settings), None]
     curve, score = learner.word_share.new_zeros(0, 3), learner.word_share.new_zeros(0)
@@ -112,8 +116,10 @@ def _run_em(
             last = step == len(steps) - 1
             if last and count:
                 score = _held_out_score(replace(learner, words=learner.words[held_out]), grammar)
+            if last:
+                fitter = replace(learner, words=learner.words[distinct])
             rules = len(grammar)
-            grammar, forest = (learner if last else fitter).iterate(grammar, steps[step], _generator(seed, step + 1))
+            grammar, forest = fitter.iterate(grammar, steps[step], _generator(seed, step + 1))
             parts = (forest.parent[:, learner.words.symbol.shape[2] :] != UNUSED).sum() / len(forest)
             curve = torch.cat([curve, torch.stack([parts.new_tensor(rules), _mean_gain(forest), parts])[None]])
             del forest
@@ -162,7 +168,9 @@ def _summarise(learner: Learner, grammar: Grammar, clusters: int | None, seed: i
     return learner.workers.agreed(tensors | vars(boxes))
 
 
-def _notes(corpus: Corpus, images: Collection, repeated: int, grammar: Grammar, settings: RuleSettings) -> list[str]:
+def _notes(
+    corpus: Corpus, images: Collection, repeated: int, score: float | None, grammar: Grammar, settings: RuleSettings
+) -> list[str]:
     notes = []
     if len(images) > settings.max_images:
         notes.append(
@@ -170,6 +178,8 @@ def _notes(corpus: Corpus, images: Collection, repeated: int, grammar: Grammar, 
         )
     if repeated:
         notes.append(f"{repeated} images nearly repeat others and were left out; model.burst_likeness=1 keeps them.")
+    if score is not None and score <= 0:
+        notes.append("The rules explained nothing in the held-out images, so they may be chance; add more images.")
     if (top := int(grammar.level.max())) < settings.levels:
         notes.append(f"No rule above level {top} recurred often enough to be kept.")
     return notes

@@ -2,13 +2,13 @@
 
 import os
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, fields
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import torch
 
-from hstorch.errors import ImageError
+from hstorch.errors import ImageError, SettingError
 from hstorch.features.points import Extractor, Features
 from hstorch.images.collection import Collection, OnError
 from hstorch.images.decoding import Photo
@@ -27,6 +27,17 @@ class Job:
     on_error: OnError = None  # told each unreadable image's name and the cause; without it, such an image raises
     cache: str | os.PathLike[str] | None = None  # a folder that keeps features between runs
     distributed: bool = False  # share the work among the processes of torch.distributed, which all get every result
+
+    def __post_init__(self) -> None:
+        if self.on_error is not None and not callable(self.on_error):
+            raise SettingError("on_error must be a function of an image's name and the cause, such as print, or None")
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """From the keywords that a call has left over."""
+        if unknown := sorted(options.keys() - {field.name for field in fields(cls)}):
+            raise SettingError(f"this call has no option {unknown[0]}")
+        return cls(**options)
 
     def workers(self, device: torch.device, image_size: int) -> Workers:
         return Workers(device, resolve_batch_size(self.batch_size, device, image_size), self.distributed)

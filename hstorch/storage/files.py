@@ -36,8 +36,6 @@ def write_whole(path: Path, content: bytes) -> None:
 
 def check_out(out: Path, overwrite: bool) -> None:
     """Refuses a folder that already has one of the files that a run may write."""
-    if out.exists() and not out.is_dir():
-        raise HstorchError(f"out={out} is a file; name a folder")
     taken = [name for name in RESULT_FILES if (out / name).exists()]
     if taken and not overwrite:
         raise HstorchError(f"{out} already holds a result ({taken[0]}); choose another out, or add overwrite=true")

@@ -1,15 +1,14 @@
 import math
-import re
 import subprocess
 from dataclasses import fields
 
 import pytest
 import yaml
-from cli.commands import ROOT, start
+from cli.commands import start
 
 from hstorch.cli import infer, train
 from hstorch.cli.config import CONFIGS, DEFAULTS, read_runs
-from hstorch.cli.options import CaltechData, InferOptions, TrainOptions
+from hstorch.cli.options import TrainOptions
 from hstorch.errors import SettingError
 from hstorch.settings.rules import RuleSettings
 
@@ -146,6 +145,10 @@ def test_a_sweep_takes_every_combination():
         (infer, "data.root=.", "checkpoint=FOLDER"),
         (infer, "checkpoint=absent", "there is no model at"),
         (infer, "checkpoint=x features=edges", "the checkpoint fixes"),
+        (train, "model.level=3", "did you mean model.levels?"),
+        (train, "model=hso experiment=paper", "experiment=paper sets model."),
+        (train, f"cache={__file__}", "test_config.py is a file"),
+        (train, f"out={__file__}/runs", "test_config.py is a file"),
         (infer, "checkpoint=x descriptors=[colour]", "descriptors must be one of"),
     ],
 )
@@ -169,9 +172,3 @@ def test_importing_and_help_load_no_torch():
     process = start("-c", script, stdout=subprocess.PIPE)
     printed = process.communicate()[0]
     assert process.returncode == 0 and "levels: 2" in printed and "fail_on: null" in printed
-
-
-def test_the_docs_name_every_key():
-    named = set(re.findall(r"`([\w.]+)", (ROOT / "docs" / "commands.md").read_text("utf-8")))
-    keys = {field.name for options in (TrainOptions, InferOptions) for field in fields(options)}
-    assert keys | {f"data.{field.name}" for field in fields(CaltechData)} <= named

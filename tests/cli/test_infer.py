@@ -77,6 +77,12 @@ def test_an_exported_dag_solves_to_the_gain_of_its_parse(run, photos, tmp_path, 
     assert json.loads(capsys.readouterr().out)["gain"] == pytest.approx(gain, abs=0.1) and gain > 0
 
 
+def test_the_dag_of_an_image_with_the_longest_name_is_exported(run, photos, tmp_path):
+    image = shutil.copy(photos / "cat" / "000.png", tmp_path / f"{'写' * 83}.png")
+    assert run(f"data.root={image}", "export_dags=true", "out=out") == 0
+    assert [path.name[0] for path in (tmp_path / "out" / "dags").glob("*.stp")] == ["写"]
+
+
 def test_an_out_among_the_images_is_not_read_back(run, photos, tmp_path):
     root = shutil.copytree(photos / "cat", tmp_path / "cats")
     assert run("data.root=cats", "out=cats/out", "export_dags=true") == 0

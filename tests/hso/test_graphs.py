@@ -117,7 +117,7 @@ def test_the_promised_rate_holds_for_heavy_tails():
     generator, settings, rates, promised = torch.Generator().manual_seed(0), HsoSettings(), [], []
     for _ in range(100):
         scores = (torch.randn(1030, 6, generator=generator) * torch.tensor([0.7, 0.7, 0.3, 0.1, 0.1, 0.1]) - 0.7).exp()
-        calibration = calibrate(scores[:30], settings)
+        calibration = calibrate(scores[:30], 30, settings)
         rates.append(float((scores[30:] > torch.tensor(calibration.limits)).any(1).float().mean()))
         promised.append(calibration.promised_rate)
     assert 0.01 < np.mean(rates) <= np.mean(promised) and min(promised) == 1 / 31
@@ -125,5 +125,5 @@ def test_the_promised_rate_holds_for_heavy_tails():
 
 def test_a_higher_wanted_rate_lowers_the_limits():
     scores = (torch.randn(200, 6, generator=torch.Generator().manual_seed(0)) / 2).exp()
-    strict, loose = (calibrate(scores, HsoSettings(false_alarm_rate=rate)) for rate in (0.01, 0.2))
+    strict, loose = (calibrate(scores, 200, HsoSettings(false_alarm_rate=rate)) for rate in (0.01, 0.2))
     assert sum(loose.limits) < sum(strict.limits) and strict.promised_rate < loose.promised_rate <= 0.2

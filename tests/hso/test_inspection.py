@@ -93,13 +93,19 @@ def test_another_object_may_pass_in_front(device, random):
 
 def test_recalibration_promises_less_and_leaves_the_model_alone(tray_model, random):
     before = tray_model.summary()
-    assert before["promised_false_alarm_rate"] >= 1 / 13 - 1e-4 and "can promise" in before["notes"][0]
+    assert before["promised_false_alarm_rate"] >= 1 / 13 - 1e-4 and "can promise" in " ".join(before["notes"])
     better = tray_model.recalibrated([tray(random) for _ in range(8)])
     assert better.summary()["calibration_photos"] == 20 and better.model_id != tray_model.model_id
     assert better.summary()["promised_false_alarm_rate"] < before["promised_false_alarm_rate"]
     assert tray_model.summary() == before and not better.inspect(tray(random, "washer"))[0].ok
     with pytest.raises(LearningError, match="three"):
         tray_model.recalibrated([np.zeros((40, 40), np.uint8)] * 4, keep=False)
+
+
+def test_recalibration_names_the_photos_that_were_anomalous(tray_model, random):
+    photos = [tray(random), tray(random, "washer"), tray(random, "screw")]
+    (note,) = (note for note in tray_model.recalibrated(photos).summary()["notes"] if "recalibration" in note)
+    assert "recalibration: 1, 2. Limits rose: changed from" in note
 
 
 def test_renaming(named_model, random):

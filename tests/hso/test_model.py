@@ -67,6 +67,26 @@ def test_own_points(points, device, random):
     assert all(area.share == 0 for area in model.watched())
 
 
+def test_photos_that_lack_other_objects_do_not_excuse_one_that_was_always_there(points, device, random):
+    usual = [120 + 120j, 200 + 120j, 200 + 320j]
+    lacking = [points_scene(random, [np.nan if n == gone else z for n, z in enumerate(usual)]) for gone in range(3)]
+    model = learn_hso(points + lacking[:2], features=CUSTOM, device=device)
+    assert [reason.kind for reason in model.inspect(lacking[2:])[0].reasons] == ["missing"]
+    assert model.summary()["promised_false_alarm_rate"] >= 3 / 13
+
+
+def test_stray_photos_are_named_and_excuse_no_absence(points, device, random):
+    model = learn_hso(points + [points_scene(random, [np.nan] * 3) for _ in range(3)], features=CUSTOM, device=device)
+    assert model.summary()["found_in"] == [1, 1, 1] and model.summary()["notes"][0].endswith("10, 11, 12.")
+    assert not model.inspect(points_scene(random, [120 + 120j, np.nan, 200 + 320j]))[0].ok
+
+
+@pytest.mark.parametrize(("option", "message"), [({"on_error": "skip"}, "a function"), ({"clusters": 3}, "no option")])
+def test_wrong_options_are_refused_at_once(tray_model, option, message):
+    with pytest.raises(SettingError, match=message):
+        tray_model.stream([], **option)
+
+
 def test_the_papers_synthetic_images(device):
     """Every pixel is a point, and its grey value is its descriptor."""
     random, images, corners = np.random.default_rng(0), [], []

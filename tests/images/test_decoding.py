@@ -6,6 +6,7 @@ import zlib
 import numpy as np
 import pillow_heif
 import pytest
+import tifffile
 import torch
 from PIL import ExifTags, Image, ImageOps
 
@@ -78,11 +79,25 @@ def test_a_format_gives_its_clean_twin(tmp_path, name, mode, options, tolerance)
 
 
 @pytest.mark.parametrize("name", ["a.png", "a.tif", "a.pgm"])
-@pytest.mark.parametrize("bits", [8, 12, 16])
+@pytest.mark.parametrize("bits", [8, 10, 12, 16])
 def test_grey_is_not_clipped(tmp_path, name, bits):
     grey = np.asarray(CLEAN.convert("L"))
     Image.fromarray(grey if bits == 8 else (grey / 255 * (2**bits - 1)).round().astype(np.uint16)).save(tmp_path / name)
     assert difference(tmp_path / name, CLEAN.convert("L").convert("RGB")) == 0
+
+
+def test_8_bits_in_16_and_a_tiff_whose_zero_is_white(tmp_path):
+    grey = np.asarray(CLEAN.convert("L")).astype(np.uint16)
+    Image.fromarray(grey).save(tmp_path / "a.png")
+    tifffile.imwrite(tmp_path / "a.tif", 65535 - 257 * grey, photometric="miniswhite")
+    assert [difference(tmp_path / name, CLEAN.convert("L").convert("RGB")) for name in ("a.png", "a.tif")] == [0, 0]
+
+
+@pytest.mark.parametrize("name", ["a.png", "a.webp"])
+@pytest.mark.parametrize("tags", [b"garbage and more of it", b"II*\x00\x08"])
+def test_damaged_tags_do_not_cost_the_picture(tmp_path, name, tags):
+    CLEAN.save(tmp_path / name, exif=b"Exif\x00\x00" + tags, lossless=True)
+    assert difference(tmp_path / name) == 0
 
 
 def test_the_colour_under_transparent_pixels_does_not_show(tmp_path):

@@ -19,9 +19,9 @@ MARKUP = "a<script>document.title='run'<\\script><img src=x onerror=\"document.t
 
 @pytest.fixture(scope="module")
 def two_levels():
-    """The shared model has too few images of each object to compose its parts."""
+    """With more images and smaller parts than the shared model, so that they compose."""
     images, features = demo_categories(25, seed=0).subset(range(50)), hstorch.FeatureSettings(**QUICK_FEATURES)
-    return hstorch.learn_rules(images, features=features, device="cpu", **QUICK)
+    return hstorch.learn_rules(images, features=features, device="cpu", radius=0.1, **QUICK)
 
 
 @pytest.fixture(scope="module")

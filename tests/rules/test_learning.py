@@ -7,7 +7,7 @@ import torch
 from planted import PART_WORDS, SETTINGS, SIDE, WORDS, collection, scene
 
 from hstorch.errors import HstorchError, LearningError, SettingError
-from hstorch.rules import em
+from hstorch.rules import em, training
 from hstorch.rules.training import learn_rules
 from hstorch.settings.features import FeatureSettings
 
@@ -178,20 +178,33 @@ def test_wrong_points_are_named(model, change, cause):
         model.parse(replace(collection([0])[0], **change))
 
 
+def test_the_held_out_images_do_not_depend_on_which_are_repeats(monkeypatch):
+    images, held_out = burst(7) + collection([0, 1] * 25), []
+
+    def score(learner, grammar):
+        held_out.append(learner.words.xy)
+        return torch.zeros(1)
+
+    monkeypatch.setattr(training, "_held_out_score", score)
+    models = [learn(images, levels=1, iterations=2, seed=n, burst_likeness=like) for n, like in enumerate([0.3, 1.0])]
+    assert torch.equal(*held_out) and "explained nothing" in models[1].summary()["notes"][0]
+
+
 def burst(frames):
     """One scene with none of the planted objects, over and over."""
     return [scene(np.random.default_rng(7), [], clutter=90)] * frames
 
 
 def test_a_burst_counts_as_one_image(model):
-    images = collection([0, 1] * 25) + burst(12)
+    images = collection([0, 1] * 25) + burst(7)
     thinned = learn(images)
-    assert thinned.summary()["notes"][0].startswith("11 images nearly repeat")
+    assert thinned.summary()["notes"][0].startswith("6 images nearly repeat")
     assert not thinned.parse(burst(1))[0].parts
     assert learn(images, burst_likeness=1.0).parse(burst(1))[0].parts
     assert not model.summary()["notes"]
 
 
-def test_a_collection_that_is_mostly_repeats_is_learnt_whole():
-    learnt = learn(collection([0] * 20) + burst(12), levels=1)
+@pytest.mark.parametrize("others", [collection([0] * 20), collection([0] * 12) * 5], ids=["small", "all repeats"])
+def test_a_collection_that_is_largely_repeats_is_learnt_whole(others):
+    learnt = learn(others + burst(7), levels=1)
     assert not learnt.summary()["notes"] and learnt.parse(burst(1))[0].parts

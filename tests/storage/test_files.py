@@ -75,5 +75,3 @@ def test_a_folder_with_a_file_that_would_be_replaced_is_refused(tmp_path, name):
     with pytest.raises(HstorchError, match="overwrite=true"):
         check_out(tmp_path, overwrite=False)
     check_out(tmp_path, overwrite=True)
-    with pytest.raises(HstorchError, match="is a file"):
-        check_out(tmp_path / name, overwrite=True)

@@ -19,6 +19,7 @@ from hstorch.settings.hso import HsoSettings
 
 RARE = 1.9  # nats: an absence or an extra instance raises an alarm if under 15% of the training photos had it
 CERTAIN = 10.0  # nats: the most that one object says for its scene
+OUT_OF_VIEW = 0.4  # of camera_shift: how deep a strip of the watched area may leave the photo, where a part could hide
 FAMILIES = ("missing", "all_missing", "misplaced", "turned", "duplicate", "changed")
 
 
@@ -105,13 +106,12 @@ def assess(scene: Scene, candidates: Candidates, shots: Shots, context: str, set
     for layer in scene.layers:
         cells, beyond = change_map(layer, Placement(layer.owner, chosen, shots.pixels, setup), held_out)
         changes.append(cells)
-        drift = torch.maximum(drift, beyond / (1.5 * settings.camera_shift))
+        drift = torch.maximum(drift, beyond / (OUT_OF_VIEW * settings.camera_shift))
 
     stranger = ~present.any(1)
     if structure.backdrop is not None:
-        stranger |= ~present[:, structure.backdrop] & (
-            layout.present[:, structure.backdrop].sum() > 0.85 * layout.of_scene.sum()
-        )
+        usually_there = layout.present[:, structure.backdrop].sum() > 0.85 * layout.of_scene.sum()
+        stranger |= ~present[:, structure.backdrop] & usually_there
     arrangement = (layout.log_ratio(offsets[..., None], held_out)[..., 0] * judged).sum((1, 2))
     evidence = (chosen.score.clamp(0, CERTAIN) - RARE * absence).sum(1) + arrangement
     measures = absence, strain, judged, swing, extra, surplus, changes, drift

@@ -9,6 +9,7 @@ from torch import Tensor
 from hstorch.hso.assessment import FAMILIES, RARE, Assessment
 from hstorch.settings.hso import HsoSettings
 
+FAULTY, FAULTY_SHARE = 2.0, 0.1  # a few photos this far above the limit that the others set are faulty
 WORTH = 1.4  # a photo is set aside only if that lowers the limits by this factor
 
 
@@ -50,6 +51,12 @@ def calibrate(scores: Tensor, learnt_from: int, settings: HsoSettings) -> Calibr
         return min((each[:-count] for each in ranked), key=lambda rest: math.prod(limits(rest)))
 
     kept = [photo for photo, row in enumerate(rows) if row[0] >= 0 and not any(map(gt, row, ceilings))]
+    for family in families:
+        ranked = sorted(kept, key=lambda photo: rows[photo][family])
+        for count in range(math.ceil(FAULTY_SHARE * len(kept)) * (len(kept) > 3), 0, -1):
+            if rows[ranked[-count]][family] > FAULTY * limits(ranked[:-count])[family]:
+                kept = ranked[:-count]
+                break
     fewest = len(kept) + 1 - math.floor(settings.false_alarm_rate * (len(rows) + 1))
     while (spare := len(kept) - max(fewest, 1)) > 0:
         options = [(count, without_oddest(kept, count)) for count in range(1, min(spare, 8) + 1)]

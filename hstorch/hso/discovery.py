@@ -151,7 +151,7 @@ def _is_piece(piece: Cloud, whole: Cloud, settings: HsoSettings) -> bool:
     guess = local[:, 0, 0]
     distance = guess.mean(1).abs()
     overlapping = (distance < piece.radius + whole.radius) & (whole.radius < 3 * piece.radius)
-    allowed = torch.maximum(settings.min_motion + 0.01 * distance, overlapping * 0.5 * whole.radius)
+    allowed = torch.maximum(settings.min_motion / 2 + 0.005 * distance, overlapping * 0.5 * whole.radius)
     error = square(local - guess[:, None, None, None]).amax(-1)
     still = ((error < allowed[:, None, None, None] ** 2) & valid).flatten(2).any(2)
     return bool(still.float().mean(1).max() >= TOGETHER)

@@ -20,6 +20,7 @@ from hstorch.settings.hso import HsoSettings
 
 BACKDROP_SHARE = 0.25  # of the photo's area, from which an object is the backdrop
 LEAST_SHARE = 0.2  # of the photos, below which nothing counts as recurring
+CLEARLY = 0.4  # the visible share from which a find counts; a large piece of clutter has fainter ones everywhere
 MAX_INSTANCES = 32
 
 # The candidates (P, O, K) of a catalogue in the training photos, each as if it were unseen.
@@ -75,7 +76,7 @@ def popular(roster: Roster, settings: HsoSettings) -> Tensor:
     """The objects that are found often enough, less those that are only another view or a piece of one before."""
     chosen = roster.chosen
     present = chosen.score > 0
-    count = present.sum(0)
+    count = (present & ((chosen.visible >= CLEARLY) | ~chosen.aligned)).sum(0)
     enough = (count >= settings.min_share * count.max()) & (
         count >= max(3, min(LEAST_SHARE, settings.min_share) * len(present))
     )

@@ -48,7 +48,7 @@ def test_reasons_use_the_names(named_model, random, fault, text):
 def test_a_knocked_camera_is_never_ok(tray_model, random):
     photo = Image.fromarray(tray(random))
     closer = photo.resize(SIZE, box=(70, 52, 282, 212))
-    findings = tray_model.inspect([photo.rotate(0, translate=(70, 0)), photo.rotate(35), closer, clutter(random)])
+    findings = tray_model.inspect([photo.rotate(0, translate=(24, 0)), photo.rotate(35), closer, clutter(random)])
     assert [finding.status for finding in findings] == ["anomalous"] * 4
     assert all("camera" in finding.reasons[0].text for finding in findings)
 
@@ -70,9 +70,8 @@ def test_areas_that_vary_or_lie_outside_the_region_are_not_watched(device, rando
 
 
 def test_one_faulty_training_photo_does_not_make_its_fault_normal(device, random):
-    model = learn(
-        [tray(random, "washer" if number == 4 else None) for number in range(15)], device, false_alarm_rate=0.15
-    )
+    model = learn([tray(random, "washer" if number == 4 else None) for number in range(15)], device)
+    assert model.summary()["notes"][0].endswith("good: 4.")
     assert [finding.status for finding in model.inspect([tray(random), tray(random, "washer")])] == ["ok", "anomalous"]
 
 

@@ -1,7 +1,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 
-.PHONY: demo test lint gpu-check
+.PHONY: demo test lint speed gpu-check
 
 demo: .venv/.installed
 	$(BIN)/python train.py out=runs/demo-rules overwrite=true
@@ -20,12 +20,20 @@ lint: .venv/.installed-dev
 	$(BIN)/mypy
 
 # DATA is the folder of data sets that docs/results.md describes.
+speed: .venv/.installed-dev
+	$(BIN)/python benchmarks/speed.py "$(DATA)"
+	$(BIN)/python benchmarks/hso_speed.py "$(DATA)"
+
 gpu-check: .venv/.installed-dev
-	@test -d "$(DATA)" || { echo "usage: make gpu-check DATA=folder"; exit 1; }
 	$(BIN)/python -c "import torch; print(torch.cuda.get_device_name())"
 	$(BIN)/python -m pytest
-	$(BIN)/python benchmarks/speed.py "$(DATA)" --device cuda
-	$(BIN)/python benchmarks/hso_speed.py "$(DATA)" --device cuda
+	$(MAKE) speed
+
+ifneq ($(filter speed gpu-check,$(MAKECMDGOALS)),)
+ifndef DATA
+$(error give the folder of data sets, as in: make $(MAKECMDGOALS) DATA=folder)
+endif
+endif
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

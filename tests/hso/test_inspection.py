@@ -102,9 +102,9 @@ def test_recalibration_promises_less_and_leaves_the_model_alone(tray_model, rand
 
 
 def test_recalibration_names_the_photos_that_were_anomalous(tray_model, random):
-    photos = [tray(random), tray(random, "washer"), tray(random, "screw")]
+    photos = [tray(random), *(tray(random, "washer") for _ in range(4))]
     (note,) = (note for note in tray_model.recalibrated(photos).summary()["notes"] if "recalibration" in note)
-    assert "recalibration: 1, 2. Limits rose: changed from" in note
+    assert "recalibration: 1, 2, 3, 4. Limits rose: changed from" in note
 
 
 def test_renaming(named_model, random):

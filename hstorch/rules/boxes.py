@@ -18,6 +18,7 @@ ROUNDS = 4
 TRUST_POWER = 4  # a rule for a straight edge fires anywhere along it, and has to count for little
 VOTERS = 48
 SURROUND = 2.2  # in training, words this far out from a box, relative to its size, may still belong to the object
+GAIN_POWER = 3  # words of an object's usual surroundings gain a little too, and must not stretch its box
 STRAY = 0.025
 SMALLEST = 0.01
 
@@ -89,13 +90,13 @@ def _topmost(forest: Forest, grammar: Grammar) -> Tensor:
 
 
 def _spread(xy: Tensor, weight: Tensor) -> Tensor:
-    """(B, 4) The box around points (B, N, 2), less a small share of their weight (B, N) at each side."""
+    """(B, 4) The box around points (B, N, 2), without the strays that hold a small share of their weight (B, N)."""
     ordered, order = xy.sort(dim=1, stable=True)
-    weight = (weight / weight.amax(1, keepdim=True).clamp(min=1e-20) * 1024).long()  # whole numbers repeat on a GPU
-    before = weight[..., None].expand_as(xy).gather(1, order).cumsum(1)
+    weight = (weight / weight.amax(1, keepdim=True).clamp(min=1e-20)) ** GAIN_POWER
+    before = (weight * 2**20).long()[..., None].expand_as(xy).gather(1, order).cumsum(1)  # whole, to repeat on a GPU
     ends = torch.stack([(before < share * before[:, -1:]).sum(1) for share in (STRAY, 1 - STRAY)], 1)
     low, high = ordered.gather(1, ends).unbind(1)
-    middle, half = (low + high) / 2, ((high - low) / 2).clamp(min=SMALLEST)
+    middle, half = (low + high) / 2, ((high - low) / (2 - 4 * STRAY)).clamp(min=SMALLEST)
     return torch.cat([middle - half, middle + half], 1)
 
 

@@ -7,20 +7,21 @@ from hstorch.rules.boxes import ObjectBoxes, overlap
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.nodes import Nodes
 
-LINEAR_EVIDENCE = 25.0  # evidence counts in full up to about here, and by its logarithm beyond
-NO_EVIDENCE = -20.0
+NO_EVIDENCE = -0.5  # less than this only tells how cluttered an image is
 NOISE = 2.0  # times the mean variance: a direction that varies this much keeps half of its length
 
 
 def graded_evidence(candidates: Nodes, grammar: Grammar, boxes: ObjectBoxes, focus: float) -> Tensor:
     """(B, R) Each rule's best evidence before rules compete, among candidates (B, views, R, P).
 
+    Its unit is what a part with no children costs, and beyond about one unit it counts by its logarithm.
     A candidate loses up to `focus` for belonging to something other than the main object, which quiets clutter.
     """
     flat = candidates.map(lambda tensor: tensor.flatten(0, 1))
     astray = 1 - overlap(boxes.around(flat), boxes.main(flat, grammar)[:, None, None])
-    evidence = (flat.gain + grammar.threshold[:, None] - focus * astray).masked_fill(~flat.valid, NO_EVIDENCE)
-    return (evidence.view_as(candidates.gain).amax((1, 3)).clamp(min=NO_EVIDENCE) / LINEAR_EVIDENCE).asinh()
+    unit = -(-grammar.probability).log1p().sum(1, keepdim=True)
+    evidence = ((flat.gain + grammar.threshold[:, None] - focus * astray) / unit).masked_fill(~flat.valid, NO_EVIDENCE)
+    return evidence.view_as(candidates.gain).amax((1, 3)).clamp(min=NO_EVIDENCE).asinh()
 
 
 def embed(evidence: Tensor, mean: Tensor, matrix: Tensor) -> Tensor:

@@ -15,6 +15,7 @@ from hstorch.rules.forest import Forest, parse_views
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.nodes import Nodes
 from hstorch.rules.null import calibrated
+from hstorch.runtime.memory import release_freed_memory
 from hstorch.runtime.workers import Workers
 from hstorch.settings.rules import RuleSettings, SolverSettings
 from hstorch.steiner.dag import ROOT, UNUSED
@@ -36,8 +37,11 @@ class Learner:
 
     def iterate(self, grammar: Grammar, birth_level: int | None, generator: torch.Generator) -> tuple[Grammar, Forest]:
         """The next grammar, and the parses under this one."""
+        release_freed_memory()
         forest = self.expect(grammar)
+        release_freed_memory()
         fitted, alive, log_units = self.maximise(grammar, forest)
+        release_freed_memory()
         if birth_level is not None:
             newborn = self.give_birth(grammar, forest, birth_level, generator)
             fitted, added = fitted.extended(newborn), (0, len(newborn))

@@ -25,6 +25,7 @@ from hstorch.rules.words import ready_to_parse, shuffled_alone
 from hstorch.runtime.arrays import CPU, to_numpy, to_torch
 from hstorch.runtime.devices import Device, frozen_float32, resolve_device
 from hstorch.runtime.job import Job
+from hstorch.runtime.memory import release_freed_memory
 from hstorch.runtime.progress import progress_bar
 from hstorch.settings.rules import RuleSettings, SolverSettings
 from hstorch.steiner.dag import UNUSED
@@ -71,9 +72,9 @@ def learn_rules(
         corpus = read_corpus(collection, extractor, method, _generator(seed, 0), where, job, saved)
         smallest, share = corpus.smallest_size(method), corpus.word_share
         ready = [ready_to_parse(batch, share, smallest is not None, method) for batch in corpus.words.split(16)]
-        corpus = replace(corpus, words=Nodes.cat(ready))
+        words = Nodes.cat([batch[batch.valid[:, 0].any(1)] for batch in ready])
+        corpus = replace(corpus, words=words)
         del ready
-        words = corpus.words[corpus.words.valid[:, 0].any(1)]
         distinct = ~repeats(words[:, 0], method.burst_likeness)
         distinct |= distinct.sum() < (clusters or 0)
         learner = Learner(words, share, method, solver, workers.lighter())
@@ -157,8 +158,12 @@ def _summarise(learner: Learner, grammar: Grammar, clusters: int | None, seed: i
         return solution.forest, solution.candidates
 
     settings = learner.settings
+    release_freed_memory()
     forests, candidates = zip(*learner.workers.over(parse, learner.words), strict=True)
-    boxes = ObjectBoxes.learn(Forest.cat(forests), grammar, settings.peaks, margin=settings.merge_radius / 6)
+    forest = Forest.cat(forests)
+    del forests
+    release_freed_memory()
+    boxes = ObjectBoxes.learn(forest, grammar, settings.peaks, margin=settings.merge_radius / 6)
     evidence = torch.cat([graded_evidence(batch, grammar, boxes, settings.focus) for batch in candidates])
     mean, matrix = learn_embedding(evidence, boxes.trust)
     centres = mean.new_zeros(0, len(mean))

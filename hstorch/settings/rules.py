@@ -102,7 +102,7 @@ class RuleSettings(Settings):
     iterations: int = setting(9, low=1)
     birth_every: int = setting(3, low=1)
     held_out: float = setting(0.1, low=0, high=0.5)
-    max_images: int = setting(4000, low=3)
+    max_images: int = setting(3000, low=3)
     burst_likeness: float = setting(0.3, above=0, high=1)
 
     # Births and deaths

@@ -12,7 +12,6 @@ from measures import Labelled, arguments, learnt
 from threadpoolctl import threadpool_limits
 
 import hstorch
-from hstorch.cli.processes import keep_freed_memory
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo
 from hstorch.rules.candidates import find_candidates
@@ -20,6 +19,7 @@ from hstorch.rules.dags import build_dags
 from hstorch.rules.em import Learner
 from hstorch.rules.nodes import Nodes
 from hstorch.runtime.job import Job
+from hstorch.runtime.memory import keep_freed_memory
 from hstorch.steiner.solve import solve
 
 REPEATS = 5

@@ -1,8 +1,6 @@
 """The command's own process, and the others that torchrun started beside it."""
 
-import ctypes
 import os
-import platform
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -14,10 +12,9 @@ import torch.distributed as dist
 from hstorch.cli.exits import tell
 from hstorch.errors import HstorchError
 from hstorch.runtime.devices import resolve_device
+from hstorch.runtime.memory import keep_freed_memory
 
 Result = TypeVar("Result")
-
-M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
 
 @dataclass(frozen=True)
@@ -70,11 +67,3 @@ def processes(device: str) -> Iterator[Processes]:
         yield group
     finally:
         dist.destroy_process_group()
-
-
-def keep_freed_memory() -> None:
-    """glibc hands large blocks back at once, and faulting them in again for each batch costs a third of a CPU run."""
-    if platform.libc_ver()[0] == "glibc":
-        mallopt = ctypes.CDLL(None).mallopt
-        mallopt(M_MMAP_THRESHOLD, 32 << 20)
-        mallopt(M_TRIM_THRESHOLD, 1 << 30)

@@ -1,7 +1,17 @@
-"""Gives freed memory back to the system."""
+"""When glibc gives freed memory back to the system."""
 
 import ctypes
 import platform
+
+M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
+
+
+def keep_freed_memory() -> None:
+    """glibc hands large blocks back at once, and faulting them in again for each batch costs a third of a CPU run."""
+    if platform.libc_ver()[0] == "glibc":
+        mallopt = ctypes.CDLL(None).mallopt
+        mallopt(M_MMAP_THRESHOLD, 32 << 20)
+        mallopt(M_TRIM_THRESHOLD, 1 << 30)
 
 
 def release_freed_memory() -> None:

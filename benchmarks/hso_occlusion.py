@@ -11,12 +11,12 @@ import numpy as np
 import torch
 
 import hstorch
-from hstorch.hso.assessment import localise
-from hstorch.hso.candidates import Candidates
-from hstorch.hso.extractors import choose_extractor
-from hstorch.hso.geometry import Pose
-from hstorch.hso.shots import UNSEEN
+from hstorch.features.factory import choose_extractor
+from hstorch.hso.batch import UNSEEN
+from hstorch.hso.detections import Detections
+from hstorch.hso.localise.observation import localise
 from hstorch.images.decoding import Photo
+from hstorch.ops.geometry import Pose
 
 CONTEXTS = {"hSO-CRF": "hso", "f-CRF": "full", "greedy pass": "greedy", "appearance alone": "none"}
 AMOUNTS = {"uniform": (0, 0.5, 0.8, 0.9, 0.95), "localised": (0.1, 0.25, 0.5)}
@@ -24,7 +24,7 @@ AMOUNTS = {"uniform": (0, 0.5, 0.8, 0.9, 0.95), "localised": (0.1, 0.25, 0.5)}
 
 def sift(path, extractor):
     photo = Photo.read(path, extractor.image_size)
-    features, side = extractor([photo], torch.device("cpu"))[0], max(photo.width, photo.height)
+    features, side = extractor.points([photo], torch.device("cpu"))[0], max(photo.width, photo.height)
     kept = features[features.valid]
     return hstorch.Points(kept.xy * side, kept.descriptors, photo.width, photo.height, kept.size * side, kept.angle)
 
@@ -48,7 +48,7 @@ def context_alone(model, width, height):
         width, height
     )
     one = torch.ones_like(cells.real)
-    grid = Candidates(Pose(one + 0j, cells), scene.catalogue.half[:, None] * one, one, one, one, one > 0)
+    grid = Detections(Pose(one + 0j, cells), scene.appearance.half[:, None] * one, one, one, one, one > 0)
     chosen, *_ = localise(scene, grid, torch.tensor([UNSEEN], device=model.device), "hso", model.settings)
     return (chosen.pose.shift[0] * max(width, height)).tolist()
 
@@ -70,7 +70,7 @@ def hits(places, truths, names):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds staged")
-    folder, extractor = parser.parse_args().data / "staged", choose_extractor("sift")
+    folder, extractor = parser.parse_args().data / "staged", choose_extractor("sift", "hso")
     truth = json.loads((folder / "truth.json").read_text("utf-8"))["images"]
     model = hstorch.learn_hso([sift(folder / path, extractor) for path in truth if "train/" in path], features="custom")
     paths = [path for path, record in truth.items() if "test/" in path and record["kind"] == "normal"]

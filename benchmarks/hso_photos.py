@@ -18,7 +18,7 @@ def depths(tree, depth=0):
 
 def accuracy(model, photos, truth, cache):
     """The share of the objects' features that lie on a true object of the same level in the hierarchy."""
-    points, learnt, true = model.scene.catalogue.points, depths(model.hierarchy), depths(truth["hierarchy"])
+    points, learnt, true = model.scene.appearance.points, depths(model.hierarchy), depths(truth["hierarchy"])
     tally = Counter()
     for photo, finding in zip(photos, model.stream(photos, cache=cache), strict=True):
         for found in (found for found in finding.objects if found.present):

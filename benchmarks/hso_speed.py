@@ -11,16 +11,16 @@ import cv2
 import torch
 
 import hstorch
-from hstorch.hso.album import read_album
-from hstorch.hso.assessment import localise, propose
-from hstorch.hso.cuts import rigid_clusters
-from hstorch.hso.extractors import choose_extractor
-from hstorch.hso.pairs import choose_pairs, link_pairs
-from hstorch.hso.tracks import merge_tracks, track_graph
+from hstorch.features.factory import choose_extractor
+from hstorch.hso.discovery.clusters import rigid_clusters
+from hstorch.hso.discovery.pairs import choose_pairs, link_pairs
+from hstorch.hso.discovery.tracks import merge_tracks, track_graph
+from hstorch.hso.localise.observation import localise, propose
+from hstorch.hso.training_set import read_training_set
 from hstorch.images.collection import Collection
 from hstorch.images.demo_scenes import demo_scene
+from hstorch.pipeline import Job
 from hstorch.runtime.devices import resolve_device
-from hstorch.runtime.job import Job
 
 PEER_POINTS = 2000  # fewer than ours, which favours the peer
 
@@ -48,15 +48,15 @@ def training(paths, device):
     model, whole = timed(hstorch.learn_hso, paths, device=device)
 
     settings, stages = model.settings, {}
-    images, extractor = Collection.of(paths), choose_extractor("sift")
-    album, stages["decoding and features"] = timed(read_album, images, extractor, settings, Job(), device)
-    shots, pairs = album.shots, choose_pairs(len(paths), settings.partners, torch.Generator().manual_seed(0))
-    links, stages[f"matching {len(pairs)} pairs"] = timed(link_pairs, shots.points, pairs, settings, Job())
-    tracks, stages["tracks"] = timed(merge_tracks, links, *shots.points.valid.shape)
-    (_, *graph), stages["consistency graph"] = timed(track_graph, tracks, shots.points, links, settings)
+    images, extractor = Collection.of(paths), choose_extractor("sift", "hso")
+    training_set, stages["decoding and features"] = timed(read_training_set, images, extractor, settings, Job(), device)
+    batch, pairs = training_set.batch, choose_pairs(len(paths), settings.partners, torch.Generator().manual_seed(0))
+    links, stages[f"matching {len(pairs)} pairs"] = timed(link_pairs, batch.points, pairs, settings, Job())
+    tracks, stages["tracks"] = timed(merge_tracks, links, *batch.points.valid.shape)
+    (_, *graph), stages["consistency graph"] = timed(track_graph, tracks, batch.points, links, settings)
     _, stages["cuts"] = timed(rigid_clusters, *graph, settings.min_mean, settings.max_variance, settings.min_matches)
-    candidates, stages["candidates"] = timed(propose, model.scene, shots, settings)
-    _, stages["belief propagation"] = timed(localise, model.scene, candidates, shots.held_out, "hso", settings)
+    candidates, stages["candidates"] = timed(propose, model.scene, batch, settings)
+    _, stages["belief propagation"] = timed(localise, model.scene, candidates, batch.held_out, "hso", settings)
     for name, seconds in stages.items():
         print(f"  {name}: {seconds:.3f} s")
     peer, features = sift + matching, stages["decoding and features"]

@@ -33,7 +33,7 @@ if __name__ == "__main__":
     xy = np.mgrid[:SIDE, :SIDE].reshape(2, -1)[::-1].T + 0.5
     points = [hstorch.Points(xy.copy(), grey[image].reshape(-1, 1), SIDE, SIDE) for image in images]
     scene = hstorch.learn_hso(points, features="custom", consistency="translation").scene
-    kept = scene.catalogue.points
+    kept = scene.appearance.points
     values = (kept.descriptors[..., 0] + scene.projection.mean).round().long().cpu()
     show("hSO", [np.argsort(grey)[row[valid].unique()] for row, valid in zip(values, kept.valid.cpu(), strict=True)])
 

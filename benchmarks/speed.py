@@ -14,11 +14,11 @@ from threadpoolctl import threadpool_limits
 import hstorch
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo
-from hstorch.rules.candidates import find_candidates
-from hstorch.rules.dags import build_dags
-from hstorch.rules.em import Learner
+from hstorch.pipeline import Job
+from hstorch.rules.learn.em import HardEM
 from hstorch.rules.nodes import Nodes
-from hstorch.runtime.job import Job
+from hstorch.rules.parse.candidates import find_candidates
+from hstorch.rules.parse.dags import build_dags
 from hstorch.runtime.memory import keep_freed_memory
 from hstorch.steiner.solve import solve
 
@@ -53,9 +53,9 @@ def stages(model, paths):
     dags = stage("DAG", lambda batch: build_dags(*batch, grammar, views[0].symbol.shape[2]), found)
     stage("solve", lambda batch: [solve(image.dag, model.solver) for image in batch], dags)
 
-    learner = Learner(Nodes.cat(views), model.word_share, settings, model.solver, workers)
-    forest = learner.expect(grammar)
-    calls["M step"] = lambda: learner.maximise(grammar, forest), len(paths)
+    em = HardEM(Nodes.cat(views), model.word_share, settings, model.solver, workers)
+    forest = em.expect(grammar)
+    calls["M step"] = lambda: em.maximise(grammar, forest), len(paths)
     decoded = [photo.pixels for batch in photos for photo in batch]
     calls["decoded images to parse trees"] = lambda: list(model.stream(decoded)), len(paths)
     calls["files to parse trees"] = lambda: list(model.stream(paths)), len(paths)

@@ -6,12 +6,12 @@ Each name is imported when it is first used, so that importing the package loads
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.1.0.dev0"
+__version__ = "0.2.0.dev0"
 
 _MODULES = {
     "api": ["load"],
     "errors": ["FormatError", "HstorchError", "ImageError", "LearningError", "SettingError"],
-    "hso.hierarchy": ["learn_hierarchy"],
+    "hso.hierarchy.tree": ["learn_hierarchy"],
     "hso.model": ["SceneModel"],
     "hso.results": ["Finding"],
     "hso.training": ["learn_hso"],
@@ -35,7 +35,7 @@ __all__ = [
 if TYPE_CHECKING:
     from hstorch.api import load
     from hstorch.errors import FormatError, HstorchError, ImageError, LearningError, SettingError
-    from hstorch.hso.hierarchy import learn_hierarchy
+    from hstorch.hso.hierarchy.tree import learn_hierarchy
     from hstorch.hso.model import SceneModel
     from hstorch.hso.results import Finding
     from hstorch.hso.training import learn_hso

@@ -33,7 +33,7 @@ def load(
             model = hso.SceneModel.from_checkpoint(checkpoint, features)
         else:
             raise KeyError(checkpoint.kind)
-    except (KeyError, TypeError, AttributeError, RuntimeError, SettingError) as error:
+    except (KeyError, TypeError, AttributeError, RuntimeError, ValueError) as error:
         if isinstance(error, SettingError) and features is not None:
             raise
         # The checksum holds, so the file is as it was written: by a release with other settings or tensors.

@@ -8,7 +8,7 @@ from sklearn.base import BaseEstimator, ClassNamePrefixFeaturesOutMixin, Transfo
 from sklearn.utils.validation import check_is_fitted
 
 from hstorch.errors import SettingError
-from hstorch.features.extractors import FeatureChoice
+from hstorch.features.factory import FeatureChoice
 from hstorch.images.collection import Images
 from hstorch.rules.training import learn_rules
 from hstorch.runtime.arrays import to_numpy

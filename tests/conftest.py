@@ -31,3 +31,17 @@ def rule_model():
     from hstorch.settings.features import FeatureSettings
 
     return learn_rules(demo_categories(10, seed=0), features=FeatureSettings(**QUICK_FEATURES), device="cpu", **QUICK)
+
+
+@pytest.fixture(scope="session")
+def real_weights():
+    """Downloads DINOv2's weights, once. Any failure but that of reaching the hub fails the test."""
+    from huggingface_hub import hf_hub_download
+    from huggingface_hub.errors import LocalEntryNotFoundError
+
+    from hstorch.settings.features import NETWORK
+
+    try:
+        return hf_hub_download(f"timm/{NETWORK}", "model.safetensors")
+    except LocalEntryNotFoundError as error:
+        pytest.skip(f"the Hugging Face hub can't be reached, and DINOv2's weights are not cached: {error}")

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 
 from hstorch.images.points import Points
-from hstorch.rules.background import with_background
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.nodes import Nodes
+from hstorch.rules.parse.background import with_background
 
 WORDS, SIDE, PART_WORDS = 120, 1000, 10
 OFFSETS = np.random.default_rng(1).uniform(-0.06, 0.06, (4, PART_WORDS, 2))

@@ -14,9 +14,10 @@ from hstorch.cli.folders import out_folders, stage_for, write_config
 from hstorch.cli.inputs import Unreadable, job_options, open_images
 from hstorch.cli.options import InferOptions
 from hstorch.cli.processes import Processes, processes
+from hstorch.cli.tables import TABLES
+from hstorch.drawing.page import write_page
 from hstorch.errors import HstorchError, ImageError, SettingError
 from hstorch.images.collection import Collection
-from hstorch.report.page import write_page
 from hstorch.report.sampling import Gravest, Spread
 from hstorch.storage.coco import write_coco
 from hstorch.storage.files import MODEL, REPORT, check_out, recover
@@ -33,7 +34,7 @@ def infer_all(runs: Sequence[InferRun]) -> int:
     first = runs[0].options
     with processes(first.device) as group:
         model = load(str(first.checkpoint), group.device(first.device))
-        kind = model.checkpoint().kind
+        kind = model.kind
         for run in runs:
             run.check_suits(kind)
             group.device(run.options.device)
@@ -72,7 +73,7 @@ def _infer(run: InferRun, model: Any, kind: str, out: Path, group: Processes) ->
         counts["error"] = len(unreadable.causes)
         summary = {"command": "infer", "model": kind, "model_id": model.model_id, "images": len(images)}
         summary |= {"counts": dict(counts)} | facts
-        write_table(stage, kind)
+        write_table(stage, *TABLES[kind])
         write_config(stage, _effective(run, model, kind))
         write_page(stage / REPORT, _report(model, kind, sample.records(), summary, unreadable, clusters))
         write_summary(stage, summary | {"seconds": round(time.monotonic() - start, 1)})
@@ -114,7 +115,7 @@ def _effective(run: InferRun, model: Any, kind: str) -> dict[str, Any]:
 def _write_parses(
     stage: Path, outcomes: Iterator[Any], model: "RuleModel", options: InferOptions
 ) -> tuple[dict[str, Any], dict[str, int]]:
-    from hstorch.storage.parses import write_parses
+    from hstorch.cli.parses import write_parses
 
     dims = {name: model.descriptor_dims[name] for name in options.descriptors}
     return write_parses(stage, outcomes, dims, options.clusters, options.seed)

@@ -20,9 +20,9 @@ from hstorch.cli.options import INCIDENTAL, TrainOptions
 from hstorch.cli.processes import Processes, processes
 from hstorch.cli.revising import check_revision, revised, with_settings_of
 from hstorch.cli.sweep import rank_runs
+from hstorch.drawing.page import write_page
 from hstorch.errors import LearningError, SettingError
 from hstorch.images.collection import Collection
-from hstorch.report.page import write_page
 from hstorch.report.sampling import spread
 from hstorch.storage.files import REPORT, SUMMARY, check_out, recover
 from hstorch.storage.results import read_summary, write_summary

@@ -1,1 +1,1 @@
-"""From an image to a padded batch of points and descriptors, and from descriptors to words."""
+"""From an image to points, a grid of tokens, or both; and from descriptors to words."""

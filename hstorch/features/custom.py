@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.errors import ImageError
-from hstorch.features.points import Extractor, Features
+from hstorch.features.base import PointExtractor, PointFeatures
 from hstorch.images.decoding import Photo
 from hstorch.images.points import Points
 from hstorch.settings.features import FeatureSettings
@@ -19,7 +19,7 @@ PointFinder = Callable[[Tensor], Points]  # from an RGB image (3, H, W) of float
 ONE_AT_A_TIME = threading.Lock()  # the user's function need not be safe in threads
 
 
-class Custom(Extractor):
+class Custom(PointExtractor):
     takes_points = True
 
     def __init__(self, settings: FeatureSettings, finder: PointFinder | None) -> None:
@@ -30,13 +30,13 @@ class Custom(Extractor):
     def fingerprint(self) -> None:
         return None
 
-    def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:
-        each = [self._padded(self._points(photo, device), device) for photo in photos]
+    def points(self, photos: Sequence[Photo], device: torch.device) -> PointFeatures:
+        each = [self._padded(self._given(photo, device), device) for photo in photos]
         if len(lengths := {features.descriptors.shape[2] for features in each}) > 1:
             raise ImageError(f"all descriptors must have one length, but these have {sorted(lengths)}")
-        return Features.cat(each)
+        return PointFeatures.cat(each)
 
-    def _points(self, photo: Photo, device: torch.device) -> Points:
+    def _given(self, photo: Photo, device: torch.device) -> Points:
         if photo.points is not None:
             return photo.points
         if not self.finders:
@@ -50,7 +50,7 @@ class Custom(Extractor):
             raise ImageError(f"a feature function must return hstorch.Points, not {type(points).__name__}")
         return points
 
-    def _padded(self, points: Points, device: torch.device) -> Features:
+    def _padded(self, points: Points, device: torch.device) -> PointFeatures:
         def tensor(values: Any) -> Tensor:
             return torch.as_tensor(values, dtype=torch.float32, device=device).detach()
 
@@ -72,4 +72,4 @@ class Custom(Extractor):
             raise ImageError(f"some Points lie outside their {points.width} by {points.height} image; xy is x, then y")
         side, spare = max(points.width, points.height), self.max_points - len(xy)  # a negative pad cuts
         columns = xy / side, size / side, angle, descriptors, torch.ones_like(size, dtype=torch.bool)
-        return Features(*(F.pad(column, (0, 0) * (column.ndim - 1) + (0, spare))[None] for column in columns))
+        return PointFeatures(*(F.pad(column, (0, 0) * (column.ndim - 1) + (0, spare))[None] for column in columns))

@@ -7,23 +7,23 @@ import torch
 import torch.nn.functional as F
 from kornia.filters import spatial_gradient
 
-from hstorch.features.blur import blur
-from hstorch.features.points import Extractor, Features
+from hstorch.features.base import PointExtractor, PointFeatures
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo
-from hstorch.runtime.selection import top_k
+from hstorch.ops.filters import blur
+from hstorch.ops.selection import top_k
 
 ORIENTATIONS = 4
 SIGMAS = tuple(2 ** (step / 2) for step in range(1, 7))  # pixels
 SPACING = 4.0  # one point to a cell of this many sigmas
 
 
-class Edges(Extractor):
+class Edges(PointExtractor):
     """The scale is part of the word, so the points have no size of their own."""
 
     words = ORIENTATIONS * len(SIGMAS)
 
-    def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:
+    def points(self, photos: Sequence[Photo], device: torch.device) -> PointFeatures:
         canvas = Canvas.of(photos, self.image_size, device)
         grey, steps = canvas.grey(), torch.arange(canvas.size, device=device)
         inside = (steps < canvas.extent[:, :1])[:, None] & (steps < canvas.extent[:, 1:])[..., None]
@@ -46,4 +46,4 @@ class Edges(Extractor):
         pixel, word = pixel.gather(1, best), word.gather(1, best)
         xy = (torch.stack([pixel % canvas.size, pixel // canvas.size], 2) + 0.5) / canvas.size
         none, one_hot = torch.zeros_like(strength), torch.eye(self.words, device=device)[word]
-        return Features(xy, none, none, one_hot, strength > self.settings.contrast)[:, : self.max_points]
+        return PointFeatures(xy, none, none, one_hot, strength > self.settings.contrast)[:, : self.max_points]

@@ -6,8 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstorch.features.blur import blur
-from hstorch.runtime.selection import top_k
+from hstorch.ops.filters import blur
+from hstorch.ops.selection import top_k
 
 CAMERA_SIGMA = 0.5  # the blur that a sharp image is taken to have
 BASE_SIGMA = 0.8  # starting this low finds the points that doubling the image would, in a quarter of the pixels

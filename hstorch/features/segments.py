@@ -6,7 +6,7 @@ import numpy as np
 import torch
 from skimage.segmentation import felzenszwalb
 
-from hstorch.features.points import Extractor, Features
+from hstorch.features.base import PointExtractor, PointFeatures
 from hstorch.images.decoding import Photo
 from hstorch.runtime.arrays import to_numpy, to_torch
 
@@ -14,19 +14,19 @@ SMALLEST = 0.01  # of the image's area
 MOST = round(1 / SMALLEST)
 
 
-class Segments(Extractor):
+class Segments(PointExtractor):
     """The segmentation runs on the CPU, whatever the device."""
 
     words = 25
 
-    def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:
+    def points(self, photos: Sequence[Photo], device: torch.device) -> PointFeatures:
         table = np.zeros((len(photos), min(self.max_points, MOST), 6), np.float32)
         for row, photo in zip(table, photos, strict=True):
             segments = self._segments(to_numpy(photo.pixels).transpose(1, 2, 0))[: len(row)]
             row[: len(segments)] = segments
         xy, colour, area = to_torch(table, device).split([2, 3, 1], 2)
         none = torch.zeros_like(area[..., 0])
-        return Features(xy, none, none, colour, area[..., 0] > 0)
+        return PointFeatures(xy, none, none, colour, area[..., 0] > 0)
 
     def _segments(self, pixels: np.ndarray) -> np.ndarray:
         """(segments, 6) The centroid, the colour and the area of each, the largest first. A blank image has none."""

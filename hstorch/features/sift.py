@@ -9,9 +9,9 @@ from kornia.feature.siftdesc import get_sift_pooling_kernel
 from kornia.filters import get_gaussian_kernel1d
 from torch import Tensor
 
+from hstorch.features.base import PointExtractor, PointFeatures
 from hstorch.features.keypoints import find_keypoints
-from hstorch.features.patches import Mipmap
-from hstorch.features.points import Extractor, Features
+from hstorch.features.patches import cut_patches, mipmap
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo
 
@@ -24,24 +24,24 @@ ANGLE_RADIUS = 4.5  # in sigmas
 ANGLE_BINS = 16
 
 
-class Sift(Extractor):
+class Sift(PointExtractor):
     words = 1600
 
-    def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:
+    def points(self, photos: Sequence[Photo], device: torch.device) -> PointFeatures:
         return self.describe(Canvas.of(photos, self.image_size, device))
 
-    def describe(self, canvas: Canvas) -> Features:
+    def describe(self, canvas: Canvas) -> PointFeatures:
         settings, grey = self.settings, canvas.grey()
         assert settings.support and settings.edge_ratio is not None and settings.size_bias is not None
         xy, sigma, valid = find_keypoints(
             grey, canvas.extent, self.max_points, settings.contrast, settings.edge_ratio, settings.size_bias
         )
-        mipmap, angle = Mipmap.of(grey), None
+        pyramid, angle = mipmap(grey), None
         if not settings.upright:
-            angle = dominant_angle(mipmap.patches(xy, ANGLE_RADIUS * sigma, None, ANGLE_PATCH + 1))
-        descriptors = root_sift(mipmap.patches(xy, settings.support * sigma, angle, PATCH + 1))
+            angle = dominant_angle(cut_patches(pyramid, xy, ANGLE_RADIUS * sigma, None, ANGLE_PATCH + 1))
+        descriptors = root_sift(cut_patches(pyramid, xy, settings.support * sigma, angle, PATCH + 1))
         angle = torch.zeros_like(sigma) if angle is None else angle
-        return Features(xy / canvas.size, sigma / canvas.size, angle, descriptors, valid)
+        return PointFeatures(xy / canvas.size, sigma / canvas.size, angle, descriptors, valid)
 
 
 def root_sift(patches: Tensor) -> Tensor:

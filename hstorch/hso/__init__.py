@@ -1,0 +1,1 @@
+"""The scene model: hierarchical semantics of objects (hSO), after Parikh and Chen."""

@@ -1,4 +1,4 @@
-"""Correspondences: nearest neighbours, geometric consistency and iterative spectral matching."""
+"""Correspondences by spectral matching, after Leordeanu and Hebert (section 4.2 of the hSO paper)."""
 
 from dataclasses import dataclass
 
@@ -6,8 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstorch.hso.geometry import TINY, Keypoints, Pose, fit_pose, mean_of, square
-from hstorch.runtime.batch import Batch
+from hstorch.hso.batch import Keypoints
+from hstorch.ops.batch import Batch
+from hstorch.ops.geometry import Pose, fit_pose, square
+from hstorch.ops.statistics import TINY, mean_of
 from hstorch.settings.hso import HsoSettings
 
 POOL = 3072  # the most distinctive matches of a pair; the others are nearly all wrong

@@ -3,48 +3,45 @@
 import copy
 import itertools
 import math
-import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from numbers import Real
-from pathlib import Path
 from typing import Any
 
 import torch
 from torch import Tensor
 
+from hstorch.anomaly.calibration import calibrate
+from hstorch.anomaly.check import Evidence
 from hstorch.errors import LearningError, SettingError
+from hstorch.features.base import Extractor, Features
 from hstorch.features.custom import PointFinder
-from hstorch.features.points import Extractor, Features
-from hstorch.hso.assessment import FAMILIES, Assessment, assess, propose
-from hstorch.hso.calibration import absence_is_noticed, calibrate, calibration_scores
-from hstorch.hso.extractors import restore_extractor
-from hstorch.hso.findings import Judge
+from hstorch.hso.batch import PhotoBatch
+from hstorch.hso.checks.changes import Changed
+from hstorch.hso.checks.presence import Missing, surprise
+from hstorch.hso.explain.findings import Judge
+from hstorch.hso.explain.summary import expectations, watched_areas
+from hstorch.hso.hierarchy.structure import Structure
+from hstorch.hso.inspector import Inspector, calibration_scores, joined_scores, stored_scores
+from hstorch.hso.localise.observation import Observation, propose
+from hstorch.hso.localise.scene import Scene
+from hstorch.hso.messages import listed
 from hstorch.hso.naming import renamed
-from hstorch.hso.overview import expectations, watched_areas
 from hstorch.hso.results import Expectation, Finding, Tree, WatchedArea
-from hstorch.hso.scene import Scene, Structure
-from hstorch.hso.shots import Shots
-from hstorch.hso.wording import listed
-from hstorch.images.collection import Collection, Images
+from hstorch.images.collection import Images, Source, sources_of
 from hstorch.images.decoding import Photo
+from hstorch.model import LearntModel
+from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
-from hstorch.runtime.devices import frozen_float32
-from hstorch.runtime.frozen import FrozenModule
-from hstorch.runtime.job import Job
 from hstorch.runtime.workers import Result
-from hstorch.settings.features import FeatureSettings
 from hstorch.settings.hso import CONTEXTS, HsoSettings
 from hstorch.storage.checkpoint import Checkpoint
 
-KIND = "hso"
 
+class SceneModel(LearntModel):
+    """Made by `hstorch.learn_hso` or `hstorch.load`. Its buffers are an Inspector and the scores of good photos."""
 
-class SceneModel(FrozenModule):
-    """Made by `hstorch.learn_hso` or `hstorch.load`. Its buffers are the fields of Scene, and the one below."""
-
-    calibration_scores: Tensor  # (photos, FAMILIES) of good photos, each scored as if unseen
-
+    kind = "hso"
     threshold = 1.0  # calibration scales each kind of anomaly, so that this suits them all
 
     def __init__(
@@ -56,18 +53,24 @@ class SceneModel(FrozenModule):
         tensors: dict[str, Tensor],
         record: dict[str, Any],
     ) -> None:
-        super().__init__()
-        self.extractor, self.settings, self.structure = extractor, settings, structure
-        self.names, self.record = tuple(names), record
-        for name, tensor in tensors.items():
-            self.register_buffer(name, tensor)
+        super().__init__(extractor, tensors, record)
+        self.settings, self.structure, self.names = settings, structure, tuple(names)
         self.learnt_from = int(self.scene.layout.of_scene.sum())
-        self.calibration = calibrate(self.calibration_scores, self.learnt_from, settings)
-        self.to(self.calibration_scores.device).eval()
+        ceilings = {check.name: check.ceiling() for check in self.inspector.checks}
+        self.calibration = calibrate(self.scores, ceilings, settings)
+
+    @property
+    def inspector(self) -> Inspector:
+        return Inspector.of(self.structure, self.tensors, self.settings)
 
     @property
     def scene(self) -> Scene:
-        return Scene.of(self.structure, dict(self.named_buffers(recurse=False)))
+        return self.inspector.scene
+
+    @property
+    def scores(self) -> dict[str, Tensor]:
+        """(photos,) by check: good photos, each scored as if unseen."""
+        return {check.name: self.get_buffer(f"scores_{check.name}") for check in self.inspector.checks}
 
     @property
     def hierarchy(self) -> Tree:
@@ -99,30 +102,36 @@ class SceneModel(FrozenModule):
         if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 <= threshold < math.inf:
             raise SettingError(f"threshold must be a number, at least 0, not {threshold!r}")
         settings = self.settings if min_visible is None else replace(self.settings, min_visible=min_visible)
-        collection = Collection.of(images)
-        with frozen_float32(self.device):
-            judge = Judge.of(self.scene, self.names, self.calibration.limits, float(threshold), settings.min_visible)
+        judge = Judge(self.calibration.limits, float(threshold), settings.min_visible)
 
-        def findings(indices: list[int], photos: list[Photo], assessment: Assessment) -> list[Finding]:
-            found = judge.findings([collection.names[index] for index in indices], photos, assessment)
+        def findings(
+            paths: list[str], photos: list[Photo], seen: Observation, evidence: dict[str, Evidence]
+        ) -> list[Finding]:
+            found = judge.findings(paths, photos, seen, evidence)
             if not keep_images:
                 return found
             kept = (Photo(photo.pixels.to(CPU), photo.width, photo.height) for photo in photos)
             return [replace(finding, image=photo) for finding, photo in zip(found, kept, strict=True)]
 
-        return (finding for batch in self._assessed(collection, context, Job.of(**job), findings) for finding in batch)
+        return itertools.chain.from_iterable(self._checked(images, context, Job.of(**job), findings))
 
-    def _assessed(
-        self, images: Collection, context: str, job: Job, then: Callable[[list[int], list[Photo], Assessment], Result]
+    def _checked(
+        self,
+        images: Images,
+        context: str,
+        job: Job,
+        then: Callable[[list[str], list[Photo], Observation, dict[str, Evidence]], Result],
     ) -> Iterator[Result]:
-        scene, device = self.scene, self.device
+        inspector, scene = self.inspector, self.scene
 
-        def work(indices: list[int], photos: list[Photo], features: Features) -> Result:
-            shots = Shots.unseen(photos, features, self.extractor, scene.projection)
-            candidates = propose(scene, shots, self.settings)
-            return then(indices, photos, assess(scene, candidates, shots, context, self.settings))
+        def work(sources: list[Source], photos: list[Photo], features: Features) -> Result:
+            batch = PhotoBatch.unseen(photos, features, self.extractor.image_size, scene.projection)
+            seen = Observation.of(
+                scene, self.names, batch, propose(scene, batch, self.settings), context, self.settings
+            )
+            return then([source.name for source in sources], photos, seen, inspector.evidence(seen))
 
-        return job.process("Inspecting", images, self.extractor, device, work)
+        return job.process("Inspecting", sources_of(images), self.extractor, self.device, work)
 
     def recalibrated(
         self, images: Images | None = None, *, false_alarm_rate: float | None = None, keep: bool = True, **job: Any
@@ -134,18 +143,20 @@ class SceneModel(FrozenModule):
         settings = (
             self.settings if false_alarm_rate is None else replace(self.settings, false_alarm_rate=false_alarm_rate)
         )
-        scores, rejected = [self.calibration_scores] * keep, []
+        scores, rejected, limits = [self.scores] * keep, list[str](), self.calibration.limits
         if images is not None:
-            collection, limits = Collection.of(images), torch.tensor(self.calibration.limits, device=self.device)
-            for indices, rows in self._assessed(collection, "hso", Job.of(**job), _indices_and_scores):
+            batches = self._checked(
+                images, "hso", Job.of(**job), lambda paths, _, *found: (paths, calibration_scores(*found))
+            )
+            for paths, rows in batches:
                 scores.append(rows)
-                odd = ((rows > limits) | (rows < 0)).any(1).tolist()
-                rejected += [collection.names[index] for index in itertools.compress(indices, odd)]
-        if sum(int((each[:, 0] >= 0).sum()) for each in scores) < 3:
+                odd = torch.stack([(each > limits[name]) | (each < 0) for name, each in rows.items()]).any(0)
+                rejected += itertools.compress(paths, odd.tolist())
+        if sum(int((each[Missing.name] >= 0).sum()) for each in scores) < 3:
             raise LearningError("calibration needs at least three readable photos of this scene")
-        model = self._changed(settings, self.names, torch.cat(scores))
+        model = self._changed(settings, self.names, joined_scores(scores))
         if rejected:
-            pairs = zip(FAMILIES, self.calibration.limits, model.calibration.limits, strict=True)
+            pairs = ((name, limits[name], new) for name, new in model.calibration.limits.items())
             risen = ", ".join(f"{name} from {old:.2f} to {new:.2f}" for name, old, new in pairs if new > old)
             effect = f"Limits rose: {risen}. If those photos show faults, keep the earlier model." if risen else ""
             model.add_note(f"These photos were anomalous before recalibration: {listed(rejected)}. {effect}".strip())
@@ -156,19 +167,19 @@ class SceneModel(FrozenModule):
 
     def renamed(self, names: Mapping[Any, str] | Sequence[str]) -> "SceneModel":
         """A copy with other names: a list in the order of ids, or new names by id or by old name."""
-        return self._changed(self.settings, renamed(self.names, names), self.calibration_scores)
+        return self._changed(self.settings, renamed(self.names, names), self.scores)
 
-    def _changed(self, settings: HsoSettings, names: Sequence[str], scores: Tensor) -> "SceneModel":
-        tensors = self.scene.tensors() | {"calibration_scores": scores}
+    def _changed(self, settings: HsoSettings, names: Sequence[str], scores: dict[str, Tensor]) -> "SceneModel":
+        tensors = self.inspector.tensors() | stored_scores(scores)
         return SceneModel(copy.deepcopy(self.extractor), settings, self.structure, names, tensors, self.record)
 
     def expectations(self) -> list[Expectation]:
-        """For each fork of the hierarchy, the lowest first, where one child is expected given the other."""
+        """For each internal node of the hierarchy, the lowest first, where one child is expected given the other."""
         return expectations(self.scene, self.names)
 
     def watched(self) -> list[WatchedArea]:
         """For the backdrop and each object, where a change would be noticed."""
-        return watched_areas(self.scene, self.names, self.calibration.limits[FAMILIES.index("changed")])
+        return watched_areas(self.scene, self.inspector.references, self.names, self.calibration.limits[Changed.name])
 
     def summary(self) -> dict[str, Any]:
         """Facts about the model and its training, ready for JSON."""
@@ -184,7 +195,7 @@ class SceneModel(FrozenModule):
                 f"the {wanted:.1%} wanted; {cause}."
             )
         for name, share in zip(self.names, shares, strict=True):
-            if not absence_is_noticed(share, self.learnt_from, calibration):
+            if surprise((1 - share) * self.learnt_from, self.learnt_from) <= calibration.limits[Missing.name]:
                 notes.append(f"{name} was found in {share:.0%} of the photos, so its absence alone raises no alarm.")
         return self.record | {
             "objects": len(self.names),
@@ -192,7 +203,7 @@ class SceneModel(FrozenModule):
             "hierarchy": self.hierarchy,
             "found_in": [round(share, 3) for share in shares],
             "threshold": self.threshold,
-            "limits": {name: round(limit, 3) for name, limit in zip(FAMILIES, calibration.limits, strict=True)},
+            "limits": {name: round(limit, 3) for name, limit in calibration.limits.items()},
             "calibration_photos": calibration.photos,
             "wanted_false_alarm_rate": wanted,
             "promised_false_alarm_rate": round(calibration.promised_rate, 4),
@@ -200,27 +211,11 @@ class SceneModel(FrozenModule):
             "notes": notes,
         }
 
-    def checkpoint(self) -> Checkpoint:
-        # The weights are in the file, so the path that they came from says nothing, except about the user's disk.
-        features = asdict(self.extractor.settings) | {"weights": None}
-        settings = {"model": asdict(self.settings), "features": features, "structure": asdict(self.structure)}
-        return Checkpoint(KIND, settings | {"names": list(self.names)}, dict(self.state_dict()), self.record)
+    def facts(self) -> dict[str, Any]:
+        return {"model": asdict(self.settings), "structure": asdict(self.structure), "names": list(self.names)}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, features: PointFinder | None = None) -> "SceneModel":
-        facts = checkpoint.settings
-        extractor, tensors = restore_extractor(FeatureSettings(**facts["features"]), checkpoint.tensors, features)
+        facts, (extractor, tensors) = checkpoint.settings, cls.unpack(checkpoint, features)
         settings, structure = HsoSettings(**facts["model"]), Structure.from_json(facts["structure"])
         return cls(extractor, settings, structure, facts["names"], tensors, checkpoint.training)
-
-    @property
-    def model_id(self) -> str:
-        return self.checkpoint().model_id
-
-    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
-        """Writes model.safetensors into a folder, or to a path that ends in .safetensors."""
-        return self.checkpoint().write(path, overwrite)
-
-
-def _indices_and_scores(indices: list[int], _: list[Photo], assessment: Assessment) -> tuple[list[int], Tensor]:
-    return indices, calibration_scores(assessment)

@@ -3,23 +3,11 @@
 import json
 import os
 from collections.abc import Mapping, Sequence
-from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import torch
-from torch import Tensor
-from torchvision.ops import box_iou
-
 from hstorch.errors import SettingError
-from hstorch.hso.candidates import WHOLE
-from hstorch.hso.catalogue import Catalogue, Corpus, describe, pinned
-from hstorch.hso.geometry import Pose, bounds, corners, square
-from hstorch.hso.outlines import Outline
-from hstorch.hso.roster import Roster, Search
-from hstorch.settings.hso import HsoSettings, is_box
-
-SAME_BOX = 0.3  # the overlap from which a box names a discovered object, and does not make a new one
+from hstorch.settings.hso import is_box
 
 Boxes = dict[str, list[float]]
 
@@ -76,70 +64,3 @@ def renamed(names: Sequence[str], changes: Mapping[Any, str] | Sequence[str]) ->
     if len(set(result)) < len(result):
         raise SettingError(f"two objects would have the same name: {', '.join(result)}")
     return tuple(result)
-
-
-def with_boxes(
-    roster: Roster,
-    boxes: Boxes,
-    photo: int,
-    backdrop: int | None,
-    corpus: Corpus,
-    search: Search,
-    settings: HsoSettings,
-) -> tuple[Roster, dict[int, str]]:
-    """Names the object under each box, which is in shares. Where there is none, the box becomes a part of its host."""
-    chosen = roster.chosen[photo]
-    drawn = torch.tensor(list(boxes.values()), device=roster.state.device)
-    overlaps = box_iou(drawn, bounds(chosen.pose.apply(corners(chosen.half)))) * (chosen.score > 0)
-    names: dict[int, str] = {}
-    parts: list[Catalogue] = []
-    for (name, _), box, overlap in zip(boxes.items(), drawn, overlaps, strict=True):
-        if overlap.max() >= SAME_BOX and int(overlap.argmax()) not in names:
-            names[int(overlap.argmax())] = name
-        else:
-            names[len(roster.catalogue) + len(parts)] = name
-            parts.append(_part(name, box, roster, photo, backdrop, corpus, settings))
-    if not parts:
-        return roster, names
-
-    # A look-alike that was given no name must still be known, or it would stand in for the named one.
-    count, first = roster.candidates.score.shape[2] + len(parts), len(roster.catalogue)
-    candidates = search(Catalogue.cat([roster.catalogue, *parts]), count)
-    alike = candidates[photo, first:]
-    alike = alike[(alike.visible >= WHOLE) & (alike.score > 0)]
-    for box in bounds(alike.pose.apply(corners(alike.half))):
-        if box_iou(box[None], drawn).max() < SAME_BOX:
-            drawn = torch.cat([drawn, box[None]])
-            parts.append(_part("a look-alike", box, roster, photo, backdrop, corpus, settings))
-    catalogue = Catalogue.cat([roster.catalogue, *parts])
-    candidates = candidates if len(catalogue) == candidates.score.shape[1] else search(catalogue, count)
-
-    earlier, host = roster.chosen, catalogue.host[first:]
-    on_host = earlier.pose.turn[:, host] * catalogue.offset[first:] + earlier.pose.shift[:, host]
-    miss = square(candidates.pose.shift - torch.cat([earlier.pose.shift, on_host], 1)[..., None])
-    distance, state = miss.masked_fill(candidates.score <= 0, torch.inf).min(2)
-    there = torch.cat([earlier.score > 0, earlier.score[:, host] > 0], 1) & (distance < square(catalogue.half))
-    return replace(roster, catalogue=catalogue, candidates=candidates, state=state.masked_fill(~there, -1)), names
-
-
-def _part(
-    name: str, box: Tensor, roster: Roster, photo: int, backdrop: int | None, corpus: Corpus, settings: HsoSettings
-) -> Catalogue:
-    every, ends = roster.chosen, torch.view_as_complex(box.reshape(2, 2).contiguous())
-    here = every[photo]
-    holds = here.covers(ends.mean()[None], 1.0)[:, 0]
-    if backdrop is not None:
-        holds[backdrop] = True
-    holds &= (here.score > 0) & here.aligned
-    if not holds.any():
-        raise SettingError(
-            f"nothing was discovered under the box of {name}, and there is no backdrop with texture to place it on; "
-            "check the box and the reference photo"
-        )
-    host = int(here.half.abs().masked_fill(~holds, torch.inf).argmin())
-    turn, offset = here.pose.turn[host], here.pose[host].undo(ends.mean()[None])[0]
-    pose = every.pose[:, host]
-    pose = Pose(pose.turn, pose.turn * offset + pose.shift)
-    outline = Outline.around((ends - ends.mean()) / turn.abs(), 4 * corpus.pixels.pitch)
-    nobody = torch.zeros(len(corpus.tracks), dtype=torch.bool, device=box.device)
-    return pinned(describe(corpus, outline, pose, every.score[:, host] > 0, nobody, settings), host, offset)

@@ -59,14 +59,14 @@ class Finding:
         return row | {"objects": list(map(_plain, self.objects)), "reasons": list(map(_plain, self.reasons))}
 
     def _repr_html_(self) -> str:
-        from hstorch.report.notebook import finding_html
+        from hstorch.drawing.notebook import finding_html
 
         return finding_html(self)
 
 
 @dataclass(frozen=True)
 class Expectation:
-    """One fork of the hierarchy: where its second child lay from its first, in the training photos."""
+    """One internal node of the hierarchy: where its second child lay from its first, in the training photos."""
 
     first: tuple[int, ...]  # the objects under each child
     second: tuple[int, ...]

@@ -3,28 +3,25 @@
 import json
 import os
 from dataclasses import asdict, replace
-from numbers import Integral
 from typing import Any
 
 import torch
 
-from hstorch.errors import SettingError
-from hstorch.features.extractors import FeatureChoice
-from hstorch.hso.album import need_three, read_album
-from hstorch.hso.assessment import in_region
-from hstorch.hso.extractors import choose_extractor
-from hstorch.hso.geometry import Keypoints
-from hstorch.hso.learner import Learner
+from hstorch.features.factory import FeatureChoice, choose_extractor
+from hstorch.hso.batch import Keypoints
+from hstorch.hso.discovery.pairs import Links, choose_pairs, link_pairs
+from hstorch.hso.learner import SceneLearner
+from hstorch.hso.messages import listed
 from hstorch.hso.model import SceneModel
 from hstorch.hso.naming import as_shares, read_boxes, reference_photo
-from hstorch.hso.pairs import Links, choose_pairs, link_pairs
-from hstorch.hso.scene import flattened, rebuilt
-from hstorch.hso.wording import listed
+from hstorch.hso.training_set import need_three, read_training_set
 from hstorch.images.collection import Collection, Images, OnError
+from hstorch.ops.flat import flattened, rebuilt
+from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
 from hstorch.runtime.devices import Device, frozen_float32, resolve_device
-from hstorch.runtime.job import Job
 from hstorch.runtime.workers import Workers
+from hstorch.settings.base import checked_seed
 from hstorch.settings.hso import HsoSettings
 from hstorch.storage.state import State
 
@@ -52,30 +49,29 @@ def learn_hso(
     """
     boxes = read_boxes(settings.get("boxes"))
     method = HsoSettings().updated(settings | {"boxes": json.dumps(boxes) if boxes else None})
-    if isinstance(seed, bool) or not isinstance(seed, Integral) or not 0 <= seed < 2**63:
-        raise SettingError(f"seed must be a whole number, at least 0, not {seed!r}")
+    seed = checked_seed(seed)
     collection, where = Collection.of(images), resolve_device(device)
     need_three(len(collection))
-    extractor = choose_extractor(features).to(where)
+    extractor = choose_extractor(features, "hso").to(where)
     job = Job(batch_size, progress, on_error, cache, distributed)
     workers = job.workers(where, extractor.image_size)
-    saved = State.open(state, collection, [int(seed), asdict(method), asdict(extractor.settings)], workers.first)
+    saved = State.open(state, collection, [seed, asdict(method), asdict(extractor.settings)], workers.first)
 
     with frozen_float32(where):
-        album = read_album(collection, extractor, method, job, where)
-        photo = reference_photo(method.reference, album.names)
-        boxes = {name: as_shares(box, f"the box of {name}", *album.sizes[photo]) for name, box in boxes.items()}
-        region = as_shares(method.region, "region", *album.sizes[photo]) if method.region else EVERYWHERE
-        album = replace(album, shots=in_region(album.shots, region))
-        links = _links(album.shots.points, int(seed), method, job, saved)
-        learnt = workers.agreed(Learner(album, links, region, method, progress).learn(boxes, photo))
+        training_set = read_training_set(collection, extractor, method, job, where)
+        photo = reference_photo(method.reference, training_set.names)
+        boxes = {name: as_shares(box, f"the box of {name}", *training_set.sizes[photo]) for name, box in boxes.items()}
+        region = as_shares(method.region, "region", *training_set.sizes[photo]) if method.region else EVERYWHERE
+        training_set = replace(training_set, batch=training_set.batch.in_region(region))
+        links = _links(training_set.batch.points, seed, method, job, saved)
+        learnt = workers.agreed(SceneLearner(training_set, links, region, method, progress).learn(boxes, photo))
 
     structure, names, tensors = learnt
-    record = {"images": len(album.names), "pairs": len(links), "seed": int(seed), "notes": []}
+    record = {"images": len(training_set.names), "pairs": len(links), "seed": seed, "notes": []}
     model = SceneModel(extractor, method, structure, names, tensors, record)
     if len(collection) > method.max_images:
         model.add_note(f"Learnt from {method.max_images} of the {len(collection)} photos; max_images sets how many.")
-    if odd := [album.names[photo] for photo in model.calibration.flagged]:
+    if odd := [training_set.names[photo] for photo in model.calibration.flagged]:
         model.add_note(f"These training photos look unlike the rest; check that they are good: {listed(odd)}.")
     return model
 
@@ -83,8 +79,8 @@ def learn_hso(
 def _links(points: Keypoints, seed: int, settings: HsoSettings, job: Job, saved: State) -> Links:
     device = points.valid.device
     if (tensors := Workers(device, 1, job.distributed).agreed(saved.read("links", device))) is not None:
-        return rebuilt(Links, "links", tensors)
-    pairs = choose_pairs(len(points), settings.partners, torch.Generator(CPU).manual_seed(seed))
+        return rebuilt(Links, tensors, "links")
+    pairs = choose_pairs(len(points), settings.partners, torch.Generator(CPU).manual_seed(seed % 2**64))
     links = link_pairs(points, pairs, settings, job)
     saved.write("links", flattened(links, "links"))
     return links

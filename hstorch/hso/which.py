@@ -1,4 +1,4 @@
-"""Which of several learnt scenes a photo shows."""
+"""Which of several learnt scenes a photo shows (section 3.2 of the hSO paper)."""
 
 from collections.abc import Mapping
 from dataclasses import dataclass

@@ -9,7 +9,7 @@ from kornia.color import rgb_to_grayscale
 from torch import Tensor
 
 from hstorch.images.decoding import Photo
-from hstorch.runtime.batch import Batch
+from hstorch.ops.batch import Batch
 
 
 @dataclass(frozen=True)

@@ -3,11 +3,12 @@
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
-from hstorch.report.page import render
-from hstorch.report.parses import ParseView
-from hstorch.report.pictures import photo_uris, square_around
+from hstorch.drawing.page import render
+from hstorch.drawing.parses import ParseView
+from hstorch.drawing.pictures import photo_uris, square_around
 from hstorch.report.stars import Slot, star_graphs
 from hstorch.rules.model import RuleModel
 from hstorch.rules.results import Parse, Part
@@ -44,7 +45,7 @@ def rules_report(
         if parse.cluster is not None:
             clusters[parse.cluster].append(number)
     return render(
-        "rules.html",
+        Path(__file__).with_name("templates") / "rules.html",
         summary=summary,
         errors=errors,
         model=model.summary(),

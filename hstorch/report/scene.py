@@ -2,15 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 from PIL import Image
 
+from hstorch.drawing.page import render
+from hstorch.drawing.pictures import data_uri, photo_uris, square_around
 from hstorch.hso.model import SceneModel
 from hstorch.hso.results import Expectation, Finding, Sighting, WatchedArea
-from hstorch.report.page import render
-from hstorch.report.pictures import data_uri, photo_uris, square_around
 from hstorch.runtime.arrays import to_numpy
 
 CROPS = 6
@@ -32,7 +33,7 @@ def scene_report(
     """`findings` are a sample of the run's, with their images, and `summary` is its summary.json."""
     findings = sorted(findings, key=lambda finding: (finding.ok, -finding.anomaly_score, finding.path))
     return render(
-        "scene.html",
+        Path(__file__).with_name("templates") / "scene.html",
         summary=summary,
         errors=errors,
         names=model.names,
@@ -58,7 +59,7 @@ def _crops(findings: Sequence[Finding], number: int) -> list[Crop]:
 
 def _template(model: SceneModel, number: int) -> str:
     """For an object that no photo on the page shows."""
-    pixels = model.scene.catalogue.template[number].clamp(0, 1).permute(1, 2, 0) * 255
+    pixels = model.scene.appearance.template[number].clamp(0, 1).permute(1, 2, 0) * 255
     return data_uri(Image.fromarray(to_numpy(pixels.byte())))
 
 

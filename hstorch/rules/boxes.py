@@ -9,10 +9,11 @@ from typing import Self
 import torch
 from torch import Tensor
 
-from hstorch.rules.candidates import candidates_among
-from hstorch.rules.forest import Forest
+from hstorch.ops.flat import saved
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.nodes import Nodes
+from hstorch.rules.parse.candidates import candidates_among
+from hstorch.rules.parse.forest import Forest
 
 ROUNDS = 4
 TRUST_POWER = 4  # a rule for a straight edge fires anywhere along it, and has to count for little
@@ -27,8 +28,8 @@ SMALLEST = 0.01
 class ObjectBoxes:
     """Candidates are Nodes (B, R, P)."""
 
-    object_box: Tensor  # (R, 4) in each rule's own frame
-    trust: Tensor  # (R,) how well a rule's parts predicted the boxes of the training images
+    object_box: Tensor = saved("object_box")  # (R, 4) in each rule's own frame
+    trust: Tensor = saved("trust")  # (R,) how well a rule's parts predicted the boxes of the training images
 
     def around(self, candidates: Nodes) -> Tensor:
         """(B, R, P, 4)"""

@@ -2,8 +2,8 @@
 
 from torch import Tensor
 
-from hstorch.rules.forest import Forest
 from hstorch.rules.grammar import Grammar
+from hstorch.rules.parse.forest import Forest
 from hstorch.steiner.dag import UNUSED
 
 

@@ -1,4 +1,4 @@
-"""The rules of a model, as padded tensors.
+"""The rules of a model, as padded tensors (section 3 of the rule paper).
 
 A symbol is a word `w`, or `words + r` for rule `r`. Each rule is a star graph whose slots name a symbol, so one symbol
 may fill several slots. Positions are in units of the image's longer side, and a covariance's axes are (x, y). A part
@@ -12,6 +12,8 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from hstorch.ops.flat import saved
+
 NONE = -1  # the symbol of an empty slot, and of padding among nodes
 
 
@@ -19,15 +21,15 @@ NONE = -1  # the symbol of an empty slot, and of padding among nodes
 class Grammar:
     words: int
     smallest: float | None  # the log size below which the extractor finds nothing; None if words have no size
-    level: Tensor  # (R,) ascending, from 1
-    log_prior: Tensor  # (R,) the background rule: log density of this rule's parts
-    threshold: Tensor  # (R,) the evidence that a part under the root has to exceed
-    symbol: Tensor  # (R, K) the most telling slot first
-    probability: Tensor  # (R, K) 0 in empty slots
-    mean: Tensor  # (R, K, 2) the child's offset from the part
-    covariance: Tensor  # (R, K, 2, 2)
-    size_mean: Tensor  # (R, K) the child's log size, less the part's
-    size_precision: Tensor  # (R, K) 0 for a child that has no size
+    level: Tensor = saved("level")  # (R,) ascending, from 1
+    log_prior: Tensor = saved("log_prior")  # (R,) the background rule: log density of this rule's parts
+    threshold: Tensor = saved("threshold")  # (R,) the evidence that a part under the root has to exceed
+    symbol: Tensor = saved("symbol")  # (R, K) the most telling slot first
+    probability: Tensor = saved("probability")  # (R, K) 0 in empty slots
+    mean: Tensor = saved("mean")  # (R, K, 2) the child's offset from the part
+    covariance: Tensor = saved("covariance")  # (R, K, 2, 2)
+    size_mean: Tensor = saved("size_mean")  # (R, K) the child's log size, less the part's
+    size_precision: Tensor = saved("size_precision")  # (R, K) 0 for a child that has no size
 
     @classmethod
     def blank(cls, words: int, smallest: float | None, rules: int, slots: int, device: torch.device) -> Self:
@@ -98,6 +100,7 @@ class Grammar:
         return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 
     def tensors(self) -> dict[str, Tensor]:
+        """By field, for work on all rules at once. Files hold the flat form instead."""
         return {field.name: getattr(self, field.name) for field in fields(self)[2:]}
 
     def with_tensors(self, tensors: dict[str, Tensor]) -> Self:

@@ -1,48 +1,45 @@
 """A learnt rule hierarchy: images in, parses and descriptors out."""
 
 import itertools
-import os
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict, fields
-from pathlib import Path
+from dataclasses import asdict
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from hstorch.errors import ImageError, SettingError
+from hstorch.features.base import Extractor, Features
 from hstorch.features.custom import PointFinder
-from hstorch.features.extractors import restore_extractor
-from hstorch.features.points import Extractor, Features
 from hstorch.features.vocabulary import Vocabulary
-from hstorch.images.collection import Collection, Images
+from hstorch.images.collection import Images, Source, sources_of
 from hstorch.images.decoding import Photo
+from hstorch.model import LearntModel
+from hstorch.ops.flat import rebuilt
+from hstorch.pipeline import Job
 from hstorch.rules.boxes import ObjectBoxes
-from hstorch.rules.candidates import candidates_among, find_candidates
 from hstorch.rules.clusters import assign_clusters
 from hstorch.rules.descriptors import descriptor_dims, filled_slots, symbol_counts
 from hstorch.rules.embedding import embed, graded_evidence
-from hstorch.rules.forest import Solution, parse_views
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.nodes import Nodes
-from hstorch.rules.parts import Frame, read_tree
+from hstorch.rules.parse.candidates import candidates_among, find_candidates
+from hstorch.rules.parse.forest import Solution, parse_views
+from hstorch.rules.parse.parts import Frame, read_tree
+from hstorch.rules.parse.words import ready_to_parse, shuffled_alone, to_words, with_views
 from hstorch.rules.results import Parse
-from hstorch.rules.words import ready_to_parse, shuffled_alone, to_words, with_views
 from hstorch.runtime.arrays import CPU, to_numpy
-from hstorch.runtime.frozen import FrozenModule
-from hstorch.runtime.job import Job
-from hstorch.settings.features import FeatureSettings
 from hstorch.settings.rules import DESCRIPTORS, RuleSettings, SolverSettings
 from hstorch.storage.checkpoint import Checkpoint
 
-KIND = "rules"
 
-
-class RuleModel(FrozenModule):
+class RuleModel(LearntModel):
     """Made by `hstorch.learn_rules` or `hstorch.load`. Calling it gives embeddings (batch, embedding_dim).
 
-    Its buffers are the fields of Vocabulary, Grammar and ObjectBoxes, and those below.
+    Its buffers are the flat forms of Vocabulary, Grammar and ObjectBoxes, and those below.
     """
+
+    kind = "rules"
 
     word_share: Tensor  # (W,)
     evidence_mean: Tensor  # (R,)
@@ -58,25 +55,20 @@ class RuleModel(FrozenModule):
         tensors: dict[str, Tensor],
         record: dict[str, Any],
     ) -> None:
-        super().__init__()
-        self.extractor, self.settings, self.solver = extractor, settings, solver
-        self.smallest, self.record = smallest, record
-        for name, tensor in tensors.items():
-            self.register_buffer(name, tensor)
-        self.to(self.word_share.device).eval()
+        super().__init__(extractor, tensors, record)
+        self.settings, self.solver, self.smallest = settings, solver, smallest
 
     @property
     def vocabulary(self) -> Vocabulary:
-        return Vocabulary(*(getattr(self, field.name) for field in fields(Vocabulary)))
+        return rebuilt(Vocabulary, self.tensors)
 
     @property
     def grammar(self) -> Grammar:
-        tensors = (getattr(self, field.name) for field in fields(Grammar)[2:])
-        return Grammar(len(self.word_share), self.smallest, *tensors)
+        return rebuilt(Grammar, self.tensors, words=len(self.word_share), smallest=self.smallest)
 
     @property
     def boxes(self) -> ObjectBoxes:
-        return ObjectBoxes(*(getattr(self, field.name) for field in fields(ObjectBoxes)))
+        return rebuilt(ObjectBoxes, self.tensors)
 
     @property
     def embedding_dim(self) -> int:
@@ -89,7 +81,7 @@ class RuleModel(FrozenModule):
     def forward(self, images: Images, **job: Any) -> Tensor:
         """The embeddings alone, which need no solver and so never leave the device."""
 
-        def work(_: list[int], photos: list[Photo], features: Features) -> Tensor:
+        def work(_: list[Source], photos: list[Photo], features: Features) -> Tensor:
             views = self.words(photos, features)
             nodes, _levels = find_candidates(
                 views.map(lambda tensor: tensor.flatten(0, 1)), self.grammar, self.settings
@@ -97,7 +89,7 @@ class RuleModel(FrozenModule):
             candidates = candidates_among(nodes, self.grammar, self.settings.peaks)
             return self._embedding(candidates.map(lambda tensor: tensor.unflatten(0, views.symbol.shape[:2])), views)
 
-        rows = Job.of(**job).process("embedding", Collection.of(images), self.extractor, self.device, work)
+        rows = Job.of(**job).process("embedding", sources_of(images), self.extractor, self.device, work)
         return torch.cat([self.evidence_mean.new_zeros(0, self.embedding_dim), *rows]).to(self.like_output.dtype)
 
     def parse(self, images: Images, *, keep_images: bool = True, **options: Any) -> list[Parse]:
@@ -123,25 +115,23 @@ class RuleModel(FrozenModule):
         if unknown := [name for name in names if name not in DESCRIPTORS]:
             raise SettingError(f"descriptors must be among {', '.join(DESCRIPTORS)}, not {unknown[0]!r}")
         chosen = self.solver.updated({"name": solver}) if isinstance(solver, str) else solver or self.solver
-        collection = Collection.of(images)
 
-        def work(indices: list[int], photos: list[Photo], features: Features) -> list[Parse]:
+        def work(sources: list[Source], photos: list[Photo], features: Features) -> list[Parse]:
             views = self.words(photos, features, shuffle_positions)
             solution = parse_views(views, self.grammar, self.settings, chosen)
-            paths = [collection.names[index] for index in indices]
+            paths = [source.name for source in sources]
             return self._records(paths, photos, views, solution, names, keep_dags, keep_images)
 
         return itertools.chain.from_iterable(
-            Job.of(**job).process("parsing", collection, self.extractor, self.device, work)
+            Job.of(**job).process("parsing", sources_of(images), self.extractor, self.device, work)
         )
 
     def words(self, photos: list[Photo], features: Features, shuffle: bool = False) -> Nodes:
         """(B, views, N)"""
-        if self.extractor.takes_points and self.smallest is not None and (features.valid & (features.size == 0)).any():
+        points = with_views(features, photos, self.extractor, self.settings.mirror)
+        if self.extractor.takes_points and self.smallest is not None and (points.valid & (points.size == 0)).any():
             raise ImageError("the model was learnt on Points with sizes, so these need sizes too")
-        words = to_words(
-            with_views(features, photos, self.extractor, self.settings.mirror), self.vocabulary, self.settings
-        )
+        words = to_words(points, self.vocabulary, self.settings)
         words = shuffled_alone(words) if shuffle else words
         return ready_to_parse(words, self.word_share, self.smallest is not None, self.settings)
 
@@ -200,26 +190,14 @@ class RuleModel(FrozenModule):
         sizes = {"words": len(self.word_share), "rules": rules, "embedding_dim": self.embedding_dim}
         return sizes | {"clusters": len(self.cluster_centres) or None} | self.record
 
-    def checkpoint(self) -> Checkpoint:
-        # The weights are in the file, so the path that they came from says nothing, except about the user's disk.
-        features = asdict(self.extractor.settings) | {"weights": None}
-        settings = {"model": asdict(self.settings), "features": features, "solver": asdict(self.solver)}
-        return Checkpoint(KIND, settings | {"smallest": self.smallest}, dict(self.state_dict()), self.record)
+    def facts(self) -> dict[str, Any]:
+        return {"model": asdict(self.settings), "solver": asdict(self.solver), "smallest": self.smallest}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, features: PointFinder | None = None) -> "RuleModel":
-        settings = checkpoint.settings
-        extractor, tensors = restore_extractor(FeatureSettings(**settings["features"]), checkpoint.tensors, features)
-        model, solver = RuleSettings(**settings["model"]), SolverSettings(**settings["solver"])
-        return cls(extractor, model, solver, settings["smallest"], tensors, checkpoint.training)
-
-    @property
-    def model_id(self) -> str:
-        return self.checkpoint().model_id
-
-    def save(self, path: str | os.PathLike[str], overwrite: bool = False) -> Path:
-        """Writes `model.safetensors` into a folder, or to a path that ends in `.safetensors`."""
-        return self.checkpoint().write(path, overwrite)
+        facts, (extractor, tensors) = checkpoint.settings, cls.unpack(checkpoint, features)
+        model, solver = RuleSettings(**facts["model"]), SolverSettings(**facts["solver"])
+        return cls(extractor, model, solver, facts["smallest"], tensors, checkpoint.training)
 
     def extra_repr(self) -> str:
         return f"words={len(self.word_share)}, rules={self.embedding_dim}, features={self.extractor.settings.name}"

@@ -6,19 +6,20 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from hstorch.ops.batch import Batch
+from hstorch.ops.flat import saved
 from hstorch.rules.grammar import NONE
-from hstorch.runtime.batch import Batch
 
 
 @dataclass(frozen=True)
 class Nodes(Batch):
     """A padded batch."""
 
-    symbol: Tensor  # (B, N) NONE for padding
-    xy: Tensor  # (B, N, 2)
-    log_size: Tensor  # (B, N) a word's size, or a part's scale
-    log_density: Tensor  # (B, N) of this symbol at this place, under the background rule
-    gain: Tensor  # (B, N) of a part's subtree under the root; 0 for a word
+    symbol: Tensor = saved("symbol")  # (B, N) NONE for padding
+    xy: Tensor = saved("xy")  # (B, N, 2)
+    log_size: Tensor = saved("log_size")  # (B, N) a word's size, or a part's scale
+    log_density: Tensor = saved("log_density")  # (B, N) of this symbol at this place, under the background rule
+    gain: Tensor = saved("gain")  # (B, N) of a part's subtree under the root; 0 for a word
 
     @property
     def valid(self) -> Tensor:

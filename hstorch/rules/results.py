@@ -57,6 +57,6 @@ class Parse:
         return {name: getattr(self, name) for name in names} | {"parts": [asdict(part) for part in self.parts]}
 
     def _repr_html_(self) -> str:
-        from hstorch.report.notebook import parse_html
+        from hstorch.drawing.notebook import parse_html
 
         return parse_html(self)

@@ -9,24 +9,25 @@ import torch
 from torch import Tensor
 
 from hstorch.errors import LearningError, SettingError
-from hstorch.features.extractors import FeatureChoice, choose_extractor
+from hstorch.features.factory import FeatureChoice, choose_extractor
 from hstorch.images.collection import Collection, Images, OnError
+from hstorch.ops.flat import flattened, rebuilt
+from hstorch.pipeline import Job
 from hstorch.rules.boxes import ObjectBoxes
-from hstorch.rules.bursts import repeats
 from hstorch.rules.clusters import fit_clusters
-from hstorch.rules.corpus import Corpus, read_corpus
-from hstorch.rules.em import Learner, schedule
 from hstorch.rules.embedding import embed, graded_evidence, learn_embedding
-from hstorch.rules.forest import Forest, parse_views
 from hstorch.rules.grammar import Grammar
+from hstorch.rules.learn.bursts import repeats
+from hstorch.rules.learn.corpus import Corpus, read_corpus
+from hstorch.rules.learn.em import HardEM, schedule
 from hstorch.rules.model import RuleModel
 from hstorch.rules.nodes import Nodes
-from hstorch.rules.words import ready_to_parse, shuffled_alone
+from hstorch.rules.parse.forest import Forest, parse_views
+from hstorch.rules.parse.words import ready_to_parse, shuffled_alone
 from hstorch.runtime.arrays import CPU, to_numpy, to_torch
 from hstorch.runtime.devices import Device, frozen_float32, resolve_device
-from hstorch.runtime.job import Job
-from hstorch.runtime.memory import release_freed_memory
 from hstorch.runtime.progress import progress_bar
+from hstorch.settings.base import checked_seed
 from hstorch.settings.rules import RuleSettings, SolverSettings
 from hstorch.steiner.dag import UNUSED
 from hstorch.storage.state import State
@@ -57,15 +58,14 @@ def learn_rules(
     """
     solver = SolverSettings(name=solver) if isinstance(solver, str) else solver
     collection, where = Collection.of(images), resolve_device(device)
-    if isinstance(seed, bool) or not isinstance(seed, int | np.integer) or seed < 0:
-        raise SettingError(f"seed must be a whole number, at least 0, not {seed!r}")
+    seed = checked_seed(seed)
     if clusters is not None and not (isinstance(clusters, int | np.integer) and 1 <= clusters <= len(collection)):
         raise SettingError(f"clusters must be a whole number from 1 to the {len(collection)} images, not {clusters!r}")
     extractor = choose_extractor(features, "rules").to(where)
     method = RuleSettings.for_features(extractor.settings.name).updated(settings)
     job = Job(batch_size, progress, on_error, cache, distributed)
     workers = job.workers(where, extractor.image_size)
-    run = [int(seed), *(asdict(each) for each in (method, extractor.settings, solver))]
+    run = [seed, *(asdict(each) for each in (method, extractor.settings, solver))]
     saved = State.open(state, collection, run, workers.first)
 
     with frozen_float32(where):
@@ -77,60 +77,60 @@ def learn_rules(
         del ready
         distinct = ~repeats(words[:, 0], method.burst_likeness)
         distinct |= distinct.sum() < (clusters or 0)
-        learner = Learner(words, share, method, solver, workers.lighter())
+        em = HardEM(words, share, method, solver, workers.lighter())
         blank = Grammar.blank(len(share), smallest, 0, method.max_children, where)
-        grammar, curve, score = _run_em(learner, distinct, blank, seed, saved, progress)
-        tensors = _summarise(replace(learner, words=words[distinct]), grammar, clusters, seed)
+        grammar, curve, score = _run_em(em, distinct, blank, seed, saved, progress)
+        tensors = _summarise(replace(em, words=words[distinct]), grammar, clusters, seed)
 
     notes = _notes(corpus, collection, int((~distinct).sum()), score, grammar, method)
-    record = {"images": len(corpus.index), "seed": int(seed), "held_out_score": score, "curve": curve, "notes": notes}
-    tensors |= vars(corpus.vocabulary) | grammar.tensors() | {"word_share": share}
+    record = {"images": len(corpus.index), "seed": seed, "held_out_score": score, "curve": curve, "notes": notes}
+    tensors |= flattened(corpus.vocabulary) | flattened(grammar) | {"word_share": share}
     return RuleModel(extractor, method, solver, smallest, tensors, record)
 
 
 def _generator(seed: int, step: int) -> torch.Generator:
     """Each step has its own stream, so that a resumed run needs none of the earlier ones."""
-    return torch.Generator(CPU).manual_seed(int(np.random.SeedSequence([int(seed), step]).generate_state(1)[0]))
+    return torch.Generator(CPU).manual_seed(int(np.random.SeedSequence([seed, step]).generate_state(1)[0]))
 
 
 def _run_em(
-    learner: Learner, distinct: Tensor, grammar: Grammar, seed: int, state: State, progress: bool
+    em: HardEM, distinct: Tensor, grammar: Grammar, seed: int, state: State, progress: bool
 ) -> tuple[Grammar, list[dict[str, float]], float | None]:
     """The grammar, the learning curve and the held-out score.
 
     Rules are fitted to the `distinct` images (B,), of which the held-out ones join for the last iteration.
     """
-    settings, device = learner.settings, learner.word_share.device
-    count = min(int(settings.held_out * len(learner.words)), MAX_HELD_OUT)
+    settings, device = em.settings, em.word_share.device
+    count = min(int(settings.held_out * len(em.words)), MAX_HELD_OUT)
     # The same images whatever the seed, so that the runs of a sweep can be compared.
-    held_out = (torch.randperm(len(learner.words), generator=_generator(0, 0), device=CPU) < count).to(device)
-    fitter = replace(learner, words=learner.words[distinct & ~held_out])
+    held_out = (torch.randperm(len(em.words), generator=_generator(0, 0), device=CPU) < count).to(device)
+    fitter = replace(em, words=em.words[distinct & ~held_out])
 
     steps = [*schedule(settings), None]
-    curve, score = learner.word_share.new_zeros(0, 3), learner.word_share.new_zeros(0)
-    if (saved := learner.workers.agreed(state.read("grammar", device))) is not None:
+    curve, score = em.word_share.new_zeros(0, 3), em.word_share.new_zeros(0)
+    if (saved := em.workers.agreed(state.read("grammar", device))) is not None:
         curve, score = saved.pop("curve"), saved.pop("score")
-        grammar = grammar.with_tensors(saved)
+        grammar = rebuilt(Grammar, saved, words=grammar.words, smallest=grammar.smallest)
     with progress_bar(progress, "learning", len(steps), "iteration") as bar:
         bar.update(len(curve))
         for step in range(len(curve), len(steps)):
             last = step == len(steps) - 1
             if last and count:
-                score = _held_out_score(replace(learner, words=learner.words[held_out]), grammar)
+                score = _held_out_score(replace(em, words=em.words[held_out]), grammar)
             if last:
-                fitter = replace(learner, words=learner.words[distinct])
+                fitter = replace(em, words=em.words[distinct])
             rules = len(grammar)
             grammar, forest = fitter.iterate(grammar, steps[step], _generator(seed, step + 1))
-            parts = (forest.parent[:, learner.words.symbol.shape[2] :] != UNUSED).sum() / len(forest)
+            parts = (forest.parent[:, em.words.symbol.shape[2] :] != UNUSED).sum() / len(forest)
             curve = torch.cat([curve, torch.stack([parts.new_tensor(rules), _mean_gain(forest), parts])[None]])
             del forest
-            state.write("grammar", grammar.tensors() | {"curve": curve, "score": score})
+            state.write("grammar", flattened(grammar) | {"curve": curve, "score": score})
             bar.set_postfix(rules=len(grammar), refresh=False)
             bar.update()
     if not len(grammar):
         raise LearningError(
-            f"nothing recurs in these {len(learner.words)} images beyond chance; a pattern has to appear in "
-            f"{learner.min_images} of them, so add more images of the same things, or try features=dinov2"
+            f"nothing recurs in these {len(em.words)} images beyond chance; a pattern has to appear in "
+            f"{em.min_images} of them, so add more images of the same things, or try features=dinov2"
         )
     points = [
         {"iteration": step, "rules": round(rules), "gain": round(gain, 2), "parts": round(parts, 2)}
@@ -143,26 +143,24 @@ def _mean_gain(forest: Forest) -> Tensor:
     return forest.gain.double().sum(1).mean().float()
 
 
-def _held_out_score(learner: Learner, grammar: Grammar) -> Tensor:
+def _held_out_score(em: HardEM, grammar: Grammar) -> Tensor:
     """(1,) The mean gain of unseen images, less what they still gain with their positions shuffled."""
     sized = grammar.smallest is not None
-    null = ready_to_parse(shuffled_alone(learner.words), learner.word_share, sized, learner.settings)
-    return (_mean_gain(learner.expect(grammar)) - _mean_gain(replace(learner, words=null).expect(grammar)))[None]
+    null = ready_to_parse(shuffled_alone(em.words), em.word_share, sized, em.settings)
+    return (_mean_gain(em.expect(grammar)) - _mean_gain(replace(em, words=null).expect(grammar)))[None]
 
 
-def _summarise(learner: Learner, grammar: Grammar, clusters: int | None, seed: int) -> dict[str, Tensor]:
+def _summarise(em: HardEM, grammar: Grammar, clusters: int | None, seed: int) -> dict[str, Tensor]:
     """What inference needs to know about the training images under the final grammar."""
 
     def parse(views: Nodes) -> tuple[Forest, Nodes]:
-        solution = parse_views(views, grammar, settings, learner.solver)
+        solution = parse_views(views, grammar, settings, em.solver)
         return solution.forest, solution.candidates
 
-    settings = learner.settings
-    release_freed_memory()
-    forests, candidates = zip(*learner.workers.over(parse, learner.words), strict=True)
+    settings = em.settings
+    forests, candidates = zip(*em.workers.over(parse, em.words), strict=True)
     forest = Forest.cat(forests)
     del forests
-    release_freed_memory()
     boxes = ObjectBoxes.learn(forest, grammar, settings.peaks, margin=settings.merge_radius / 6)
     evidence = torch.cat([graded_evidence(batch, grammar, boxes, settings.focus) for batch in candidates])
     mean, matrix = learn_embedding(evidence, boxes.trust)
@@ -170,7 +168,7 @@ def _summarise(learner: Learner, grammar: Grammar, clusters: int | None, seed: i
     if clusters is not None:
         centres = to_torch(fit_clusters(to_numpy(embed(evidence, mean, matrix)), clusters, seed), mean.device)
     tensors = {"evidence_mean": mean, "embedding_matrix": matrix, "cluster_centres": centres}
-    return learner.workers.agreed(tensors | vars(boxes))
+    return em.workers.agreed(tensors | flattened(boxes))
 
 
 def _notes(

@@ -2,6 +2,8 @@
 
 import ctypes
 import platform
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 M_TRIM_THRESHOLD, M_MMAP_THRESHOLD = -1, -3  # from glibc's malloc.h
 
@@ -14,7 +16,10 @@ def keep_freed_memory() -> None:
         mallopt(M_TRIM_THRESHOLD, 1 << 30)
 
 
-def release_freed_memory() -> None:
+@contextmanager
+def trimmed_heap(wanted: bool) -> Iterator[None]:
     """Small results pin the holes between them in glibc's heaps, which over a long run adds gigabytes."""
-    if platform.libc_ver()[0] == "glibc":
-        ctypes.CDLL(None).malloc_trim(0)
+    trim = ctypes.CDLL(None).malloc_trim if wanted and platform.libc_ver()[0] == "glibc" else lambda _: None
+    trim(0)
+    yield
+    trim(0)

@@ -10,15 +10,18 @@ from typing import Any, TypeVar, cast
 import torch
 import torch.distributed as dist
 
+from hstorch.ops.batch import Batch
 from hstorch.runtime.arrays import CPU
-from hstorch.runtime.batch import Batch
 from hstorch.runtime.devices import frozen_float32
+from hstorch.runtime.memory import trimmed_heap
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
 Records = TypeVar("Records", bound=Batch)
 
 GPU_THREADS = 6  # enough to keep a GPU fed; more only hold memory and wait for the interpreter's lock
+BATCHES_A_ROUND = 16  # that each process does between exchanges
+LARGE_PASS = 256  # records, from which a pass leaves enough holes in the heap to be worth trimming
 
 
 @dataclass(frozen=True)
@@ -35,14 +38,21 @@ class Workers:
 
     def over(self, work: Callable[[Records], Result], records: Records) -> list[Result]:
         """The results for consecutive batches of the records."""
-        return list(self.map(lambda rows: work(records[rows.start : rows.stop]), range(len(records))))
+        with trimmed_heap(len(records) >= LARGE_PASS):
+            return list(self.map(lambda rows: work(records[rows.start : rows.stop]), range(len(records))))
 
-    def map(self, work: Callable[[Any], Result], items: Sequence[Any]) -> Iterator[Result]:
-        """The results for consecutive slices of the items, in order, with only a few under way at once."""
-        batches = (items[start : start + self.batch_size] for start in range(0, len(items), self.batch_size))
+    def map(self, work: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
+        """The results for consecutive batches of the items, in order, with only a few under way at once."""
         if not self.shared:
-            return itertools.chain.from_iterable(self._in_threads(work, batches))
-        return self._across_processes(work, list(batches))
+            return itertools.chain.from_iterable(self._in_threads(work, self._batches(items)))
+        return self._across_processes(work, self._batches(items))
+
+    def _batches(self, items: Iterable[Any]) -> Iterator[Sequence[Any]]:
+        """Slices of a sequence, so that a range gives ranges; lists from anything else."""
+        if isinstance(items, Sequence):
+            return (items[start : start + self.batch_size] for start in range(0, len(items), self.batch_size))
+        rest = iter(items)
+        return iter(lambda: list(itertools.islice(rest, self.batch_size)), [])
 
     def agreed(self, value: Result) -> Result:
         """The first process's value. Machines round differently, and must not drift into different calls."""
@@ -56,15 +66,16 @@ class Workers:
     def first(self) -> bool:
         return not self.shared or dist.get_rank() == 0
 
-    def _across_processes(self, work: Callable[[Any], Result], batches: list[Any]) -> Iterator[Result]:
+    def _across_processes(self, work: Callable[[Any], Result], batches: Iterable[Any]) -> Iterator[Result]:
         rank, world = dist.get_rank(), dist.get_world_size()
-        own = self._in_threads(work, batches[rank::world])
-        per_round = 16
-        for _ in range(0, len(batches), per_round * world):
+        own = self._in_threads(work, itertools.islice(batches, rank, None, world))
+        while True:
             shares: list[Any] = [None] * world
-            dist.all_gather_object(shares, _moved(list(itertools.islice(own, per_round)), CPU))
+            dist.all_gather_object(shares, _moved(list(itertools.islice(own, BATCHES_A_ROUND)), CPU))
             for turn in itertools.zip_longest(*_moved(shares, self.device), fillvalue=()):
                 yield from itertools.chain.from_iterable(turn)
+            if len(shares[0]) < BATCHES_A_ROUND:  # the first process has the most
+                return
 
     def _in_threads(self, work: Callable[[Any], Result], batches: Iterable[Any]) -> Iterator[list[Result]]:
         cores = torch.get_num_threads()

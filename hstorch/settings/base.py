@@ -72,3 +72,9 @@ def _check_limits(name: str, value: Any, low: float, high: float, above: float, 
         raise SettingError(f"{name} must be at least {low:g}, not {value}")
     elif value > high:
         raise SettingError(f"{name} must be at most {high:g}, not {value}")
+
+
+def checked_seed(seed: Any) -> int:
+    if isinstance(seed, bool) or not isinstance(seed, numbers.Integral) or int(seed) < 0:
+        raise SettingError(f"seed must be a whole number, at least 0, not {seed!r}")
+    return int(seed)

@@ -3,9 +3,11 @@
 from dataclasses import dataclass
 from typing import Any, Self
 
+from hstorch.errors import SettingError
 from hstorch.settings.base import Settings, setting
 
 FEATURES = ("sift", "edges", "segments", "dinov2", "custom")
+NETWORK = "vit_small_patch14_reg4_dinov2.lvd142m"
 
 # Categories want few, upright, tolerant features. A scene's own objects want many that turn with them.
 DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
@@ -35,9 +37,21 @@ class FeatureSettings(Settings):
     segment_scale: float = setting(600.0, above=0)
 
     # DINOv2
+    network: str = NETWORK
     weights: str | None = None
+    blocks: tuple[int, ...] = ()
+    tokens: int | None = setting(None, low=0, high=16_384)
     attention: float | None = setting(None, above=0, high=1)
 
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not all(type(block) is int for block in self.blocks):
+            raise SettingError(f"blocks must be a list of whole numbers, not {list(self.blocks)}")
+
     def suited_to(self, model: str) -> Self:
-        defaults = {"attention": 1.0, "size_bias": 0.0} | DEFAULTS[model, "*"] | DEFAULTS.get((model, self.name), {})
-        return self.updated({name: value for name, value in defaults.items() if getattr(self, name) is None})
+        defaults = (
+            {"attention": 1.0, "size_bias": 0.0, "tokens": 0, "blocks": (-1,)}
+            | DEFAULTS[model, "*"]
+            | DEFAULTS.get((model, self.name), {})
+        )
+        return self.updated({name: value for name, value in defaults.items() if getattr(self, name) in (None, ())})

@@ -2,18 +2,16 @@
 
 import hashlib
 from collections.abc import Sequence
-from dataclasses import fields
 from pathlib import Path
 
 import safetensors.torch
 import torch
 
-from hstorch.features.points import Extractor, Features
+from hstorch.features.base import Extractor, Features
 from hstorch.images.decoding import Photo
+from hstorch.ops.flat import flattened, rebuilt
 from hstorch.runtime.arrays import CPU, to_numpy
 from hstorch.storage.files import write_whole
-
-NAMES = [field.name for field in fields(Features)]
 
 
 def cached_features(folder: Path, extractor: Extractor, photos: Sequence[Photo], device: torch.device) -> Features:
@@ -25,8 +23,8 @@ def cached_features(folder: Path, extractor: Extractor, photos: Sequence[Photo],
     if missing := [number for number in range(len(photos)) if number not in found]:
         fresh = extractor([photos[number] for number in missing], device).to(CPU)
         for number, features in zip(missing, fresh.split(1), strict=True):
-            found[number] = features.map(lambda tensor: tensor.clone(memory_format=torch.contiguous_format))
-            write_whole(paths[number], safetensors.torch.save(dict(zip(NAMES, found[number].values(), strict=True))))
+            found[number] = features
+            write_whole(paths[number], safetensors.torch.save(flattened(features)))
     return Features.cat([found[number] for number in range(len(photos))]).to(device)
 
 
@@ -36,6 +34,6 @@ def _key(fingerprint: str, photo: Photo) -> str:
 
 def _read(path: Path) -> Features | None:
     try:
-        return Features(**safetensors.torch.load(path.read_bytes()))
+        return rebuilt(Features, safetensors.torch.load(path.read_bytes()))
     except (FileNotFoundError, safetensors.SafetensorError):
         return None

@@ -14,8 +14,8 @@ from torch import Tensor
 from hstorch.errors import FormatError, HstorchError
 from hstorch.runtime.arrays import to_numpy
 from hstorch.storage.files import MODEL, write_whole
+from hstorch.storage.migrations import FORMAT_VERSION, migrate
 
-FORMAT_VERSION = 1
 KEY = "hstorch"
 
 
@@ -66,6 +66,7 @@ class Checkpoint:
             checkpoint = cls(header["kind"], header["settings"], tensors, header["training"])
             if checkpoint.model_id != header["model_id"]:
                 raise FormatError(f"{path} is damaged: its content does not match its checksum")
+            migrate(header["format_version"], checkpoint.kind, checkpoint.settings, checkpoint.tensors)
         except (safetensors.SafetensorError, json.JSONDecodeError, KeyError, TypeError, RecursionError) as error:
             raise FormatError(f"{path} is damaged, or not an hstorch model ({error})") from error
         return checkpoint

@@ -3,21 +3,17 @@
 import csv
 import itertools
 import json
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from hstorch.storage.checkpoint import FORMAT_VERSION
 from hstorch.storage.files import LINES, SUMMARY, TABLE
 
 Row = dict[str, Any]  # a line of results.jsonl
 
 FORMULA_STARTS = ("=", "+", "-", "@", "\t", "\r", "\n")
-COLUMNS = {
-    "rules": ("path", "status", "width", "height", "x1", "y1", "x2", "y2", "cluster", "parts", "gain", "error"),
-    "hso": ("path", "status", "width", "height", "anomaly_score", "present", "absent", "kinds", "reasons", "error"),
-}
+RESULT_VERSION = 1  # of these files; a model has a version of its own
 
 
 @dataclass(frozen=True)
@@ -62,11 +58,10 @@ def amend_lines(folder: Path, change: Callable[[Row], Row]) -> None:
     draft.unlink()
 
 
-def write_table(folder: Path, kind: str) -> None:
-    """results.csv, from results.jsonl."""
-    flatten = _rule_cells if kind == "rules" else _scene_cells
+def write_table(folder: Path, columns: Sequence[str], flatten: Callable[[Row], Row]) -> None:
+    """results.csv, from results.jsonl. `flatten` gives the cells of `columns` that a row doesn't have as they are."""
     with open_text(folder / TABLE) as file:
-        table = csv.DictWriter(file, COLUMNS[kind], extrasaction="ignore")
+        table = csv.DictWriter(file, ("path", "status", "width", "height", *columns, "error"), extrasaction="ignore")
         table.writeheader()
         for row in read_lines(folder):
             cells = row if row["status"] == "error" else row | flatten(row)
@@ -75,28 +70,12 @@ def write_table(folder: Path, kind: str) -> None:
 
 def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:
     with open_text(folder / SUMMARY) as file:
-        json.dump({"format_version": FORMAT_VERSION, **summary}, file, ensure_ascii=False, indent=1)
+        json.dump({"format_version": RESULT_VERSION, **summary}, file, ensure_ascii=False, indent=1)
         file.write("\n")
 
 
 def read_summary(folder: Path) -> dict[str, Any]:
     return dict(json.loads((folder / SUMMARY).read_text("utf-8")))
-
-
-def _rule_cells(row: Row) -> Row:
-    gain = sum(part["gain"] for part in row["parts"] if part["parent"] is None)
-    corners = dict(zip(("x1", "y1", "x2", "y2"), row["box"] or (), strict=False))
-    return corners | {"parts": len(row["parts"]), "gain": round(gain, 2)}
-
-
-def _scene_cells(row: Row) -> Row:
-    # Not semicolons between the items: where those separate a spreadsheet's cells, a name could start a formula.
-    return {
-        "present": " | ".join(found["name"] for found in row["objects"] if found["present"]),
-        "absent": " | ".join(found["name"] for found in row["objects"] if not found["present"]),
-        "kinds": " | ".join(reason["kind"] for reason in row["reasons"]),
-        "reasons": " | ".join(reason["text"] for reason in row["reasons"]),
-    }
 
 
 def _inert(cell: Any) -> Any:

@@ -9,13 +9,12 @@ from device_checks import no_default_device
 
 import hstorch
 from hstorch.errors import HstorchError, ImageError, SettingError
-from hstorch.features import dinov2
-from hstorch.features.extractors import choose_extractor
+from hstorch.features.factory import choose_extractor
 from hstorch.features.vocabulary import Vocabulary
 from hstorch.images.decoding import Photo
 from hstorch.images.demo import demo_categories
 from hstorch.runtime.arrays import CPU
-from hstorch.settings.features import FeatureSettings
+from hstorch.settings.features import NETWORK, FeatureSettings
 
 SIZE = 112
 
@@ -26,13 +25,13 @@ def weights(tmp_path_factory):
     path = tmp_path_factory.mktemp("weights") / "dinov2.safetensors"
     with torch.random.fork_rng(devices=[]):
         torch.manual_seed(0)
-        safetensors.torch.save_file(timm.create_model(dinov2.NETWORK).state_dict(), path)
+        safetensors.torch.save_file(timm.create_model(NETWORK).state_dict(), path)
     return str(path)
 
 
 def extract(name, images, device=CPU, **settings):
     extractor = choose_extractor(FeatureSettings(name=name, image_size=SIZE, **settings), "rules").to(device)
-    return extractor([Photo.read(image, SIZE) for image in images], device)
+    return extractor([Photo.read(image, SIZE) for image in images], device).points
 
 
 @pytest.mark.parametrize("name", ["sift", "edges", "segments", "dinov2"])
@@ -41,8 +40,8 @@ def test_points_lie_in_their_image_and_ignore_the_batch(name, weights, device):
     photo, blank = photo.crop((0, 50, 320, 210)), np.full((30, 50), 77, np.uint8)
     extractor = choose_extractor(FeatureSettings(name=name, image_size=SIZE, weights=weights), "rules").to(device)
     with no_default_device():
-        together = extractor([Photo.read(image, SIZE) for image in (other, photo, blank)], device)
-        alone = extractor([Photo.read(photo, SIZE)], device)[0]
+        together = extractor([Photo.read(image, SIZE) for image in (other, photo, blank)], device).points
+        alone = extractor([Photo.read(photo, SIZE)], device).points[0]
     assert alone.valid.sum() >= 2
     assert not together.valid[2].any()
     assert together.descriptors.isfinite().all()

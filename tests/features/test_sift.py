@@ -9,11 +9,11 @@ from PIL import Image
 from scipy.ndimage import gaussian_filter
 from scipy.spatial.distance import cdist
 
-from hstorch.features.blur import blur
-from hstorch.features.patches import Mipmap
+from hstorch.features.patches import cut_patches, mipmap
 from hstorch.features.sift import PATCH, Sift, root_sift
 from hstorch.images.decoding import Photo
 from hstorch.images.demo import photograph
+from hstorch.ops.filters import blur
 from hstorch.settings.features import FeatureSettings
 
 SIDE, POINTS = 320, 500
@@ -21,7 +21,7 @@ SIDE, POINTS = 320, 500
 
 def ours(image, device):
     extractor = Sift(FeatureSettings(image_size=SIDE, max_points=POINTS).suited_to("hso"))
-    features = extractor([Photo.read(image, SIDE)], device)[0]
+    features = extractor.points([Photo.read(image, SIDE)], device)[0]
     return features.xy[features.valid].cpu().numpy() * SIDE - 0.5, features.descriptors[features.valid].cpu().numpy()
 
 
@@ -54,14 +54,14 @@ def test_points_repeat_and_match_about_as_well_as_opencv(device):
 def test_a_blob_is_found_at_its_place_and_size(sigma, device):
     y, x = np.indices((150, 200)) + 0.5
     image = np.exp(-((x - 120.3) ** 2 + (y - 70.8) ** 2) / (2 * sigma**2))
-    features = Sift(FeatureSettings(image_size=200).suited_to("rules"))([Photo.read(image, 200)], device)[0]
+    features = Sift(FeatureSettings(image_size=200).suited_to("rules")).points([Photo.read(image, 200)], device)[0]
     assert (features.xy[0] * 200).tolist() == pytest.approx([120.3, 70.8], abs=0.1 * sigma)
     assert float(features.size[0]) * 200 == pytest.approx(sigma * 2 ** (-1 / 6), rel=0.1)
 
 
 def test_no_point_lies_on_the_padding(device):
     photo = Photo.read(photograph("coffee").resize((300, 100)), 300)
-    features = Sift(FeatureSettings().suited_to("rules"))([photo], device)
+    features = Sift(FeatureSettings().suited_to("rules")).points([photo], device)
     assert 90 < features.xy[features.valid][:, 1].max() * 300 < 100
 
 
@@ -79,13 +79,13 @@ def test_a_patch_of_a_ramp_holds_its_own_coordinates(radius, device):
     steps = ((torch.arange(8, device=device) + 0.5) / 4 - 1) * radius
     expected = 60 + steps * math.cos(0.5) - steps[:, None] * math.sin(0.5)
     torch.testing.assert_close(
-        Mipmap.of(ramp).patches(xy, radius * one, 0.5 * one, 8)[0, 0], expected, atol=0.2, rtol=0
+        cut_patches(mipmap(ramp), xy, radius * one, 0.5 * one, 8)[0, 0], expected, atol=0.2, rtol=0
     )
 
 
 def test_descriptors_rank_patches_as_kornias_do():
     grey = torch.from_numpy(np.asarray(photograph("camera").convert("L")) / np.float32(255))[None]
     xy = 50 + 400 * torch.rand(1, 60, 2, generator=torch.Generator().manual_seed(0))
-    patches = Mipmap.of(grey).patches(xy, torch.full((1, 60), 24.0), None, PATCH + 1)[0]
+    patches = cut_patches(mipmap(grey), xy, torch.full((1, 60), 24.0), None, PATCH + 1)[0]
     lean, stock = root_sift(patches), SIFTDescriptor(PATCH)(patches[:, None, 1:, 1:]).detach()
     assert np.corrcoef(torch.pdist(lean), torch.pdist(stock))[0, 1] > 0.85

@@ -5,10 +5,10 @@ import cmath
 import numpy as np
 import torch
 
-from hstorch.hso.geometry import Keypoints
+from hstorch.hso.batch import Keypoints
+from hstorch.hso.discovery.pairs import choose_pairs
+from hstorch.hso.discovery.tracks import _unite
 from hstorch.hso.matching import consistency, nearest_neighbours, spectral_groups
-from hstorch.hso.pairs import choose_pairs
-from hstorch.hso.tracks import _unite
 from hstorch.settings.hso import HsoSettings
 
 

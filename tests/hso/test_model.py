@@ -100,9 +100,9 @@ def test_the_papers_synthetic_images(device):
         images.append(Points(grid, image.reshape(-1, 1), 50, 50))
     model = learn_hso(images, features="custom", consistency="translation", neighbours=1, partners=6, device=device)
     scene = model.scene
-    kept = scene.catalogue.points.descriptors[..., 0] + scene.projection.mean
+    kept = scene.appearance.points.descriptors[..., 0] + scene.projection.mean
     found = [
-        set(row[valid].round().long().tolist()) for row, valid in zip(kept, scene.catalogue.points.valid, strict=True)
+        set(row[valid].round().long().tolist()) for row, valid in zip(kept, scene.appearance.points.valid, strict=True)
     ]
     assert found == [set(values[:64].tolist()), set(values[64:128].tolist())]
 

@@ -7,7 +7,8 @@ import torch
 from planted import PART_WORDS, SETTINGS, SIDE, WORDS, collection, scene
 
 from hstorch.errors import HstorchError, LearningError, SettingError
-from hstorch.rules import em, training
+from hstorch.rules import training
+from hstorch.rules.learn import em
 from hstorch.rules.training import learn_rules
 from hstorch.settings.features import FeatureSettings
 
@@ -109,7 +110,7 @@ def test_the_seed_fixes_the_model_whatever_the_batch(device):
 
 @pytest.mark.parametrize("stop", [0, 1, 4])
 def test_a_stopped_run_resumes_to_the_same_model(stop, tmp_path, monkeypatch):
-    images, iterate, calls = collection([0, 1] * 10), em.Learner.iterate, []
+    images, iterate, calls = collection([0, 1] * 10), em.HardEM.iterate, []
 
     def interrupted(*arguments):
         calls.append(1)
@@ -118,7 +119,7 @@ def test_a_stopped_run_resumes_to_the_same_model(stop, tmp_path, monkeypatch):
         return iterate(*arguments)
 
     whole = learn(images, iterations=2)
-    monkeypatch.setattr(em.Learner, "iterate", interrupted)
+    monkeypatch.setattr(em.HardEM, "iterate", interrupted)
     with pytest.raises(KeyboardInterrupt):
         learn(images, iterations=2, state=tmp_path)
     resumed = learn(images, iterations=2, state=tmp_path)
@@ -181,8 +182,8 @@ def test_wrong_points_are_named(model, change, cause):
 def test_the_held_out_images_do_not_depend_on_which_are_repeats(monkeypatch):
     images, held_out = burst(7) + collection([0, 1] * 25), []
 
-    def score(learner, grammar):
-        held_out.append(learner.words.xy)
+    def score(em, grammar):
+        held_out.append(em.words.xy)
         return torch.zeros(1)
 
     monkeypatch.setattr(training, "_held_out_score", score)

@@ -17,10 +17,11 @@ from torchvision.transforms.functional import pil_to_tensor
 
 import hstorch
 from hstorch.errors import SettingError
+from hstorch.features.base import Features
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo
 from hstorch.images.demo import CUTOUTS, backdrop, demo_categories, paste, photograph
-from hstorch.rules.forest import parse_views
+from hstorch.rules.parse.forest import parse_views
 from hstorch.settings.features import FeatureSettings
 from hstorch.sklearn import RuleEmbedder
 from hstorch.steiner.solve import solve
@@ -143,7 +144,7 @@ def test_operators_and_host_reads_do_not_grow_with_images_rules_or_features(rule
         canvas = Canvas.of(photos, extractor.image_size, rule_model.device)
         grammar = rule_model.grammar.rows(first.nonzero()[:, 0].repeat(copies))
         with counted() as counts:
-            views = rule_model.words(photos, extractor.describe(canvas))
+            views = rule_model.words(photos, Features(extractor.describe(canvas), None))
             parse_views(views, grammar, rule_model.settings, rule_model.solver)
         return counts.operators, counts.host_reads
 

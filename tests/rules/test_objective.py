@@ -9,11 +9,19 @@ import torch
 from planted import random_grammar, random_words
 from scipy.stats import multivariate_normal, norm
 
-from hstorch.rules.background import point_density, size_density
 from hstorch.rules.descriptors import filled_slots, symbol_counts
-from hstorch.rules.forest import parse_views
-from hstorch.rules.maps import KERNEL_STEPS, WEIGHT_STEPS, find_peaks, flat_index, place_votes, scale_steps, vote_maps
-from hstorch.rules.votes import NO_GAIN, cast_votes
+from hstorch.rules.parse.background import point_density, size_density
+from hstorch.rules.parse.forest import parse_views
+from hstorch.rules.parse.maps import (
+    KERNEL_STEPS,
+    WEIGHT_STEPS,
+    find_peaks,
+    flat_index,
+    place_votes,
+    scale_steps,
+    vote_maps,
+)
+from hstorch.rules.parse.votes import NO_GAIN, cast_votes
 from hstorch.settings.rules import SOLVERS, RuleSettings, SolverSettings
 from hstorch.steiner.dag import ROOT, UNUSED
 

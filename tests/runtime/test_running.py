@@ -1,3 +1,4 @@
+import itertools
 import threading
 
 import numpy as np
@@ -6,12 +7,12 @@ import torch
 
 from hstorch.errors import ImageError, SettingError
 from hstorch.features.sift import Sift
-from hstorch.images.collection import Collection
+from hstorch.images.collection import Collection, sources_of
 from hstorch.images.demo import demo_categories
+from hstorch.ops.selection import arg_max, top_k
+from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
 from hstorch.runtime.devices import resolve_device
-from hstorch.runtime.job import Job
-from hstorch.runtime.selection import arg_max, top_k
 from hstorch.runtime.workers import Workers
 from hstorch.settings.features import FeatureSettings
 
@@ -35,7 +36,7 @@ class CountingSift(Sift):
 
 
 def descriptors(images, extractor, **job):
-    batches = Job(**job).process("", Collection.of(images), extractor, CPU, lambda _, __, found: found.descriptors)
+    batches = Job(**job).process("", sources_of(images), extractor, CPU, lambda _, __, found: found.points.descriptors)
     return torch.cat(list(batches))
 
 
@@ -104,3 +105,31 @@ def test_an_unreadable_image_raises_unless_it_is_reported(tmp_path):
 def test_a_wrong_device_is_named(name, cause):
     with pytest.raises(SettingError, match=cause):
         resolve_device(name)
+
+
+def test_a_pass_draws_from_an_endless_iterator_as_it_goes(rule_model, three_threads):
+    drawn, photo = [], demo_categories(1, seed=0).items[0]
+
+    def camera():
+        while True:
+            drawn.append(None)
+            yield photo
+
+    parses = rule_model.stream(camera(), batch_size=1)
+    assert not drawn
+    assert [parse.path for parse in itertools.islice(parses, 3)] == ["0", "1", "2"] and len(drawn) <= 10
+
+
+@pytest.mark.parametrize("wrap", [lambda buffer: buffer, torch.from_numpy, lambda buffer: (buffer, "label")])
+def test_a_refilled_buffer_gives_each_frame_its_own_result(wrap):
+    frames = [np.asarray(image) for image in demo_categories(1, seed=0).items]
+
+    def camera():
+        buffer = np.empty_like(frames[0])
+        for frame in frames:
+            buffer[:] = frame
+            yield wrap(buffer)
+
+    expected = descriptors(frames, CountingSift())
+    assert torch.equal(descriptors(camera(), CountingSift()), expected)
+    assert torch.equal(descriptors(Collection.of(camera()), CountingSift()), expected)

@@ -10,6 +10,7 @@ import torch
 import hstorch
 from hstorch.errors import FormatError, HstorchError
 from hstorch.storage.checkpoint import Checkpoint
+from hstorch.storage.migrations import FORMAT_VERSION
 
 
 def random_checkpoint(random):
@@ -59,8 +60,8 @@ def test_foreign_and_newer_files_are_named_as_such(tmp_path):
     safetensors.torch.save_file({"weight": torch.ones(2)}, path)
     with pytest.raises(FormatError, match="not an hstorch model"):
         hstorch.load(path)
-    safetensors.torch.save_file({}, path, {"hstorch": json.dumps({"format_version": 2})})
-    with pytest.raises(FormatError, match=r"version 2.*upgrade"):
+    safetensors.torch.save_file({}, path, {"hstorch": json.dumps({"format_version": FORMAT_VERSION + 1})})
+    with pytest.raises(FormatError, match=rf"version {FORMAT_VERSION + 1}.*upgrade"):
         hstorch.load(path)
 
 

@@ -5,6 +5,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
+from hstorch.cli.tables import TABLES
 from hstorch.storage.descriptors import DescriptorWriter
 from hstorch.storage.results import Failure, in_order, read_lines, write_lines, write_table
 
@@ -21,7 +22,7 @@ def test_a_formula_stays_text(tmp_path, name):
     found = {"name": name, "present": True}
     row = {"path": name, "status": "ok", "anomaly_score": -1.5, "objects": [found], "reasons": []}
     write_lines(tmp_path, [row, Failure(name, name).row()])
-    write_table(tmp_path, "hso")
+    write_table(tmp_path, *TABLES["hso"])
     with open(tmp_path / "results.csv", newline="", encoding="utf-8") as file:
         first, second = csv.DictReader(file)
     assert {first["path"], first["present"], second["error"]} == {f"'{name}"}
@@ -32,7 +33,7 @@ def test_a_formula_stays_text(tmp_path, name):
 def test_any_file_name_survives(tmp_path):
     names = ['a,"b".jpg', "line\nbreak.jpg", "写真\u2028.jpg", "caf\udce9.jpg"]
     write_lines(tmp_path, [Failure(name, "cut").row() for name in names])
-    write_table(tmp_path, "rules")
+    write_table(tmp_path, *TABLES["rules"])
     assert [row["path"] for row in read_lines(tmp_path)] == names
     assert len((tmp_path / "results.jsonl").read_text("utf-8").splitlines()) == len(names)
     with open(tmp_path / "results.csv", newline="", encoding="utf-8") as file:

@@ -1,0 +1,1 @@
+"""Checks that need no object, and calibration. Nothing here imports hso."""

@@ -1,0 +1,61 @@
+"""What every check is: fitted on good photos, it gives a score, a map and regions."""
+
+import math
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from typing import ClassVar, Generic, TypeVar
+
+import torch
+from torch import Tensor
+
+Seen = TypeVar("Seen", contravariant=True)
+
+Bounds = tuple[float, float, float, float]  # x1, y1, x2, y2 in shares of the photo's longer side
+
+MAP_SIDE = 128  # cells to a photo's longer side
+
+
+@dataclass(frozen=True)
+class Region:
+    """One thing that is wrong in one photo."""
+
+    kind: str
+    objects: tuple[int, ...]
+    box: Bounds | None
+    text: str
+    score: float  # in the check's own unit
+    expected: Bounds | None = None
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """What one check finds in a batch, in its own unit, which calibration then scales."""
+
+    score: Tensor  # (B,)
+    # The regions of one photo, by its row. Those that don't exceed the given score may be left out.
+    regions: Callable[[int, float], Iterable[Region]]
+    map: Tensor | None = None  # (B, MAP_SIDE, MAP_SIDE) over the square canvas; None where the regions say it all
+
+
+class Check(ABC, Generic[Seen]):
+    name: ClassVar[str]  # under which calibration, checkpoints and results know it
+
+    @abstractmethod
+    def __call__(self, seen: Seen) -> Evidence: ...
+
+    def ceiling(self) -> float:
+        """A score that raises an alarm whatever the good photos scored."""
+        return math.inf
+
+
+def canvas_points(device: torch.device) -> Tensor:
+    """(MAP_SIDE, MAP_SIDE) complex: the middles of a map's cells."""
+    steps = (torch.arange(MAP_SIDE, device=device) + 0.5) / MAP_SIDE
+    return steps + 1j * steps[:, None]
+
+
+def share_inside(box: Bounds, other: Bounds) -> float:
+    """The share of `box` that lies in `other`."""
+    width, height = (max(0.0, min(box[i + 2], other[i + 2]) - max(box[i], other[i])) for i in (0, 1))
+    return width * height / max((box[2] - box[0]) * (box[3] - box[1]), 1e-9)

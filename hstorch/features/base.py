@@ -1,0 +1,95 @@
+"""The contract between extractors and models."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from hstorch.errors import ImageError
+from hstorch.images.decoding import Photo
+from hstorch.ops.batch import Batch
+from hstorch.ops.flat import saved
+from hstorch.settings.features import FeatureSettings
+
+REVISION = 2  # raise it when an extractor changes, so that cached features are not reused
+
+
+@dataclass(frozen=True)
+class PointFeatures(Batch):
+    """Padded, the strongest first. Lengths are shares of the image's longer side, from its top left corner."""
+
+    xy: Tensor = saved("xy")  # (B, N, 2)
+    size: Tensor = saved("size")  # (B, N) 0 from an extractor that measures none
+    angle: Tensor = saved("angle")  # (B, N) radians, clockwise on screen
+    descriptors: Tensor = saved("descriptors")  # (B, N, D)
+    valid: Tensor = saved("valid")  # (B, N)
+
+
+@dataclass(frozen=True)
+class TokenGrid(Batch):
+    """A vision transformer's patch tokens. Each image has its own rows and columns, and is padded to N with zeros."""
+
+    tokens: Tensor = saved("tokens")  # (B, blocks, N, D) float16 of unit length, row by row
+    shape: Tensor = saved("shape")  # (B, 2) rows and columns
+    cell: Tensor = saved("cell")  # (B, 2) a token's width and height, in shares of the image's longer side
+    class_token: Tensor = saved("class_token")  # (B, D) of the last chosen block, of unit length
+    attention: Tensor | None = saved("attention")  # (B, N) of the class token in that block, where the network shows it
+
+    @property
+    def valid(self) -> Tensor:
+        """(B, N)"""
+        return torch.arange(self.tokens.shape[2], device=self.shape.device) < self.shape.prod(1, keepdim=True)
+
+    @property
+    def xy(self) -> Tensor:
+        """(B, N, 2) The middle of each token."""
+        index, columns = torch.arange(self.tokens.shape[2], device=self.shape.device), self.shape[:, 1:]
+        return (torch.stack([index % columns, index // columns], 2) + 0.5) * self.cell[:, None]
+
+    def index_at(self, xy: Tensor) -> tuple[Tensor, Tensor]:
+        """The nearest token (B, M) to each place (B, M, 2), and whether the place lies on the grid."""
+        cell = (xy / self.cell[:, None]).floor().long()
+        nearest = torch.minimum(cell.clamp(min=0), self.shape.flip(1)[:, None] - 1)
+        return nearest[..., 1] * self.shape[:, 1:] + nearest[..., 0], (cell == nearest).all(2)
+
+
+@dataclass(frozen=True)
+class Features(Batch):
+    """Points, a grid, or both."""
+
+    points: PointFeatures | None = saved("points")
+    grid: TokenGrid | None = saved("grid")
+
+
+class Extractor(nn.Module):
+    """The features of an image depend on that image alone, never on its batch."""
+
+    words: int = 1000  # the size of vocabulary that suits its descriptors
+    takes_points = False
+
+    def __init__(self, settings: FeatureSettings) -> None:
+        super().__init__()
+        assert settings.image_size and settings.max_points, "the settings must be suited to a model"
+        self.settings, self.image_size, self.max_points = settings, settings.image_size, settings.max_points
+
+    @property
+    def fingerprint(self) -> str | None:
+        """All that the features depend on besides the pixels, or None if that can't be known."""
+        return f"{REVISION} {type(self).__name__} {self.settings}"
+
+    def forward(self, photos: Sequence[Photo], device: torch.device) -> Features:
+        if not self.takes_points and any(photo.points is not None for photo in photos):
+            raise ImageError(f'Points need a model learnt with features="custom", not "{self.settings.name}"')
+        return self.extract(photos, device)
+
+    def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:
+        raise NotImplementedError
+
+
+class PointExtractor(Extractor):
+    def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:
+        return Features(self.points(photos, device), None)
+
+    def points(self, photos: Sequence[Photo], device: torch.device) -> PointFeatures:
+        raise NotImplementedError

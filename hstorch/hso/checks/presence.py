@@ -1,0 +1,81 @@
+"""Objects that are absent, or there once too often."""
+
+import math
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hstorch.anomaly.check import Check, Evidence, Region
+from hstorch.hso.localise.observation import Observation, extra_instances
+from hstorch.runtime.arrays import lazily
+
+RARE = 1.9  # nats: an absence or an extra instance raises an alarm if under 15% of the training photos had it
+
+
+@dataclass(frozen=True)
+class _RareEvent(Check[Observation]):
+    """Scores an event by minus the log of how often training showed it, in units of RARE."""
+
+    photos: int  # that the scene was learnt from
+
+    def ceiling(self) -> float:
+        """What training never showed always counts, or a hand over one object would excuse the loss of any other."""
+        return max(1.0, 0.95 * surprise(0, self.photos))
+
+
+class Missing(_RareEvent):
+    name = "missing"
+
+    def __call__(self, seen: Observation) -> Evidence:
+        absence = absence_of(seen)
+        return Evidence(absence.amax(1), partial(_missing, seen, lazily(absence)))
+
+
+class AllMissing(Check[Observation]):
+    """Objects that may each be absent, but not all at once."""
+
+    name = "all_missing"
+
+    def __call__(self, seen: Observation) -> Evidence:
+        absence = absence_of(seen)
+        score = absence.sum(1) / 2
+        return Evidence(score, partial(_missing, seen, lazily(score[:, None] * (absence > 0))))
+
+
+class Duplicate(_RareEvent):
+    name = "duplicate"
+
+    def __call__(self, seen: Observation) -> Evidence:
+        layout = seen.scene.layout
+        extra, extras = extra_instances(seen.candidates, seen.chosen, seen.scene.structure)
+        residual = layout.surprise(layout.extras >= extras[:, None], seen.batch.held_out) * (extras > 0) / RARE
+        scores, boxes = lazily(residual), lazily(extra.boxes)
+
+        def regions(row: int, _: float) -> Iterator[Region]:
+            for number, score in enumerate(scores()[row].tolist()):
+                text = f"there is one more of {seen.called(number)} than usual"
+                yield Region("duplicate", (number,), tuple(boxes()[row, number].tolist()), text, score)
+
+        return Evidence(residual.amax(1), regions)
+
+
+def absence_of(seen: Observation) -> Tensor:
+    """(B, O) 0 for a present object."""
+    layout = seen.scene.layout
+    return layout.surprise(~layout.present, seen.batch.held_out) * ~seen.present / RARE
+
+
+def surprise(times: float, photos: int) -> float:
+    """The score of an event that so many of the training photos showed."""
+    return -math.log((times + 0.5) / (photos + 1)) / RARE
+
+
+def _missing(seen: Observation, scores: Callable[[], NDArray[Any]], row: int, least: float) -> Iterator[Region]:
+    for number in np.flatnonzero(scores()[row] > least).tolist():
+        expected, text = seen.host.expected(row, number), f"{seen.called(number)} is missing"
+        yield Region("missing", (number,), expected, text, float(scores()[row, number]), expected)

@@ -1,0 +1,1 @@
+"""What a scene model says to people."""

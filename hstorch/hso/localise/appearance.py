@@ -1,0 +1,28 @@
+"""What each object looks like: features from all its views, a template and a classifier of tokens."""
+
+from dataclasses import dataclass
+
+from torch import Tensor
+
+from hstorch.hso.batch import Keypoints
+from hstorch.hso.localise.blobs import TokenClassifier
+from hstorch.ops.batch import Batch
+from hstorch.ops.flat import saved
+
+
+@dataclass(frozen=True)
+class AppearanceModels(Batch):
+    """An object's frame has its origin in the middle of its box, and the size and angle that it usually has."""
+
+    points: Keypoints = saved("points")  # (O, M)
+    sources: Tensor = saved("sources")  # (O, M, 2) the training photos without which a point would be unknown, or -1
+    half: Tensor = saved("half")  # (O,) complex: half the box's width and height
+    template: Tensor = saved("template")  # (O, 3, SIDE, SIDE)
+    mask: Tensor = saved("mask")  # (O, SIDE, SIDE)
+    usual_agreement: Tensor = saved("usual_agreement")  # (O,) with the template; 0 where there are no pixels to compare
+    usual_matches: Tensor = saved("usual_matches")  # (O,)
+    host: Tensor = saved(
+        "host"
+    )  # (O,) for a named part that keeps still, the object that it is a part of; otherwise -1
+    offset: Tensor = saved("offset")  # (O,) complex: its place on the host
+    classifier: TokenClassifier = saved("recogniser")  # (O,)

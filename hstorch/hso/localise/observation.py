@@ -1,0 +1,171 @@
+"""Finds a scene's objects in a batch of photos, for the checks to judge."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import Any, Self
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hstorch.anomaly.check import Bounds
+from hstorch.hso.batch import PhotoBatch
+from hstorch.hso.detections import WHOLE, Detections
+from hstorch.hso.hierarchy.layout import offsets_of, present_pairs, scene_frame
+from hstorch.hso.hierarchy.structure import Structure
+from hstorch.hso.localise.crf import Potentials, choose, twin_matrix
+from hstorch.hso.localise.scene import Scene
+from hstorch.hso.localise.search import find_candidates
+from hstorch.hso.messages import called
+from hstorch.ops.propagation import IMPOSSIBLE
+from hstorch.runtime.arrays import to_numpy
+from hstorch.settings.hso import HsoSettings
+
+PREDICTABLE = math.log(0.1**2)  # the area of an offset's standard deviation, above which no place is expected
+
+
+@dataclass(frozen=True)
+class Observation:
+    scene: Scene
+    names: Sequence[str]
+    batch: PhotoBatch
+    candidates: Detections  # (B, O, K)
+    chosen: Detections  # (B, O) with a score above 0 where the object is present
+    confidence: Tensor  # (B, O)
+    frame: Tensor  # (B,) complex: the scene's scale and angle
+
+    @classmethod
+    def of(
+        cls,
+        scene: Scene,
+        names: Sequence[str],
+        batch: PhotoBatch,
+        candidates: Detections,
+        context: str,
+        settings: HsoSettings,
+    ) -> Self:
+        return cls(scene, names, batch, candidates, *localise(scene, candidates, batch.held_out, context, settings))
+
+    @cached_property
+    def present(self) -> Tensor:
+        """(B, O)"""
+        return self.chosen.score > 0
+
+    @cached_property
+    def offsets(self) -> Tensor:
+        """(B, O, O + 1) As in Layout."""
+        return offsets_of(self.chosen.pose.shift, self.frame)
+
+    @cached_property
+    def position_residual(self) -> Tensor:
+        """(B, O, O + 1) Of every offset between present objects."""
+        return self.scene.layout.position_residual(self.offsets, self.batch.held_out) * present_pairs(self.present)
+
+    @cached_property
+    def judged_offsets(self) -> Tensor:
+        """(B, O, O + 1) The offsets that count: the steadiest across each internal node, and one in the photo."""
+        return _judged(self.scene, present_pairs(self.present))
+
+    @cached_property
+    def out_of_distribution(self) -> Tensor:
+        """(B,) Whether the photo shows something else altogether."""
+        layout, backdrop, lost = self.scene.layout, self.scene.structure.backdrop, ~self.present.any(1)
+        if backdrop is None:
+            return lost
+        return lost | (~self.present[:, backdrop] & (layout.present[:, backdrop].sum() > 0.85 * layout.of_scene.sum()))
+
+    @cached_property
+    def host(self) -> "HostCopy":
+        layout, chosen = self.scene.layout, self.chosen
+        of_photos = self.present, chosen.pose.shift, chosen.pose.turn, chosen.boxes, chosen.visible, self.frame
+        of_scene = self.scene.appearance.half, layout.usual_offsets(), layout.log_area
+        return HostCopy(*map(to_numpy, (*of_photos, self.position_residual, *of_scene)))
+
+    def called(self, number: int) -> str:
+        return called(self.names[number])
+
+
+@dataclass(frozen=True)
+class HostCopy:
+    """What the wording of reasons needs, read from the device once for a whole batch."""
+
+    present: NDArray[Any]  # (B, O)
+    place: NDArray[Any]  # (B, O) complex
+    turn: NDArray[Any]  # (B, O) complex
+    boxes: NDArray[Any]  # (B, O, 4)
+    visible: NDArray[Any]  # (B, O)
+    frame: NDArray[Any]  # (B,) complex
+    position_residual: NDArray[Any]  # (B, O, O + 1)
+    half: NDArray[Any]  # (O,) complex
+    usual_offsets: NDArray[Any]  # (O, O + 1) complex
+    log_area: NDArray[Any]  # (O, O + 1)
+
+    def box(self, row: int, number: int) -> Bounds:
+        return tuple(self.boxes[row, number].tolist())
+
+    def expected(self, row: int, number: int) -> Bounds | None:
+        """Where the neighbour that predicts an object best would have it."""
+        usable = np.append(self.present[row], True)
+        usable[number] = False
+        steady = (self.position_residual[row] > 1).sum(1) <= self.present[row].sum() / 2
+        area = np.where(usable, self.log_area[number] + 3 * ~np.append(steady, True), np.inf)
+        other, frame, half = int(area.argmin()), self.frame[row], self.half[number]
+        if self.log_area[number, other] > PREDICTABLE:
+            return None
+        usual = self.usual_offsets[number, other]
+        place = usual if other == len(self.half) else self.place[row, other] + usual * frame
+        outline = place + frame * np.array([half, half.conj(), -half, -half.conj()])
+        return outline.real.min(), outline.imag.min(), outline.real.max(), outline.imag.max()
+
+
+def candidate_count(structure: Structure, settings: HsoSettings) -> int:
+    """Identical objects share their candidates, so each twin takes one more."""
+    ends = [number for pair in structure.twins for number in pair]
+    return settings.candidates + max(map(ends.count, ends), default=0)
+
+
+def propose(scene: Scene, batch: PhotoBatch, settings: HsoSettings) -> Detections:
+    count = candidate_count(scene.structure, settings)
+    return find_candidates(scene.appearance, batch.in_region(scene.structure.region), count, settings)
+
+
+def localise(
+    scene: Scene, candidates: Detections, held_out: Tensor, context: str, settings: HsoSettings
+) -> tuple[Detections, Tensor, Tensor]:
+    """Each object's place (B, O), the belief in it, and the scene's frame (B,)."""
+    structure, count = scene.structure, candidates.score.shape[2]
+    frame = scene_frame(candidates[:, :, 0], scene.layout.turns)
+    potentials = Potentials.of(candidates, frame, scene.layout, held_out)
+    state, confidence = choose(potentials, structure.internal_nodes, structure.twins, context, settings)
+    chosen = candidates.pick(state.clamp(max=count - 1)[..., None])[:, :, 0]
+    present = (state < count) & (chosen.score > IMPOSSIBLE)
+    chosen = replace(chosen, score=torch.where(present, chosen.score.clamp(min=1e-3), IMPOSSIBLE))
+    return chosen, confidence, scene_frame(chosen, scene.layout.turns)
+
+
+def extra_instances(candidates: Detections, chosen: Detections, structure: Structure) -> tuple[Detections, Tensor]:
+    """The best whole candidate (B, O) that neither its object nor a twin took, and how many there are."""
+    batch, objects, count = candidates.score.shape
+    alike = twin_matrix(structure.twins, objects, chosen.score.device).fill_diagonal_(True)
+    taken = chosen.covers(candidates.pose.shift.reshape(batch, 1, -1), 1.0).view(batch, objects, objects, count)
+    taken = (taken & alike[..., None] & (chosen.score > 0)[..., None, None]).any(1)
+    spare = (candidates.visible >= WHOLE) & (candidates.score > 0) & candidates.aligned & ~taken
+    spare &= ~alike.tril(-1).any(1)[:, None]  # the first of several twins speaks for all
+    return candidates.pick(spare.float().argmax(2, keepdim=True))[:, :, 0], spare.sum(2)
+
+
+def _judged(scene: Scene, both: Tensor) -> Tensor:
+    objects, internal_nodes = both.shape[1], scene.structure.internal_nodes
+    across = torch.zeros(len(internal_nodes) + 1, objects, objects + 1, dtype=torch.bool, device="cpu")
+    across[-1, :, -1] = True
+    for number, node in enumerate(internal_nodes):
+        for first in node.leaves[0]:
+            across[number, first, list(node.leaves[1])] = True
+    possible = (across.to(both.device) & both[:, None]).flatten(2)
+    area = scene.layout.log_area.clone()
+    area[:, -1] = -scene.appearance.half.abs()  # the largest object tells best whether the camera has moved
+    best = torch.where(possible, area.flatten(), torch.inf).argmin(2, keepdim=True)
+    return (torch.zeros_like(possible).scatter_(2, best, True) & possible).any(1).view_as(both)

@@ -1,0 +1,72 @@
+"""The training photos, read once and kept on the device."""
+
+import itertools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+
+from hstorch.errors import ImageError, LearningError
+from hstorch.features.base import Extractor, Features, PointFeatures, TokenGrid
+from hstorch.hso.batch import Keypoints, PhotoBatch
+from hstorch.hso.naming import reference_photo
+from hstorch.images.collection import Collection, Source
+from hstorch.images.decoding import Photo
+from hstorch.images.pixels import Pixels
+from hstorch.ops.pca import Projection
+from hstorch.ops.selection import spread_out
+from hstorch.pipeline import Job
+from hstorch.runtime.arrays import CPU
+from hstorch.settings.hso import HsoSettings
+
+PROJECTION_SAMPLE = 30_000
+
+
+@dataclass(frozen=True)
+class TrainingSet:
+    names: list[str]
+    sizes: list[tuple[int, int]]  # of the originals
+    batch: PhotoBatch
+    projection: Projection
+    has_pixels: bool  # False for a user's points without their images
+
+
+def need_three(count: int) -> None:
+    if count < 3:
+        raise LearningError(f"a scene needs at least three readable photos, and there are {count}; about 30 work well")
+
+
+def read_training_set(
+    images: Collection, extractor: Extractor, settings: HsoSettings, job: Job, device: torch.device
+) -> TrainingSet:
+    def keep(sources: list[Source], photos: list[Photo], features: Features) -> tuple[Any, ...]:
+        facts = [(s.name, (p.width, p.height), p.points is None) for s, p in zip(sources, photos, strict=True)]
+        return facts, features.points, features.grid, Pixels.of(photos, extractor.image_size, device)
+
+    order = spread_out(len(images), settings.max_images, CPU).tolist()
+    if settings.reference is not None and (reference := reference_photo(settings.reference, images.names)) not in order:
+        order = sorted([reference, *order[1:]])
+    batches = list(job.process("Reading", images.sources(order), extractor, device, keep))
+    need_three(sum(len(batch[0]) for batch in batches))
+    facts, features, grids, pixels = zip(*batches, strict=True)
+    names, sizes, has_pixels = zip(*itertools.chain(*facts), strict=True)
+    projection = job.workers(device, extractor.image_size).agreed(_projection(features, settings))
+    points = Keypoints.cat([Keypoints.of(each, projection) for each in features])
+    del batches, features
+    points = points[:, : int(points.valid.any(0).nonzero().max()) + 1]
+    grid = None if grids[0] is None else TokenGrid.cat(grids)
+    batch = PhotoBatch(points, Pixels.cat(pixels), grid, torch.arange(len(names), device=device))
+    return TrainingSet(list(names), list(sizes), batch, projection, all(has_pixels))
+
+
+def _projection(batches: Sequence[PointFeatures], settings: HsoSettings) -> Projection:
+    if len(lengths := {features.descriptors.shape[2] for features in batches}) > 1:
+        raise ImageError(f"all descriptors must have one length, but these have {sorted(lengths)}")
+    step = 1 + sum(int(features.valid.sum()) for features in batches) // PROJECTION_SAMPLE
+    sample = torch.cat([features.descriptors[features.valid][::step] for features in batches])
+    if len(sample) < settings.min_matches:
+        raise LearningError("nothing recurs in these photos: they are blank, or too plain to have features")
+    if sample.shape[1] <= settings.dimensions:
+        return Projection(sample.mean(0), torch.eye(sample.shape[1], device=sample.device))
+    return Projection.fit(sample, settings.dimensions)

@@ -1,0 +1,1 @@
+"""Pure tensor helpers, which know nothing of images or models."""

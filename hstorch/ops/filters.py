@@ -1,0 +1,39 @@
+"""Gaussian blur and dilation."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+from kornia.filters import get_gaussian_kernel1d
+from torch import Tensor
+
+
+def blur(images: Tensor, sigma: float) -> Tensor:
+    """Blurs (B, H, W), repeating the border."""
+    radius = math.ceil(3 * sigma)
+    kernel = get_gaussian_kernel1d(2 * radius + 1, sigma, device=images.device, dtype=images.dtype)
+    padded = F.pad(images, (radius,) * 4, "replicate")
+    return _down_columns(_down_columns(padded, kernel).mT.contiguous(), kernel).mT.contiguous()
+
+
+def _down_columns(images: Tensor, kernel: Tensor) -> Tensor:
+    """Each column is a channel of a depthwise convolution, which a CPU runs 30 times as fast as one plain channel."""
+    count, height, width = images.shape
+    columns = images.view(count, height, 1, width).permute(0, 3, 1, 2)
+    return F.conv2d(columns, kernel.view(1, 1, -1, 1).repeat(width, 1, 1, 1), groups=width)[..., 0].mT
+
+
+def smooth(images: Tensor, sigma: float) -> Tensor:
+    """Blurs (..., H, W)."""
+    return blur(images.reshape(-1, *images.shape[-2:]), sigma).view(images.shape)
+
+
+def dilated(values: Tensor, cells: int) -> Tensor:
+    """The maximum (..., h, w) within so many cells, by doubling, which beats pooling by far on a CPU."""
+    values = F.pad(values, (cells,) * 4)
+    for dim in (-1, -2):
+        width = 1
+        while (step := min(width, 2 * cells + 1 - width)) > 0:
+            length, width = values.shape[dim] - step, width + step
+            values = torch.maximum(values.narrow(dim, 0, length), values.narrow(dim, step, length))
+    return values

@@ -1,0 +1,64 @@
+"""Points and similarity transforms as complex numbers: x + iy, in shares of the photo's longer side."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor
+
+from hstorch.ops.batch import Batch
+from hstorch.ops.flat import saved
+from hstorch.ops.statistics import mean_of
+
+
+@dataclass(frozen=True)
+class Pose(Batch):
+    """Takes z to turn * z + shift. The fields are complex, and of any one shape."""
+
+    turn: Tensor = saved("turn")
+    shift: Tensor = saved("shift")
+
+    def apply(self, points: Tensor) -> Tensor:
+        """Points (..., N), where the pose has shape (...)."""
+        return self.turn[..., None] * points + self.shift[..., None]
+
+    def undo(self, points: Tensor) -> Tensor:
+        return (points - self.shift[..., None]) / self.turn[..., None]
+
+
+def square(z: Tensor) -> Tensor:
+    """|z|², without the slow square root of `abs`."""
+    return torch.addcmul(z.real * z.real, z.imag, z.imag)
+
+
+def fit_pose(source: Tensor, target: Tensor, weight: Tensor, guess: Tensor, stiffness: float | None) -> Pose:
+    """The least-squares similarity between points (..., N).
+
+    Its turn stays near `guess` (...) until the points span more than `stiffness`, and equals it if that is None.
+    """
+    here, there = mean_of(source, weight), mean_of(target, weight)
+    turn = guess
+    if stiffness is not None:
+        spokes = source - here[..., None]
+        product = (spokes.conj() * (target - there[..., None]) * weight).sum(-1)
+        turn = (product + stiffness**2 * guess) / ((square(spokes) * weight).sum(-1) + stiffness**2)
+    return Pose(turn, there - turn * here)
+
+
+def corners(half: Tensor) -> Tensor:
+    """(..., 4) of rectangles around the origin, whose half width and half height are `half` (...)."""
+    return torch.stack([half, half.conj(), -half, -half.conj()], -1)
+
+
+def bounds(points: Tensor) -> Tensor:
+    """(..., 4) The upright box around points (..., N)."""
+    return torch.stack([points.real.amin(-1), points.imag.amin(-1), points.real.amax(-1), points.imag.amax(-1)], -1)
+
+
+def within(points: Tensor, half: Tensor) -> Tensor:
+    return (points.real.abs() <= half.real) & (points.imag.abs() <= half.imag)
+
+
+def lattice(half: Tensor, height: int, width: int) -> Tensor:
+    """(..., height, width) The centres of the cells of rectangles around the origin, with half sides `half` (...)."""
+    y, x = ((torch.arange(count, device=half.device) * 2 + 1) / count - 1 for count in (height, width))
+    return half.real[..., None, None] * x + 1j * half.imag[..., None, None] * y[:, None]

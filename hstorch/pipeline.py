@@ -1,0 +1,79 @@
+"""One pass over images: decode, extract or read the cache, work, and yield in order."""
+
+import os
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from dataclasses import dataclass, fields
+from pathlib import Path
+from typing import Any, Self
+
+import torch
+
+from hstorch.errors import ImageError, SettingError
+from hstorch.features.base import Extractor, Features
+from hstorch.images.collection import OnError, Source
+from hstorch.images.decoding import Photo
+from hstorch.runtime.devices import resolve_batch_size
+from hstorch.runtime.progress import progress_bar
+from hstorch.runtime.workers import Result, Workers
+from hstorch.storage.cache import cached_features
+
+
+@dataclass(frozen=True)
+class Job:
+    """The options that every public call shares. None of them changes a result."""
+
+    batch_size: int | None = None
+    progress: bool = False
+    on_error: OnError = None  # told each unreadable image's name and the cause; without it, such an image raises
+    cache: str | os.PathLike[str] | None = None  # a folder that keeps features between runs
+    distributed: bool = False  # share the work among the processes of torch.distributed, which all get every result
+
+    def __post_init__(self) -> None:
+        if self.on_error is not None and not callable(self.on_error):
+            raise SettingError("on_error must be a function of an image's name and the cause, such as print, or None")
+
+    @classmethod
+    def of(cls, **options: Any) -> Self:
+        """From the keywords that a call has left over."""
+        if unknown := sorted(options.keys() - {field.name for field in fields(cls)}):
+            raise SettingError(f"this call has no option {unknown[0]}")
+        return cls(**options)
+
+    def workers(self, device: torch.device, image_size: int) -> Workers:
+        return Workers(device, resolve_batch_size(self.batch_size, device, image_size), self.distributed)
+
+    def process(
+        self,
+        title: str,
+        sources: Iterable[Source],
+        extractor: Extractor,
+        device: torch.device,
+        work: Callable[[list[Source], list[Photo], Features], Result],
+    ) -> Iterator[Result]:
+        """What `work` makes of each batch of readable images, in order. It is called from several threads."""
+
+        def batch(some: Sequence[Source]) -> tuple[int, list[tuple[str, str]], Any]:
+            readable, photos, errors = [], [], []
+            for source in some:
+                try:
+                    photos.append(source.read(extractor.image_size))
+                    readable.append(source)
+                except ImageError as error:
+                    errors.append((source.name, str(error)))
+            result = work(readable, photos, self.features(extractor, photos, device)) if photos else None
+            return len(some), errors, result
+
+        with progress_bar(self.progress, title, len(sources) if isinstance(sources, Sized) else None) as bar:
+            for count, errors, result in self.workers(device, extractor.image_size).map(batch, sources):
+                for name, cause in errors:
+                    if self.on_error is None:
+                        raise ImageError(f"cannot read image {name}: {cause}")
+                    self.on_error(name, cause)
+                bar.update(count)
+                if len(errors) < count:
+                    yield result
+
+    def features(self, extractor: Extractor, photos: Sequence[Photo], device: torch.device) -> Features:
+        if self.cache is None:
+            return extractor(photos, device)
+        return cached_features(Path(self.cache).expanduser(), extractor, photos, device)

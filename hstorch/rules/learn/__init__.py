@@ -1,0 +1,1 @@
+"""From a collection to rules (section 5 of the rule paper)."""

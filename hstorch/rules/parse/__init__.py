@@ -1,0 +1,1 @@
+"""From words to a tree (section 4 of the rule paper)."""

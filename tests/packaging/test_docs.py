@@ -71,3 +71,13 @@ def test_links_lead_somewhere(page):
         if anchor:
             headings = re.findall(r"^#+ (.*)", target.read_text("utf-8"), re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings]
+
+
+def test_the_files_that_the_architecture_names_exist():
+    paths = re.findall(r"`([\w/]+(?:\.py|/))`", (ROOT / "docs" / "architecture.md").read_text("utf-8"))
+    assert len(paths) > 40
+    assert [
+        path
+        for path in paths
+        if not any((top / path).exists() for top in (ROOT, ROOT / "hstorch", ROOT / "hstorch/hso"))
+    ] == []

@@ -64,6 +64,8 @@ def test_a_result_is_the_same_alone_in_any_batch_and_after_loading(model, images
 
 
 def test_a_device_agrees_with_the_cpu(model, rule_model, images):
+    if model.device.type == "cpu":
+        pytest.skip("needs a GPU to compare with the CPU")
     for here, there in zip(model.parse(images), rule_model.parse(images), strict=True):
         assert iou(here.box, there.box) > 0.9
         assert np.corrcoef(here.descriptors["embedding"], there.descriptors["embedding"])[0, 1] > 0.99

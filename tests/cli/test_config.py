@@ -12,7 +12,13 @@ from hstorch.cli.options import TrainOptions
 from hstorch.errors import SettingError
 from hstorch.settings.rules import RuleSettings
 
-LISTS = {"names": ["a b", "é"], "region": [1, 2, 30, 40], "categories": ["Faces"], "descriptors": ["tree"]}
+LISTS = {
+    "blocks": [3, -1],
+    "names": ["a b", "é"],
+    "region": [1, 2, 30, 40],
+    "categories": ["Faces"],
+    "descriptors": ["tree"],
+}
 
 
 def training(*words):

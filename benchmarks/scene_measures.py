@@ -80,12 +80,12 @@ def scene_figures(findings, truth, hierarchy):
             outcomes.append(("located when covered", is_located(found(known["occluded"]), boxes[known["occluded"]])))
         else:
             faulty.append(finding)
-        for name in known.get("culprits", []):
+        for name in known["culprits"] if kind in EXPECTED_REASON and "culprits" in known else ():
             if kind == "missing":
                 outcomes.append(("invented", bool(found(name) and found(name).present)))
             else:
                 outcomes.append(("located when misplaced", is_located(found(name), boxes[name])))
-        if "culprits" in known:
+        if kind in EXPECTED_REASON and "culprits" in known:
             named = set(first.objects) if first and first.kind == EXPECTED_REASON[kind] else set()
             outcomes.append(("blamed", bool(named & set(map(ids.get, known["culprits"])))))
         if "changed" in known:

@@ -56,7 +56,7 @@ class Job:
             readable, photos, errors = [], [], []
             for source in some:
                 try:
-                    photos.append(source.read(extractor.image_size))
+                    photos.append(source.read(extractor.image_size, extractor.area))
                     readable.append(source)
                 except ImageError as error:
                     errors.append((source.name, str(error)))

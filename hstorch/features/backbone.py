@@ -41,6 +41,7 @@ class Backbone(Extractor):
         if not all(-depth <= block < depth for block in blocks):
             raise SettingError(f"blocks must lie from {-depth} to {depth - 1} for {settings.network}, not {blocks}")
         self.blocks = sorted({block % depth for block in blocks})
+        self.area = (settings.tokens or 0) * self.patch**2
         if not settings.tokens:
             self.network.set_input_size(img_size=(self.side * self.patch,) * 2)
 
@@ -61,7 +62,7 @@ class Backbone(Extractor):
 
     def _fitted(self, photos: Sequence[Photo], rows: int, columns: int, device: torch.device) -> TokenGrid:
         size = rows * self.patch, columns * self.patch
-        pixels = [F.interpolate(p.pixels[None].to(device) / 255, size, mode="bilinear", antialias=True) for p in photos]
+        pixels = [F.interpolate(p.finest[None].to(device) / 255, size, mode="bilinear", antialias=True) for p in photos]
         tokens, class_token, attention = self.encode(torch.cat(pixels))
         extent = [[side / max(p.width, p.height) for side in (p.width, p.height)] for p in photos]
         shape = torch.tensor([[rows, columns]] * len(photos), device=device)

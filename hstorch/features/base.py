@@ -67,6 +67,7 @@ class Extractor(nn.Module):
 
     words: int = 1000  # the size of vocabulary that suits its descriptors
     takes_points = False
+    area = 0  # the pixels that it can use of a photo of any shape
 
     def __init__(self, settings: FeatureSettings) -> None:
         super().__init__()

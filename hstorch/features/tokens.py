@@ -13,14 +13,14 @@ from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo
 from hstorch.settings.features import FeatureSettings
 
-PIXELS_A_TOKEN = 16  # on a square grid beside SIFT
+SQUARE_PITCH = 16  # pixels of image_size to a token, on a square grid beside SIFT
 
 
 class SiftAndTokens(Backbone):
     """Tokens know an object from any side, but only SIFT's points are exact enough for geometry."""
 
     def __init__(self, settings: FeatureSettings, pretrained: bool) -> None:
-        super().__init__(settings, pretrained, PIXELS_A_TOKEN)
+        super().__init__(settings, pretrained, SQUARE_PITCH)
         self.sift = Sift(settings)
 
     def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:

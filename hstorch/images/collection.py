@@ -31,10 +31,10 @@ class Source:
     name: str
     fetch: Callable[[], Any]
 
-    def read(self, size: int) -> Photo:
+    def read(self, size: int, area: int = 0) -> Photo:
         with ONE_AT_A_TIME:
             item = self.fetch()
-        return Photo.read(item[0] if isinstance(item, tuple | list) and item else item, size)
+        return Photo.read(item[0] if isinstance(item, tuple | list) and item else item, size, area)
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,6 @@
 """One image, in whatever form it comes, as upright RGB bytes."""
 
+import math
 import os
 import struct
 from dataclasses import dataclass
@@ -28,21 +29,28 @@ class Photo:
     width: int  # of the original
     height: int
     points: Points | None = None  # given in place of pixels, which are then plain grey
+    detail: Tensor | None = None  # (3, H, W) uint8: a larger copy of a long photo, for a grid that follows its shape
 
     @classmethod
-    def read(cls, image: Any, size: int) -> "Photo":
-        """Reads an image and scales its longer side to `size`."""
+    def read(cls, image: Any, size: int, area: int = 0) -> "Photo":
+        """Scales the longer side to `size`. Where that leaves fewer pixels than `area`, `detail` keeps so many."""
         if isinstance(image, Points):
             if not (image.width >= 1 and image.height >= 1):
                 raise ImageError(f"Points needs its image's width and height, not {image.width} by {image.height}")
             plain = torch.full((3, 1, 1), 128, dtype=torch.uint8, device=CPU)
             return cls(plain.expand(3, *fitted(image.width, image.height, size)), image.width, image.height, image)
         if isinstance(image, str | os.PathLike):
-            pixels, width, height = _from_file(image, size)
+            pixels, width, height = _from_file(image, size, area)
         else:
             pixels = decode(image)
             height, width = pixels.shape[1:]
-        return cls(_resized(pixels, fitted(width, height, size)), width, height)
+        longer = _detail_size(width, height, area)
+        detail = _resized(pixels, fitted(width, height, longer)) if longer > size else None
+        return cls(_resized(pixels, fitted(width, height, size)), width, height, detail=detail)
+
+    @property
+    def finest(self) -> Tensor:
+        return self.pixels if self.detail is None else self.detail
 
 
 def fitted(width: int, height: int, size: int) -> list[int]:
@@ -64,6 +72,11 @@ def decode(image: Any) -> Tensor:
         return _from_pillow(file)
 
 
+def _detail_size(width: int, height: int, area: int) -> int:
+    """The longer side at which the image has `area` pixels, or its own if that is less."""
+    return min(max(width, height), math.isqrt(area * max(width, height) // min(width, height)))
+
+
 def _resized(pixels: Tensor, shape: list[int]) -> Tensor:
     if list(pixels.shape[1:]) == shape:
         return pixels
@@ -73,11 +86,11 @@ def _resized(pixels: Tensor, shape: list[int]) -> Tensor:
     return F.interpolate(pixels[None].float(), shape, mode="bilinear", antialias=True)[0].round().byte()
 
 
-def _from_file(path: str | os.PathLike[str], size: int) -> tuple[Tensor, int, int]:
+def _from_file(path: str | os.PathLike[str], size: int, area: int) -> tuple[Tensor, int, int]:
     """The pixels, of which a large JPEG gives only a fraction, and the upright original's width and height."""
     with opened(path) as file:
         width, height = file.size
-        wanted_height, wanted_width = fitted(width, height, size * DRAFT_MARGIN)
+        wanted_height, wanted_width = fitted(width, height, max(size, _detail_size(width, height, area)) * DRAFT_MARGIN)
         if file.format in ("JPEG", "MPO") and file.draft(None, (wanted_width, wanted_height)):
             if _orientation(file) in SIDEWAYS:
                 width, height = height, width

@@ -8,10 +8,12 @@ from hstorch.settings.base import Settings, setting
 
 FEATURES = ("sift", "edges", "segments", "dinov2", "custom")
 NETWORK = "vit_small_patch14_reg4_dinov2.lvd142m"
+PIXELS_A_TOKEN = 20  # of image_size, on the grid of a square photo of a scene
 
 # Categories want few, upright, tolerant features. A scene's own objects want many that turn with them.
 DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
     ("rules", "dinov2"): {"image_size": 280, "attention": 0.93},
+    ("hso", "dinov2"): {"blocks": ()},
     ("rules", "sift"): {"size_bias": 1.0},
     ("rules", "*"): {"image_size": 300, "max_points": 1000, "upright": True, "support": 9.0, "edge_ratio": 20.0},
     ("hso", "*"): {"image_size": 640, "max_points": 3000, "upright": False, "support": 6.0, "edge_ratio": 10.0},
@@ -54,4 +56,6 @@ class FeatureSettings(Settings):
             | DEFAULTS[model, "*"]
             | DEFAULTS.get((model, self.name), {})
         )
+        if (model, self.name) == ("hso", "dinov2"):
+            defaults["tokens"] = round((self.image_size or defaults["image_size"]) / PIXELS_A_TOKEN) ** 2
         return self.updated({name: value for name, value in defaults.items() if getattr(self, name) in (None, ())})

@@ -29,7 +29,7 @@ def cached_features(folder: Path, extractor: Extractor, photos: Sequence[Photo],
 
 
 def _key(fingerprint: str, photo: Photo) -> str:
-    return hashlib.sha256(f"{fingerprint}{photo.pixels.shape}".encode() + to_numpy(photo.pixels).tobytes()).hexdigest()
+    return hashlib.sha256(f"{fingerprint}{photo.finest.shape}".encode() + to_numpy(photo.finest).tobytes()).hexdigest()
 
 
 def _read(path: Path) -> Features | None:

@@ -1,22 +1,36 @@
-"""A limit for each check, from good photos scored as if unseen."""
+"""One verdict from all checks, calibrated on good photos that were scored as if unseen.
+
+Checks that look at the same thing in different ways are pooled: each is standardised, and their root mean square is one
+more check, COMBINED. That and each other check get a limit, so that a noisy one can't deafen the rest.
+"""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from operator import gt
+from typing import Any
 
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
+from hstorch.anomaly.check import Check
+from hstorch.errors import LearningError
+from hstorch.runtime.arrays import to_numpy
 from hstorch.settings.hso import HsoSettings
 
-FAULTY, FAULTY_SHARE = 2.0, 0.1  # a few photos this far above the limit that the others set are faulty
-WORTH = 1.4  # a photo is set aside only if that lowers the limits by this factor
+COMBINED = "combined"
+# A pooled check counts from one deviation below its mean, and reaches 1 at 1.5 above it.
+BELOW, ABOVE = 1.0, 1.5
+ODD = 2.0  # times the limit that the other photos set
+MAD_TO_DEVIATION = 1.4826  # for a normal distribution
+
+Scores = Mapping[str, Tensor]  # (P,) by check. A photo that can't be judged has -1
 
 
 @dataclass(frozen=True)
 class Calibration:
-    limits: dict[str, float]  # by check, at least 1
+    limits: dict[str, float]  # for COMBINED and each check that stands alone; at least 1
+    pooled: dict[str, list[float]]  # each pooled check's mean and deviation
     photos: int
     flagged: list[int]  # the photos that would be called anomalous by limits set without them
 
@@ -25,42 +39,68 @@ class Calibration:
         """A new good photo is as likely as any of these to be the oddest, so no lower rate can be promised."""
         return (len(self.flagged) + 1) / (self.photos + 1)
 
+    def scaled(self, scores: Scores) -> dict[str, Tensor]:
+        """Each check's score and COMBINED, on the scale of the anomaly score."""
+        pooled = _pooled(scores, self.pooled)
+        return {name: score / self.limits.get(name, self.limits.get(COMBINED, 1)) for name, score in pooled.items()}
 
-def calibrate(scores: Mapping[str, Tensor], highest: Mapping[str, float], settings: HsoSettings) -> Calibration:
-    """Each limit lies a margin above the highest score, once the wanted rate has paid for the oddest photos.
+    def level(self, name: str) -> float:
+        """The score, in a check's own unit, that is scaled to 1."""
+        if name not in self.pooled:
+            return self.limits[name]
+        mean, deviation = self.pooled[name]
+        return mean + deviation * (self.limits[COMBINED] * (BELOW + ABOVE) - BELOW)
 
-    `scores` (P,) and the `highest` limits are by check, and -1 marks a photo of another scene. Checks have their own
-    limits so that a noisy one, such as change under a passing hand, can't deafen the others.
-    """
-    ceilings = [highest[name] for name in scores]
-    rows, checks = torch.stack(list(scores.values()), 1).tolist(), range(len(scores))
 
-    def limits(kept: list[int]) -> list[float]:
-        tops = (max((rows[photo][check] for photo in kept), default=0.0) for check in checks)
-        return [min(max(1.0, settings.margin * score), most) for score, most in zip(tops, ceilings, strict=True)]
+def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Tensor:
+    """(P,) Those that can't be judged, or lie far above the limits that the lowest-scoring photos set."""
+    judged = torch.stack(list(scores.values())).amin(0) >= 0
+    if not judged.any() or not (spare := settings.odd_count(int(judged.sum()))):
+        return ~judged
+    robust = {}
+    for check in (check for check in checks if check.least_spread is not None):
+        own = scores[check.name][judged]
+        deviation = MAD_TO_DEVIATION * float((own - own.median()).abs().median())
+        robust[check.name] = [float(own.median()), max(deviation, check.least_spread or 0)]
+    odd, ceilings = ~judged, {check.name: check.ceiling() for check in checks}
+    for name, score in _pooled(scores, robust).items():
+        if name not in robust:
+            limit = max(1.0, settings.margin * float(score[judged].topk(spare + 1).values[-1]))
+            odd = odd | (score > min(ODD * limit, ceilings.get(name, math.inf)))
+    return odd
 
-    def without_oddest(kept: list[int], count: int) -> list[int]:
-        """What is left after the best way to set `count` photos aside from the top of one check."""
-        ranked = (sorted(kept, key=lambda photo: rows[photo][check]) for check in checks)
-        return min((each[:-count] for each in ranked), key=lambda rest: math.prod(limits(rest)))
 
-    kept = [photo for photo, row in enumerate(rows) if row[0] >= 0 and not any(map(gt, row, ceilings))]
-    for check in checks:
-        ranked = sorted(kept, key=lambda photo: rows[photo][check])
-        for count in range(math.ceil(FAULTY_SHARE * len(kept)) * (len(kept) > 3), 0, -1):
-            if rows[ranked[-count]][check] > FAULTY * limits(ranked[:-count])[check]:
-                kept = ranked[:-count]
-                break
-    fewest = len(kept) + 1 - math.floor(settings.false_alarm_rate * (len(rows) + 1))
-    while (spare := len(kept) - max(fewest, 1)) > 0:
-        options = [(count, without_oddest(kept, count)) for count in range(1, min(spare, 8) + 1)]
-        before = math.prod(limits(kept))
-        gain, rest = max(((before / math.prod(limits(rest))) ** (1 / count), rest) for count, rest in options)
-        if gain < WORTH ** (1 / spare):
-            break
-        kept = rest
-    tops = {max(kept, key=lambda photo: rows[photo][check]) for check in checks if kept}
-    alone = {top for top in tops if any(map(gt, rows[top], limits([photo for photo in kept if photo != top])))}
-    return Calibration(
-        dict(zip(scores, limits(kept), strict=True)), len(rows), sorted(set(range(len(rows))) - set(kept) | alone)
-    )
+def calibrate(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Calibration:
+    """Each limit lies a margin above the highest score of a good photo, once the wanted rate has paid for a few."""
+    good = ~odd_photos(scores, checks, settings)
+    if good.sum() < 3:
+        raise LearningError("calibration needs at least three good photos of this scene that can be judged")
+    pooled = {
+        check.name: [
+            float(scores[check.name][good].mean()),
+            max(float(scores[check.name][good].std()), check.least_spread),
+        ]
+        for check in checks
+        if check.least_spread is not None
+    }
+    alone = {name: score for name, score in _pooled(scores, pooled).items() if name not in pooled}
+    table, ceilings = to_numpy(torch.stack(list(alone.values()), 1)), {check.name: check.ceiling() for check in checks}
+
+    def limits(photos: set[int]) -> NDArray[Any]:
+        highest = table[sorted(photos)].max(0).astype(float)
+        return (settings.margin * highest).clip(1, [ceilings.get(name, math.inf) for name in alone])
+
+    def tops(photos: set[int]) -> list[int]:
+        return sorted({max(sorted(photos), key=column.__getitem__) for column in table.T})
+
+    kept = set(good.nonzero()[:, 0].tolist())
+    for _ in range(math.floor(settings.false_alarm_rate * (len(kept) + 1)) - 1):
+        kept.remove(min(tops(kept), key=lambda photo: limits(kept - {photo}).prod()))
+    flagged = [p for p in range(len(table)) if not good[p] or (table[p] > limits(kept - {p})).any()]
+    return Calibration(dict(zip(alone, limits(kept).tolist(), strict=True)), pooled, len(table), flagged)
+
+
+def _pooled(scores: Scores, moments: Mapping[str, Sequence[float]]) -> dict[str, Tensor]:
+    standard = {name: ((scores[name] - m) / s + BELOW).relu() / (BELOW + ABOVE) for name, (m, s) in moments.items()}
+    combined = {COMBINED: torch.stack(list(standard.values())).square().mean(0).sqrt()} if standard else {}
+    return dict(scores) | standard | combined

@@ -4,16 +4,18 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import ClassVar, Generic, TypeVar
+from typing import Any, ClassVar, Generic, TypeVar
 
-import torch
+from numpy.typing import NDArray
 from torch import Tensor
+
+from hstorch.ops.geometry import lattice
 
 Seen = TypeVar("Seen", contravariant=True)
 
 Bounds = tuple[float, float, float, float]  # x1, y1, x2, y2 in shares of the photo's longer side
 
-MAP_SIDE = 128  # cells to a photo's longer side
+MAP_SIDE = 256  # a map has so many rows and columns, whatever its photo's shape
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,8 @@ class Region:
     text: str
     score: float  # in the check's own unit
     expected: Bounds | None = None
+    local: bool = True  # whether it explains the changes within its boxes, as a moved camera does not
+    cells: NDArray[Any] | None = None  # (MAP_SIDE, MAP_SIDE) what it covers, where that is less than its box
 
 
 @dataclass(frozen=True)
@@ -34,12 +38,14 @@ class Evidence:
 
     score: Tensor  # (B,)
     # The regions of one photo, by its row. Those that don't exceed the given score may be left out.
-    regions: Callable[[int, float], Iterable[Region]]
-    map: Tensor | None = None  # (B, MAP_SIDE, MAP_SIDE) over the square canvas; None where the regions say it all
+    regions: Callable[[int, float], Iterable[Region]] = lambda row, least: ()
+    map: Tensor | None = None  # (B, MAP_SIDE, MAP_SIDE) over the photo; None where the regions say it all
 
 
 class Check(ABC, Generic[Seen]):
     name: ClassVar[str]  # under which calibration, checkpoints and results know it
+    # For a check that is pooled with others: the least by which good photos are taken to vary. None if it stands alone.
+    least_spread: ClassVar[float | None] = None
 
     @abstractmethod
     def __call__(self, seen: Seen) -> Evidence: ...
@@ -49,13 +55,12 @@ class Check(ABC, Generic[Seen]):
         return math.inf
 
 
-def canvas_points(device: torch.device) -> Tensor:
-    """(MAP_SIDE, MAP_SIDE) complex: the middles of a map's cells."""
-    steps = (torch.arange(MAP_SIDE, device=device) + 0.5) / MAP_SIDE
-    return steps + 1j * steps[:, None]
-
-
 def share_inside(box: Bounds, other: Bounds) -> float:
     """The share of `box` that lies in `other`."""
     width, height = (max(0.0, min(box[i + 2], other[i + 2]) - max(box[i], other[i])) for i in (0, 1))
     return width * height / max((box[2] - box[0]) * (box[3] - box[1]), 1e-9)
+
+
+def map_points(extent: Tensor) -> Tensor:
+    """(B, MAP_SIDE, MAP_SIDE) complex: the middles of a map's cells, for photos whose extent (B,) is complex."""
+    return lattice(extent / 2, MAP_SIDE, MAP_SIDE) + extent[:, None, None] / 2

@@ -9,6 +9,7 @@ from torch import Tensor, nn
 from hstorch.errors import ImageError
 from hstorch.images.decoding import Photo
 from hstorch.ops.batch import Batch
+from hstorch.ops.cells import Cells
 from hstorch.ops.flat import saved
 from hstorch.settings.features import FeatureSettings
 
@@ -37,21 +38,21 @@ class TokenGrid(Batch):
     attention: Tensor | None = saved("attention")  # (B, N) of the class token in that block, where the network shows it
 
     @property
+    def cells(self) -> Cells:
+        return Cells.of(self.shape, self.cell, self.tokens.shape[2])
+
+    @property
     def valid(self) -> Tensor:
         """(B, N)"""
-        return torch.arange(self.tokens.shape[2], device=self.shape.device) < self.shape.prod(1, keepdim=True)
+        return self.cells.valid
 
     @property
     def xy(self) -> Tensor:
         """(B, N, 2) The middle of each token."""
-        index, columns = torch.arange(self.tokens.shape[2], device=self.shape.device), self.shape[:, 1:]
-        return (torch.stack([index % columns, index // columns], 2) + 0.5) * self.cell[:, None]
+        return self.cells.xy
 
     def index_at(self, xy: Tensor) -> tuple[Tensor, Tensor]:
-        """The nearest token (B, M) to each place (B, M, 2), and whether the place lies on the grid."""
-        cell = (xy / self.cell[:, None]).floor().long()
-        nearest = torch.minimum(cell.clamp(min=0), self.shape.flip(1)[:, None] - 1)
-        return nearest[..., 1] * self.shape[:, 1:] + nearest[..., 0], (cell == nearest).all(2)
+        return self.cells.index_at(xy)
 
 
 @dataclass(frozen=True)

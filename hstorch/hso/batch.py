@@ -7,12 +7,13 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from hstorch.anomaly.quality import measure_quality
 from hstorch.features.base import Features, PointFeatures, TokenGrid
 from hstorch.images.decoding import Photo
 from hstorch.images.pixels import Pixels
 from hstorch.ops.batch import Batch
 from hstorch.ops.flat import saved
-from hstorch.ops.geometry import within
+from hstorch.ops.geometry import lattice, within
 from hstorch.ops.pca import Projection
 
 UNSEEN = -2  # not -1, which pads lists of training photos
@@ -46,6 +47,12 @@ class PhotoBatch(Batch):
         device = features.points.valid.device
         held_out = torch.full((len(photos),), UNSEEN, device=device)
         return cls(Keypoints.of(features.points, projection), Pixels.of(photos, size, device), features.grid, held_out)
+
+    def quality(self, region: list[float]) -> Tensor:
+        """(B, 4) As `measure_quality` gives, within the region of interest."""
+        (middle, half), side = region_of(region, self.held_out.device), self.pixels.pyramid.size
+        points = lattice(torch.full_like(half, 0.5 + 0.5j), side, side) + (0.5 + 0.5j)
+        return measure_quality(self.pixels, self.pixels.holds(points[None]) & within(points - middle, half))
 
     def in_region(self, region: list[float]) -> Self:
         """Without the points and tokens outside the region of interest."""

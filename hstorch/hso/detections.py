@@ -1,7 +1,9 @@
 """Places where objects might be."""
 
 from dataclasses import dataclass, replace
+from typing import Self
 
+import torch
 from torch import Tensor
 
 from hstorch.ops.batch import Batch
@@ -19,6 +21,12 @@ class Detections(Batch):
     visible: Tensor
     score: Tensor  # log-odds against absence
     aligned: Tensor  # whether the pose is exact, so that its angle and its pixels mean something
+
+    @classmethod
+    def none(cls, photos: int, count: int, device: torch.device) -> Self:
+        """For a scene without objects."""
+        real = torch.zeros(photos, 0, count, device=device)
+        return cls(Pose(real + 1j, real + 0j), real + 0j, real, real, real, real > 0)
 
     @property
     def boxes(self) -> Tensor:

@@ -3,21 +3,39 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Self
+from typing import Any, Self
 
 import torch
 from torch import Tensor
 
 from hstorch.anomaly.check import Check, Evidence
-from hstorch.hso.checks.changes import Changed
+from hstorch.anomaly.composition import Composition
+from hstorch.anomaly.quality import Exposure, Focus, OtherScene
+from hstorch.anomaly.tokens import Appearance, Arrangement, CoOccurrence
+from hstorch.hso.batch import PhotoBatch
+from hstorch.hso.checks.changes import Changed, PooledChanged
+from hstorch.hso.checks.counts import Count
 from hstorch.hso.checks.placement import Misplaced, Turned
 from hstorch.hso.checks.presence import AllMissing, Duplicate, Missing
 from hstorch.hso.checks.reference import ReferenceModel
 from hstorch.hso.hierarchy.structure import Structure
-from hstorch.hso.localise.observation import Observation
+from hstorch.hso.localise.memory import TokenMemory
+from hstorch.hso.localise.observation import Observation, propose
 from hstorch.hso.localise.scene import Scene
-from hstorch.ops.flat import flattened, rebuilt
+from hstorch.hso.localise.symmetry import symmetric
+from hstorch.ops.flat import flattened, rebuilt, saved
 from hstorch.settings.hso import HsoSettings
+
+
+@dataclass(frozen=True)
+class Dense:
+    """What is learnt from tokens."""
+
+    memory: TokenMemory = saved("memory")
+    appearance: Appearance = saved("appearance")
+    arrangement: Arrangement = saved("arrangement")
+    co_occurrence: CoOccurrence = saved("co_occurrence")
+    composition: Composition | None = saved("composition")
 
 
 @dataclass(frozen=True)
@@ -25,18 +43,64 @@ class Inspector:
     scene: Scene
     references: tuple[ReferenceModel, ...]
     settings: HsoSettings
+    gone: Tensor = saved("gone")  # (P, O) the training photos without each object
+    quality: Tensor | None = saved("quality")  # (4,) of a usual photo; None without pixels, and in format 1
+    dense: Dense | None = saved("dense")
 
     @cached_property
-    def checks(self) -> list[Check[Observation]]:
+    def checks(self) -> list[Check[Any]]:
         """A new check is one more item here."""
-        photos, shared = int(self.scene.layout.of_scene.sum()), (self.references, self.settings)
-        return [Missing(photos), AllMissing(), Misplaced(*shared), Turned(), Duplicate(photos), Changed(*shared)]
+        photos, shared, dense = int(self.scene.layout.of_scene.sum()), (self.references, self.settings), self.dense
+        checks: list[Check[Any]] = []
+        if self.quality is not None:
+            checks += [Exposure(self.quality), Focus(self.quality)]
+        if len(self.scene.appearance):
+            checks += [
+                Missing(photos, self.gone),
+                AllMissing(self.gone),
+                Misplaced(*shared),
+                Turned(),
+                Duplicate(photos),
+            ]
+        if dense is None:
+            return [*checks, Changed(*shared)]
+        checks += [OtherScene(dense.appearance), dense.appearance, dense.arrangement, dense.co_occurrence]
+        if dense.composition is not None:
+            checks.append(dense.composition)
+        if dense.memory.shapes is not None:
+            checks.append(Count(dense.memory.shapes, dense.memory.bank.sources))
+        return [*checks, PooledChanged(*shared)] if self.references else checks
+
+    @cached_property
+    def symmetric(self) -> list[bool]:
+        return symmetric(self.scene.appearance).tolist()
+
+    @cached_property
+    def component_areas(self) -> list[float]:
+        """Each component's usual area, in tokens."""
+        shapes = None if self.dense is None else self.dense.memory.shapes
+        return [] if shapes is None else shapes.area.quantile(0.5, 0).tolist()
+
+    @cached_property
+    def blind(self) -> bool:
+        """Whether a model from before the self-test has a still scene, and would notice no change to it."""
+        appearance = self.scene.appearance
+        still = self.scene.structure.backdrop is not None or len(appearance) == 1
+        return self.quality is None and still and not self.references and bool((appearance.usual_agreement > 0).any())
+
+    def observe(self, names: Sequence[str], batch: PhotoBatch, context: str) -> Observation:
+        seen = Observation.of(
+            self.scene, names, batch, propose(self.scene, batch, self.settings), context, self.settings
+        )
+        if self.dense is None:
+            return seen
+        return seen.with_tokens(self.dense.memory.view(batch, seen.chosen, self.scene), self.dense.memory)
 
     def evidence(self, seen: Observation) -> dict[str, Evidence]:
         return {check.name: check(seen) for check in self.checks}
 
     def tensors(self) -> dict[str, Tensor]:
-        tensors = flattened(self.scene)
+        tensors = flattened(self.scene) | flattened(self)
         for number, model in enumerate(self.references):
             tensors |= flattened(model, f"layer{number}")
         return tensors
@@ -45,11 +109,12 @@ class Inspector:
     def of(cls, structure: Structure, tensors: Mapping[str, Tensor], settings: HsoSettings) -> Self:
         count = sum(key.startswith("layer") and key.endswith("_owner") for key in tensors)
         references = tuple(rebuilt(ReferenceModel, tensors, f"layer{number}") for number in range(count))
-        return cls(rebuilt(Scene, tensors, structure=structure), references, settings)
+        scene = rebuilt(Scene, tensors, structure=structure)
+        return rebuilt(cls, tensors, scene=scene, references=references, settings=settings)
 
 
 def calibration_scores(seen: Observation, evidence: Mapping[str, Evidence]) -> dict[str, Tensor]:
-    """(B,) by check. A photo of another scene is anomalous whatever the limits, which -1 marks."""
+    """(B,) by check. A photo without the objects is anomalous whatever the limits, which -1 marks."""
     return {name: each.score.masked_fill(seen.out_of_distribution, -1) for name, each in evidence.items()}
 
 

@@ -1,153 +1,144 @@
-"""From matched photos to a scene: its objects, their hierarchy, what is watched, and how good photos score."""
+"""From discovered objects to a calibrated inspector.
+
+The checks are fitted twice. At first a photo is compared with so many others that a few odd ones can't vouch for each
+other, which finds them. Then the checks are fitted to the good photos alone, at their full sensitivity.
+"""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 import torch
 from torch import Tensor
 
+from hstorch.anomaly.bank import TokenMatches
+from hstorch.anomaly.calibration import odd_photos
+from hstorch.anomaly.composition import Composition
+from hstorch.anomaly.tokens import Appearance, Arrangement, CoOccurrence
+from hstorch.errors import LearningError
 from hstorch.hso.checks.alignment import Placement, setup_of
 from hstorch.hso.checks.reference import ReferenceModel, learn_reference
 from hstorch.hso.detections import Detections
-from hstorch.hso.discovery.assignments import (
-    Assignments,
-    appearance_models,
-    backdrop_of,
-    large_objects,
-    left_to_right,
-    popular,
-)
-from hstorch.hso.discovery.classifiers import learn_classifiers
-from hstorch.hso.discovery.description import TrackedPhotos
-from hstorch.hso.discovery.hypotheses import discover
-from hstorch.hso.discovery.pairs import Links
-from hstorch.hso.discovery.parts import with_boxes
-from hstorch.hso.discovery.tracks import merge_tracks
-from hstorch.hso.discovery.twins import twins_of, usual_copies, with_twins
+from hstorch.hso.discovery.finder import Discovery, ObjectFinder
+from hstorch.hso.discovery.twins import twins_of
 from hstorch.hso.hierarchy.layout import fit_layout
 from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.hierarchy.tree import offset_entropy, split
-from hstorch.hso.inspector import Inspector, calibration_scores, joined_scores, stored_scores
-from hstorch.hso.localise.appearance import AppearanceModels
-from hstorch.hso.localise.blobs import Tokens
+from hstorch.hso.inspector import Dense, Inspector, calibration_scores, joined_scores
+from hstorch.hso.localise.memory import TokenMemory, TokenView
 from hstorch.hso.localise.observation import Observation, candidate_count, extra_instances
 from hstorch.hso.localise.scene import Scene
-from hstorch.hso.localise.search import find_candidates, with_blobs
-from hstorch.hso.messages import default_name
-from hstorch.hso.naming import Boxes, renamed
+from hstorch.hso.localise.symmetry import upright
 from hstorch.hso.training_set import TrainingSet
+from hstorch.ops.propagation import IMPOSSIBLE
+from hstorch.ops.selection import spread_out
 from hstorch.ops.statistics import median_of
-from hstorch.runtime.progress import progress_bar
+from hstorch.runtime.arrays import CPU
 from hstorch.runtime.workers import Workers
-from hstorch.settings.hso import HsoSettings
 
-PHOTOS_AT_ONCE = {"cpu": 6, "cuda": 32}
-TOKEN_ROUNDS = 3
+
+@dataclass(frozen=True)
+class Fit:
+    inspector: Inspector
+    scores: dict[str, Tensor]  # (P,) by check: each training photo, scored without its own features, views and offsets
 
 
 class SceneLearner:
-    """Everything after matching."""
-
     def __init__(
-        self, training_set: TrainingSet, links: Links, region: list[float], settings: HsoSettings, progress: bool
+        self, training_set: TrainingSet, finder: ObjectFinder, found: Discovery, region: list[float], seed: int
     ) -> None:
-        self.training_set, self.links, self.region, self.settings, self.progress = (
-            training_set,
-            links,
-            region,
-            settings,
-            progress,
-        )
-        self.batch = batch = training_set.batch
-        self.device = batch.held_out.device
-        tracks = merge_tracks(links, *batch.points.valid.shape)
-        length = 0 if batch.grid is None else batch.grid.tokens.shape[3] + 1
-        self.tracked = TrackedPhotos(batch.points, batch.pixels, length, tracks, training_set.has_pixels)
-        self.workers = Workers(self.device, PHOTOS_AT_ONCE[self.device.type])
+        self.training_set, self.found, self.seed = training_set, found, seed
+        self.batch, self.settings, self.workers = training_set.batch, finder.settings, finder.workers
+        assignments, self.device = found.assignments, finder.workers.device
+        twins = twins_of(assignments) if len(assignments.appearance) else []
+        self.structure, self.candidates = Structure([], twins, found.backdrop, region), assignments.candidates
+        if self.candidates.score.shape[2] != (count := candidate_count(self.structure, self.settings)):
+            self.candidates = finder.search(assignments.appearance, count)
 
-    def learn(self, boxes: Boxes, photo: int) -> tuple[Structure, tuple[str, ...], dict[str, Tensor]]:
-        settings, tracked = self.settings, self.tracked
-        with progress_bar(self.progress, "Learning", 3, "step") as bar:
-            assignments = self.objects()
-            backdrop = backdrop_of(assignments, tracked)
-            given: dict[int, str] = {}
-            if boxes:
-                assignments, given = with_boxes(assignments, boxes, photo, backdrop, tracked, self.search, settings)
-            names = [default_name(number) for number in range(len(assignments.appearance))]
-            if backdrop is not None and large_objects(assignments, tracked)[backdrop]:
-                names[backdrop] = "backdrop"
-            named = renamed(renamed(names, settings.names), given)
-            bar.update()
-            scene = self.scene(assignments, backdrop)
-            references = self.references(assignments, scene.structure) if tracked.has_pixels else ()
-            inspector = Inspector(scene, references, settings)
-            bar.update()
-            scores = self.scores(inspector, named, assignments.candidates)
-            bar.update()
-        return scene.structure, named, inspector.tensors() | stored_scores(scores)
+    def learn(self) -> tuple[Fit, Tensor]:
+        """The fit, and the good photos (P,) that it rests on."""
+        good = torch.ones_like(self.batch.held_out, dtype=torch.bool)
+        if spare := self.settings.odd_count(len(good)):
+            first = self.fit(good, rank=spare + 1)
+            good = ~odd_photos(first.scores, first.inspector.checks, self.settings)
+        if good.sum() < max(3, len(good) / 2) and self.batch.grid is not None:
+            raise LearningError(
+                f"{int((~good).sum())} of the {len(good)} photos look unlike the rest; "
+                "learn each scene from good photos in a folder of its own"
+            )
+        return self.fit(good if good.sum() >= 3 else good | True, rank=1), good
 
-    def objects(self) -> Assignments:
-        settings, tracked = self.settings, self.tracked
-        hypotheses = discover(tracked.points, self.links, tracked.tracks, settings, self.workers)
-        appearance = appearance_models(hypotheses, tracked, settings)
-        assignments = Assignments.of(appearance, self.search(appearance, settings.candidates))
-        # Rare hypotheses are dropped before self-training, which would teach their classifiers to fire on
-        # whatever looks most like them in the photos that lack them.
-        assignments = assignments.only(popular(self.with_tokens(assignments, rounds=0), settings))
-        assignments = with_twins(self.with_tokens(assignments, TOKEN_ROUNDS), self.search, settings)
-        return left_to_right(assignments, tracked)
+    def fit(self, good: Tensor, rank: int) -> Fit:
+        """To the `good` photos (P,). A photo is compared with the rank-th nearest of them."""
+        scene, chosen = self._scene(good, rank)
+        has_pixels, has_tokens = self.training_set.has_pixels, self.batch.grid is not None
+        # Tokens find odd photos well enough, and the pixels' references are slow to learn.
+        references = self._references(scene, chosen, good, rank) if has_pixels and (rank == 1 or not has_tokens) else ()
+        quality = self.batch.quality(self.structure.region)[good].quantile(0.5, 0) if has_pixels else None
+        seen = list(self.workers.map(partial(self._observed, scene), range(len(good))))
+        dense = None
+        if has_tokens:
+            dense, seen = self._dense(scene, seen, good, rank)
+        gone = ~torch.cat([each.present for each in seen]) if has_tokens else ~scene.layout.present
+        inspector = Inspector(scene, references, self.settings, gone, quality, dense)
+        scores = Workers(self.device, 1).map(lambda one: calibration_scores(one[0], inspector.evidence(one[0])), seen)
+        return Fit(inspector, joined_scores(list(scores)))
 
-    def with_tokens(self, assignments: Assignments, rounds: int) -> Assignments:
-        if self.batch.grid is None:
-            return assignments
-        single = (usual_copies(assignments.candidates) == 1) & ~large_objects(assignments, self.tracked)
-        classifier = learn_classifiers(Tokens.of(self.batch.grid), assignments.chosen, single, rounds)
+    def _observed(self, scene: Scene, rows: range) -> Observation:
+        part = slice(rows.start, rows.stop)
+        return Observation.of(scene, (), self.batch[part], self.candidates[part], "hso", self.settings)
 
-        def some(rows: range) -> Detections:
-            part = slice(rows.start, rows.stop)
-            return with_blobs(assignments.candidates[part], classifier, self.batch[part], compete=rounds > 0)
-
-        candidates = Detections.cat(list(self.workers.map(some, range(len(self.batch)))))
-        return Assignments.of(replace(assignments.appearance, classifier=classifier), candidates)
-
-    def search(self, appearance: AppearanceModels, count: int) -> Detections:
-        parts = self.workers.over(lambda batch: find_candidates(appearance, batch, count, self.settings), self.batch)
-        return Detections.cat(parts)
-
-    def scene(self, assignments: Assignments, backdrop: int | None) -> Scene:
-        chosen, settings = assignments.chosen, self.settings
-        structure = Structure(0, twins_of(assignments), backdrop, self.region)
-        layout = fit_layout(chosen, extra_instances(assignments.candidates, chosen, structure)[1], settings)
+    def _scene(self, good: Tensor, rank: int) -> tuple[Scene, Detections]:
+        """With each object's detection (P, O) in the good photos."""
+        assignments, settings = self.found.assignments, self.settings
+        chosen, appearance = assignments.chosen, assignments.appearance
+        chosen = replace(chosen, score=chosen.score.masked_fill(~good[:, None], IMPOSSIBLE))
+        extras = torch.zeros_like(chosen.score, dtype=torch.long)
+        if len(appearance):
+            extras = extra_instances(assignments.candidates, chosen, self.structure)[1]
+            chosen = upright(appearance, self.batch.pixels, chosen, fit_layout(chosen, extras, settings).frame)
+        layout = fit_layout(chosen, extras, settings, rank)
         tree = split(offset_entropy(layout.places / layout.frame[:, None], layout.present, settings.grid))
-        structure = replace(structure, tree=tree)
-        return Scene(structure, self.training_set.projection, assignments.appearance, layout)
+        return Scene(replace(self.structure, tree=tree), self.training_set.projection, appearance, layout), chosen
 
-    def references(self, assignments: Assignments, structure: Structure) -> tuple[ReferenceModel, ...]:
-        appearance, chosen, pixels = assignments.appearance, assignments.chosen, self.tracked.pixels
+    def _dense(self, scene: Scene, seen: list[Observation], good: Tensor, rank: int) -> tuple[Dense, list[Observation]]:
+        photos = good.nonzero()[:, 0]
+        views = photos[spread_out(len(photos), self.settings.token_views, self.device)]
+        rank = min(rank, self.settings.odd_count(len(views)) + 1)
+        generator, final = torch.Generator(CPU).manual_seed(self.seed), rank == 1
+        # Objects that move about, and parts that the user has boxed, are the scene's parts already.
+        whole = scene.appearance.in_front(self.structure.backdrop).sum() < 2 and not self.found.given
+        chosen = Detections.cat([each.chosen for each in seen])[views]
+        memory = TokenMemory.fit(self.batch[views], chosen, scene, generator if final and whole else None)
+
+        def with_tokens(one: Sequence[Observation]) -> Observation:
+            tokens = TokenView.cat(
+                [
+                    memory.view(b, c, scene)
+                    for b, c in zip(one[0].batch.split(step), one[0].chosen.split(step), strict=True)
+                ]
+            )
+            return one[0].with_tokens(tokens, memory)
+
+        step = 1 if self.device.type == "cpu" else self.workers.batch_size  # a CPU's cache holds one photo's table
+        seen = list(Workers(self.device, 1).map(with_tokens, seen))
+        own = TokenMatches.cat([each.matches for each in seen])[views]
+        checks = Appearance.fit(own, rank), Arrangement.fit(own, rank), CoOccurrence.fit(own, rank)
+        return Dense(memory, *checks, Composition.fit(memory.bank, generator) if final else None), seen
+
+    def _references(self, scene: Scene, chosen: Detections, good: Tensor, rank: int) -> tuple[ReferenceModel, ...]:
+        appearance, structure, pixels = scene.appearance, scene.structure, self.batch.pixels
         setup = setup_of(appearance, structure, self.settings)
 
         def reference(owner: int) -> ReferenceModel | None:
             placement = Placement(torch.tensor(owner, device=self.device), chosen, pixels, setup)
             if owner >= 0 and owner != structure.backdrop:
                 half = appearance.half[owner]
-                return learn_reference(0 * half, half, appearance.mask[owner], placement, self.settings)
-            half = median_of(pixels.extent, placement.there) / 2
-            middle = median_of(placement.pose.undo(pixels.extent[:, None] / 2)[:, 0], placement.there)
-            return learn_reference(middle, half, None, placement, self.settings)
+                return learn_reference(0 * half, half, appearance.mask[owner], placement, good, self.settings, rank)
+            half = median_of(pixels.extent, (placement.there & good)) / 2
+            middle = median_of(placement.pose.undo(pixels.extent[:, None] / 2)[:, 0], (placement.there & good))
+            return learn_reference(middle, half, None, placement, good, self.settings, rank)
 
         owners = [-1 if structure.backdrop is None else structure.backdrop, *setup.in_front.nonzero()[:, 0].tolist()]
         models = Workers(self.device, 1).map(lambda one: reference(one[0]), owners)
         return tuple(each for each in models if each is not None)
-
-    def scores(self, inspector: Inspector, names: Sequence[str], candidates: Detections) -> dict[str, Tensor]:
-        """(P,) by check: each training photo, scored without its own features, views and offsets."""
-        scene = inspector.scene
-        if candidates.score.shape[2] != (count := candidate_count(scene.structure, self.settings)):
-            candidates = self.search(scene.appearance, count)
-
-        def some(rows: range) -> dict[str, Tensor]:
-            part = slice(rows.start, rows.stop)
-            seen = Observation.of(scene, names, self.batch[part], candidates[part], "hso", self.settings)
-            return calibration_scores(seen, inspector.evidence(seen))
-
-        return joined_scores(list(self.workers.map(some, range(len(self.batch)))))

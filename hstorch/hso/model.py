@@ -11,19 +11,19 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hstorch.anomaly.calibration import calibrate
+from hstorch.anomaly.calibration import COMBINED, Calibration, calibrate
 from hstorch.anomaly.check import Evidence
 from hstorch.errors import LearningError, SettingError
 from hstorch.features.base import Extractor, Features
 from hstorch.features.custom import PointFinder
 from hstorch.hso.batch import PhotoBatch
-from hstorch.hso.checks.changes import Changed
 from hstorch.hso.checks.presence import Missing, surprise
 from hstorch.hso.explain.findings import Judge
-from hstorch.hso.explain.summary import expectations, watched_areas
+from hstorch.hso.explain.summary import expectations, whole_hierarchy
+from hstorch.hso.explain.watched import watched_areas
 from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.inspector import Inspector, calibration_scores, joined_scores, stored_scores
-from hstorch.hso.localise.observation import Observation, propose
+from hstorch.hso.localise.observation import Observation
 from hstorch.hso.localise.scene import Scene
 from hstorch.hso.messages import listed
 from hstorch.hso.naming import renamed
@@ -50,14 +50,15 @@ class SceneModel(LearntModel):
         settings: HsoSettings,
         structure: Structure,
         names: Sequence[str],
+        calibration: Calibration,
         tensors: dict[str, Tensor],
         record: dict[str, Any],
     ) -> None:
         super().__init__(extractor, tensors, record)
         self.settings, self.structure, self.names = settings, structure, tuple(names)
-        self.learnt_from = int(self.scene.layout.of_scene.sum())
-        ceilings = {check.name: check.ceiling() for check in self.inspector.checks}
-        self.calibration = calibrate(self.scores, ceilings, settings)
+        self.calibration = calibration
+        if self.scores.keys() != {*calibration.limits, *calibration.pooled} - {COMBINED}:
+            raise KeyError("the calibration is for other checks")
 
     @property
     def inspector(self) -> Inspector:
@@ -74,7 +75,7 @@ class SceneModel(LearntModel):
 
     @property
     def hierarchy(self) -> Tree:
-        return copy.deepcopy(self.structure.tree)
+        return whole_hierarchy(self.inspector)
 
     def forward(self, images: Images, **job: Any) -> Tensor:
         """(batch,) Anomaly scores."""
@@ -102,7 +103,7 @@ class SceneModel(LearntModel):
         if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 <= threshold < math.inf:
             raise SettingError(f"threshold must be a number, at least 0, not {threshold!r}")
         settings = self.settings if min_visible is None else replace(self.settings, min_visible=min_visible)
-        judge = Judge(self.calibration.limits, float(threshold), settings.min_visible)
+        judge = Judge(self.inspector, self.calibration, float(threshold), settings.min_visible)
 
         def findings(
             paths: list[str], photos: list[Photo], seen: Observation, evidence: dict[str, Evidence]
@@ -122,16 +123,25 @@ class SceneModel(LearntModel):
         job: Job,
         then: Callable[[list[str], list[Photo], Observation, dict[str, Evidence]], Result],
     ) -> Iterator[Result]:
-        inspector, scene = self.inspector, self.scene
+        inspector = self.inspector
 
         def work(sources: list[Source], photos: list[Photo], features: Features) -> Result:
-            batch = PhotoBatch.unseen(photos, features, self.extractor.image_size, scene.projection)
-            seen = Observation.of(
-                scene, self.names, batch, propose(scene, batch, self.settings), context, self.settings
-            )
+            batch = PhotoBatch.unseen(photos, features, self.extractor.image_size, inspector.scene.projection)
+            seen = inspector.observe(self.names, batch, context)
             return then([source.name for source in sources], photos, seen, inspector.evidence(seen))
 
         return job.process("Inspecting", sources_of(images), self.extractor, self.device, work)
+
+    def judge_held_out(self, photos: Sequence[Photo], training_photos: Sequence[int], job: Job) -> list[Finding]:
+        """Findings for versions of training photos, each without the model's memory of that photo."""
+        inspector, features = self.inspector, job.features(self.extractor, photos, self.device)
+        batch = PhotoBatch.unseen(photos, features, self.extractor.image_size, inspector.scene.projection)
+        batch = replace(batch, held_out=torch.tensor(training_photos, device=self.device))
+        seen, judge = (
+            inspector.observe(self.names, batch, "hso"),
+            Judge(inspector, self.calibration, self.threshold, 0.0),
+        )
+        return judge.findings([""] * len(photos), photos, seen, inspector.evidence(seen))
 
     def recalibrated(
         self, images: Images | None = None, *, false_alarm_rate: float | None = None, keep: bool = True, **job: Any
@@ -150,11 +160,15 @@ class SceneModel(LearntModel):
             )
             for paths, rows in batches:
                 scores.append(rows)
-                odd = torch.stack([(each > limits[name]) | (each < 0) for name, each in rows.items()]).any(0)
+                scaled = self.calibration.scaled(rows)
+                odd = torch.stack([*(scaled[name] > 1 for name in limits), *(each < 0 for each in rows.values())]).any(
+                    0
+                )
                 rejected += itertools.compress(paths, odd.tolist())
-        if sum(int((each[Missing.name] >= 0).sum()) for each in scores) < 3:
+        if not scores:
             raise LearningError("calibration needs at least three readable photos of this scene")
-        model = self._changed(settings, self.names, joined_scores(scores))
+        joined = joined_scores(scores)
+        model = self._changed(settings, self.names, calibrate(joined, self.inspector.checks, settings), joined)
         if rejected:
             pairs = ((name, limits[name], new) for name, new in model.calibration.limits.items())
             risen = ", ".join(f"{name} from {old:.2f} to {new:.2f}" for name, old, new in pairs if new > old)
@@ -167,24 +181,30 @@ class SceneModel(LearntModel):
 
     def renamed(self, names: Mapping[Any, str] | Sequence[str]) -> "SceneModel":
         """A copy with other names: a list in the order of ids, or new names by id or by old name."""
-        return self._changed(self.settings, renamed(self.names, names), self.scores)
+        return self._changed(self.settings, renamed(self.names, names), self.calibration, self.scores)
 
-    def _changed(self, settings: HsoSettings, names: Sequence[str], scores: dict[str, Tensor]) -> "SceneModel":
+    def _changed(
+        self, settings: HsoSettings, names: Sequence[str], calibration: Calibration, scores: dict[str, Tensor]
+    ) -> "SceneModel":
         tensors = self.inspector.tensors() | stored_scores(scores)
-        return SceneModel(copy.deepcopy(self.extractor), settings, self.structure, names, tensors, self.record)
+        return SceneModel(
+            copy.deepcopy(self.extractor), settings, self.structure, names, calibration, tensors, self.record
+        )
 
     def expectations(self) -> list[Expectation]:
         """For each internal node of the hierarchy, the lowest first, where one child is expected given the other."""
-        return expectations(self.scene, self.names)
+        return expectations(self.inspector, self.names)
 
     def watched(self) -> list[WatchedArea]:
         """For the backdrop and each object, where a change would be noticed."""
-        return watched_areas(self.scene, self.inspector.references, self.names, self.calibration.limits[Changed.name])
+        return watched_areas(self.inspector, self.names, self.calibration)
 
     def summary(self) -> dict[str, Any]:
         """Facts about the model and its training, ready for JSON."""
         calibration, wanted = self.calibration, self.settings.false_alarm_rate
-        shares = [count / self.learnt_from for count in self.scene.layout.present.sum(0).tolist()]
+        inspector = self.inspector
+        present = ~inspector.gone[inspector.scene.layout.of_scene]
+        shares = present.float().mean(0).tolist()
         notes = list(self.record["notes"])
         if calibration.promised_rate > wanted:
             cause = f"{len(calibration.flagged)} of them would raise an alarm, so remove faulty ones or add good ones"
@@ -194,9 +214,13 @@ class SceneModel(LearntModel):
                 f"{calibration.photos} photos can promise a false-alarm rate of {calibration.promised_rate:.1%}, not "
                 f"the {wanted:.1%} wanted; {cause}."
             )
-        for name, share in zip(self.names, shares, strict=True):
-            if surprise((1 - share) * self.learnt_from, self.learnt_from) <= calibration.limits[Missing.name]:
+        for name, share in zip(self.names, shares, strict=False):
+            if surprise((1 - share) * len(present), len(present)) <= calibration.limits[Missing.name]:
                 notes.append(f"{name} was found in {share:.0%} of the photos, so its absence alone raises no alarm.")
+        if inspector.blind:
+            notes.append("This model watches no area of its scene, so it calls no photo ok. Learn it again.")
+        if inspector.dense is not None and (shapes := inspector.dense.memory.shapes) is not None:
+            shares += (shapes.area > 0).float().mean(0).tolist()
         return self.record | {
             "objects": len(self.names),
             "names": list(self.names),
@@ -212,10 +236,19 @@ class SceneModel(LearntModel):
         }
 
     def facts(self) -> dict[str, Any]:
-        return {"model": asdict(self.settings), "structure": asdict(self.structure), "names": list(self.names)}
+        facts = {"model": asdict(self.settings), "structure": asdict(self.structure), "names": list(self.names)}
+        return facts | {"calibration": asdict(self.calibration)}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, features: PointFinder | None = None) -> "SceneModel":
         facts, (extractor, tensors) = checkpoint.settings, cls.unpack(checkpoint, features)
         settings, structure = HsoSettings(**facts["model"]), Structure.from_json(facts["structure"])
-        return cls(extractor, settings, structure, facts["names"], tensors, checkpoint.training)
+        return cls(
+            extractor,
+            settings,
+            structure,
+            facts["names"],
+            Calibration(**facts["calibration"]),
+            tensors,
+            checkpoint.training,
+        )

@@ -1,14 +1,16 @@
 """What a scene model says about a photo, and about itself. Coordinates are pixels of the upright original."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Self
 
+import numpy as np
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hstorch.images.decoding import Photo
 
 Box = tuple[float, float, float, float]  # x1, y1, x2, y2
-Tree = int | list["Tree"]  # an object's id, or a pair of trees
+Tree = int | list["Tree"]  # an object's id, or a pair of trees; empty for a scene without objects
 
 
 @dataclass(frozen=True)
@@ -21,15 +23,19 @@ class Sighting:
     x: float | None
     y: float | None
     box: Box | None
-    angle: float | None  # degrees clockwise from its usual angle
+    angle: float | None  # degrees clockwise from its usual angle; None where it has none, as when it is symmetric
     scale: float | None  # 1 where it takes as much of the photo as it usually did
     visible: float  # the share of it that looks as it did
     confidence: float  # the belief in this answer, be it a place or absence
 
+    @classmethod
+    def absent(cls, id: int, name: str, confidence: float) -> Self:
+        return cls(id, name, False, None, None, None, None, None, 0.0, confidence)
+
 
 @dataclass(frozen=True)
 class Reason:
-    kind: str  # missing, misplaced, duplicate, turned, covered or changed
+    kind: str  # unjudged, missing, count, misplaced, duplicate, turned, mismatch, covered or changed
     objects: tuple[int, ...]  # the object at fault, then the one that it was judged against
     box: Box | None  # where to look; for a missing object, where it should be
     text: str
@@ -46,6 +52,8 @@ class Finding:
     anomaly_score: float
     objects: tuple[Sighting, ...]  # one for each learnt object
     reasons: tuple[Reason, ...]  # the gravest first; none if the photo is ok
+    checks: dict[str, float] = field(default_factory=dict)  # each check's score, on the scale of anomaly_score
+    map: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)  # (h, w) likewise
     evidence: float = field(default=0.0, repr=False)  # in nats, that the photo is of this scene; see which_scene
     image: Photo | None = field(default=None, repr=False, compare=False)  # if it was kept
 
@@ -55,7 +63,7 @@ class Finding:
 
     def row(self) -> dict[str, Any]:
         """The line of results.jsonl."""
-        row = {name: getattr(self, name) for name in ("path", "status", "width", "height", "anomaly_score")}
+        row = {name: getattr(self, name) for name in ("path", "status", "width", "height", "anomaly_score", "checks")}
         return row | {"objects": list(map(_plain, self.objects)), "reasons": list(map(_plain, self.reasons))}
 
     def _repr_html_(self) -> str:

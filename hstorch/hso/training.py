@@ -6,20 +6,28 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
+from hstorch.anomaly.calibration import calibrate, odd_photos
+from hstorch.errors import LearningError
+from hstorch.features.base import Extractor
 from hstorch.features.factory import FeatureChoice, choose_extractor
 from hstorch.hso.batch import Keypoints
+from hstorch.hso.discovery.finder import Discovery, ObjectFinder
 from hstorch.hso.discovery.pairs import Links, choose_pairs, link_pairs
-from hstorch.hso.learner import SceneLearner
+from hstorch.hso.inspector import stored_scores
+from hstorch.hso.learner import Fit, SceneLearner
 from hstorch.hso.messages import listed
 from hstorch.hso.model import SceneModel
-from hstorch.hso.naming import as_shares, read_boxes, reference_photo
-from hstorch.hso.training_set import need_three, read_training_set
+from hstorch.hso.naming import as_shares, read_boxes, reference_photo, renamed
+from hstorch.hso.selftest import self_test
+from hstorch.hso.training_set import TrainingSet, need_three, read_training_set
 from hstorch.images.collection import Collection, Images, OnError
 from hstorch.ops.flat import flattened, rebuilt
 from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
 from hstorch.runtime.devices import Device, frozen_float32, resolve_device
+from hstorch.runtime.progress import progress_bar
 from hstorch.runtime.workers import Workers
 from hstorch.settings.base import checked_seed
 from hstorch.settings.hso import HsoSettings
@@ -64,15 +72,51 @@ def learn_hso(
         region = as_shares(method.region, "region", *training_set.sizes[photo]) if method.region else EVERYWHERE
         training_set = replace(training_set, batch=training_set.batch.in_region(region))
         links = _links(training_set.batch.points, seed, method, job, saved)
-        learnt = workers.agreed(SceneLearner(training_set, links, region, method, progress).learn(boxes, photo))
+        with progress_bar(progress, "Learning", 3, "step") as bar:
+            finder = ObjectFinder(training_set, links, method)
+            found = finder.find(boxes, photo)
+            bar.update()
+            fit, good = SceneLearner(training_set, finder, found, region, seed % 2**64).learn()
+            model = _assembled(extractor, fit, good, found, training_set, workers)
+            model.record |= {"pairs": len(links), "seed": seed}
+            bar.update()
+            if training_set.has_pixels:
+                model.record["self_test"] = workers.agreed(self_test(model, training_set, good, job, seed))
+            bar.update()
 
-    structure, names, tensors = learnt
-    record = {"images": len(training_set.names), "pairs": len(links), "seed": seed, "notes": []}
-    model = SceneModel(extractor, method, structure, names, tensors, record)
     if len(collection) > method.max_images:
         model.add_note(f"Learnt from {method.max_images} of the {len(collection)} photos; max_images sets how many.")
-    if odd := [training_set.names[photo] for photo in model.calibration.flagged]:
-        model.add_note(f"These training photos look unlike the rest; check that they are good: {listed(odd)}.")
+    return model
+
+
+def _assembled(
+    extractor: Extractor, fit: Fit, good: Tensor, found: Discovery, training_set: TrainingSet, workers: Workers
+) -> SceneModel:
+    inspector, settings, paths = fit.inspector, fit.inspector.settings, training_set.names
+    if not (len(inspector.scene.appearance) or inspector.references or inspector.dense):
+        raise LearningError(
+            f"nothing recurs in these {len(paths)} photos. Use photos of one scene whose objects have some texture; "
+            "for small objects try a larger features.image_size, and for plain or varying ones features=dinov2"
+        )
+    parts = [f"part {number}" for number in range(len(found.names), len(found.names) + len(inspector.component_areas))]
+    names = renamed(renamed([*found.names, *parts], settings.names), found.given)
+    scores = {name: score.masked_fill(~good, -1) for name, score in fit.scores.items()}
+    learnt = inspector.scene.structure, names, calibrate(scores, inspector.checks, settings)
+    structure, names, calibration, tensors = workers.agreed((*learnt, inspector.tensors() | stored_scores(scores)))
+    model = SceneModel(extractor, settings, structure, names, calibration, tensors, {"images": len(paths), "notes": []})
+
+    odd = odd_photos(scores, inspector.checks, settings).nonzero()[:, 0].tolist()
+    model.record["odd_photos"] = [paths[photo] for photo in odd]
+    if odd:
+        model.add_note(
+            "These training photos look unlike the rest and were left out; "
+            f"check that they are good: {listed(model.record['odd_photos'])}."
+        )
+    if len(odd) > max(1, settings.odd_count(len(paths))):
+        model.add_note(
+            f"That is more than {settings.odd_share:.0%} of them, so others like them may have been learnt as good. "
+            "Remove faulty photos, masks and other scenes from the folder, and learn again."
+        )
     return model
 
 

@@ -26,6 +26,7 @@ PROJECTION_SAMPLE = 30_000
 @dataclass(frozen=True)
 class TrainingSet:
     names: list[str]
+    sources: list[Source]  # to read a photo again
     sizes: list[tuple[int, int]]  # of the originals
     batch: PhotoBatch
     projection: Projection
@@ -41,7 +42,7 @@ def read_training_set(
     images: Collection, extractor: Extractor, settings: HsoSettings, job: Job, device: torch.device
 ) -> TrainingSet:
     def keep(sources: list[Source], photos: list[Photo], features: Features) -> tuple[Any, ...]:
-        facts = [(s.name, (p.width, p.height), p.points is None) for s, p in zip(sources, photos, strict=True)]
+        facts = [(s.index, (p.width, p.height), p.points is None) for s, p in zip(sources, photos, strict=True)]
         return facts, features.points, features.grid, Pixels.of(photos, extractor.image_size, device)
 
     order = spread_out(len(images), settings.max_images, CPU).tolist()
@@ -50,14 +51,21 @@ def read_training_set(
     batches = list(job.process("Reading", images.sources(order), extractor, device, keep))
     need_three(sum(len(batch[0]) for batch in batches))
     facts, features, grids, pixels = zip(*batches, strict=True)
-    names, sizes, has_pixels = zip(*itertools.chain(*facts), strict=True)
+    indices, sizes, has_pixels = zip(*itertools.chain(*facts), strict=True)
     projection = job.workers(device, extractor.image_size).agreed(_projection(features, settings))
     points = Keypoints.cat([Keypoints.of(each, projection) for each in features])
     del batches, features
-    points = points[:, : int(points.valid.any(0).nonzero().max()) + 1]
+    points = points[:, : int(points.valid.any(0).cumsum(0).argmax()) + 1]
     grid = None if grids[0] is None else TokenGrid.cat(grids)
-    batch = PhotoBatch(points, Pixels.cat(pixels), grid, torch.arange(len(names), device=device))
-    return TrainingSet(list(names), list(sizes), batch, projection, all(has_pixels))
+    batch = PhotoBatch(points, Pixels.cat(pixels), grid, torch.arange(len(indices), device=device))
+    return TrainingSet(
+        [images.names[index] for index in indices],
+        images.sources(indices),
+        list(sizes),
+        batch,
+        projection,
+        all(has_pixels),
+    )
 
 
 def _projection(batches: Sequence[PointFeatures], settings: HsoSettings) -> Projection:
@@ -65,8 +73,6 @@ def _projection(batches: Sequence[PointFeatures], settings: HsoSettings) -> Proj
         raise ImageError(f"all descriptors must have one length, but these have {sorted(lengths)}")
     step = 1 + sum(int(features.valid.sum()) for features in batches) // PROJECTION_SAMPLE
     sample = torch.cat([features.descriptors[features.valid][::step] for features in batches])
-    if len(sample) < settings.min_matches:
-        raise LearningError("nothing recurs in these photos: they are blank, or too plain to have features")
-    if sample.shape[1] <= settings.dimensions:
-        return Projection(sample.mean(0), torch.eye(sample.shape[1], device=sample.device))
+    if sample.shape[1] <= settings.dimensions or len(sample) < settings.min_matches:
+        return Projection(sample.mean(0).nan_to_num(), torch.eye(sample.shape[1], device=sample.device))
     return Projection.fit(sample, settings.dimensions)

@@ -17,7 +17,9 @@ class Batch:
 
     def map(self, change: Callable[[Tensor], Tensor]) -> Self:
         def changed(value: Any) -> Any:
-            return value.map(change) if isinstance(value, Batch) else None if value is None else change(value)
+            if isinstance(value, Batch):
+                return value.map(change)
+            return None if value is None else change(value)
 
         return type(self)(*map(changed, self.values()))
 

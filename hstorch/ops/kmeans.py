@@ -34,3 +34,10 @@ def nearest_centre(points: Tensor, centres: Tensor) -> Tensor:
 
 def _shuffled(count: int, generator: torch.Generator) -> Tensor:
     return torch.randperm(count, generator=generator, device=generator.device)
+
+
+def spherical_kmeans(directions: Tensor, count: int, generator: torch.Generator, restarts: int = 1) -> Tensor:
+    """(count, d) Centres of unit length for unit vectors (N, d): the tightest of several runs."""
+    points = (directions.float() * 256).round()
+    runs = [F.normalize(kmeans(points, count, 15, generator)) for _ in range(restarts)]
+    return max(runs, key=lambda centres: float((points @ centres.T).amax(1).double().sum()))

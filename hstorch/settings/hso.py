@@ -1,5 +1,6 @@
 """Settings of the scene model. docs/settings-hso.md describes each."""
 
+import math
 from dataclasses import dataclass
 
 from hstorch.errors import SettingError
@@ -48,6 +49,8 @@ class HsoSettings(Settings):
     min_turn: float = setting(20.0, above=0, high=180)
     min_change: float = setting(0.06, above=0, high=1)
     views: int = setting(24, low=3)
+    token_views: int = setting(40, low=3)
+    odd_share: float = setting(0.2, low=0, high=0.4)
 
     # Names and the region of interest
     names: tuple[str, ...] = ()
@@ -61,6 +64,10 @@ class HsoSettings(Settings):
             raise SettingError(f"names must be a list of words, not {list(self.names)}")
         if self.region and not is_box(self.region):
             raise SettingError(f"region must be [x1, y1, x2, y2] with x1 < x2 and y1 < y2, not {list(self.region)}")
+
+    def odd_count(self, photos: int) -> int:
+        """How many of so many training photos may be faulty without harm."""
+        return math.floor(self.odd_share * photos + 1e-9)
 
 
 def is_box(box: object) -> bool:

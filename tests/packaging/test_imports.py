@@ -11,7 +11,7 @@ LAYERS = {
     "hstorch": "errors < settings < ops < runtime < images < features < storage < pipeline model "
     "< steiner anomaly drawing < rules hso < api sklearn report < cli",
     "hstorch.hso": "results messages naming batch detections < matching training_set < hierarchy < localise "
-    "< discovery checks < explain inspector < learner model < training which",
+    "< discovery checks < inspector < explain < learner model < selftest < training which",
 }
 
 

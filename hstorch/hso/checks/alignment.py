@@ -16,7 +16,6 @@ from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.localise.appearance import AppearanceModels
 from hstorch.hso.localise.observation import Observation
 from hstorch.images.pixels import Pixels
-from hstorch.ops.batch import Batch
 from hstorch.ops.filters import smooth
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import Pose, lattice, within
@@ -28,7 +27,7 @@ MAX_REACH = 8  # pixels of a reference model
 
 
 @dataclass(frozen=True)
-class ReferenceView(Batch):
+class ReferenceView:
     """One object, or the whole backdrop, in its own frame."""
 
     owner: Tensor = saved("owner")  # () an object, or -1 for the frame of the photo itself
@@ -72,7 +71,8 @@ class Placement:
 
     @cached_property
     def own(self) -> Detections:
-        return self.chosen.map(lambda values: values.index_select(1, self.owner.clamp(min=0)[None])[:, 0])
+        """The owner's detection; a blank for the photo's own frame."""
+        return self.chosen.map(lambda values: F.pad(values, (1, 0)).index_select(1, self.owner[None] + 1)[:, 0])
 
     @cached_property
     def pose(self) -> Pose:
@@ -95,10 +95,11 @@ class Placement:
 
 
 def setup_of(appearance: AppearanceModels, structure: Structure, settings: HsoSettings) -> Setup:
-    """Any object may pass in front of another, but for the backdrop, and a named part, which its host watches."""
-    numbers = torch.arange(len(appearance), device=appearance.host.device)
-    in_front = (appearance.host < 0) & (numbers != (-1 if structure.backdrop is None else structure.backdrop))
-    return Setup(in_front, region_of(structure.region, numbers.device), settings.min_motion)
+    return Setup(
+        appearance.in_front(structure.backdrop),
+        region_of(structure.region, appearance.host.device),
+        settings.min_motion,
+    )
 
 
 def aligned_views(model: ReferenceView, placement: Placement) -> tuple[Tensor, Tensor, Tensor]:

@@ -10,7 +10,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from scipy import ndimage
 
-from hstorch.anomaly.check import Check, Evidence, Region, canvas_points, share_inside
+from hstorch.anomaly.check import Check, Evidence, Region, map_points, share_inside
 from hstorch.hso.checks.alignment import CELL, Placement
 from hstorch.hso.checks.reference import ReferenceModel, change_map
 from hstorch.hso.localise.observation import Observation
@@ -29,14 +29,14 @@ class Changed(Check[Observation]):
 
     def __call__(self, seen: Observation) -> Evidence:
         score, each = torch.zeros_like(seen.frame.real), []
-        points = canvas_points(score.device)
-        whole = torch.zeros_like(points.real).expand(len(score), -1, -1)
+        points = map_points(seen.batch.pixels.extent)
+        whole = torch.zeros_like(points.real)
         for model in self.references:
             placement = Placement.of(model.owner, seen, self.settings)
             cells = change_map(model, placement, seen.batch.held_out)
             score = torch.maximum(score, cells.amax((1, 2)))
-            local = torch.view_as_real(placement.pose.undo(points.flatten()) - model.middle)
-            at = (local / torch.view_as_real(model.half)).view(-1, *points.shape, 2)
+            local = torch.view_as_real(placement.pose.undo(points.flatten(1)) - model.middle)
+            at = (local / torch.view_as_real(model.half)).view(*points.shape, 2)
             whole = torch.maximum(whole, F.grid_sample(cells[:, None], at, align_corners=False)[:, 0])
             each.append((lazily(model.owner), lazily(model.points[::CELL, ::CELL]), lazily(cells)))
         hosts = lazily(seen.scene.appearance.host)
@@ -72,5 +72,11 @@ def _changes(
         for part in np.flatnonzero((hosts == owner) & (hosts >= 0) & seen.host.present[row]).tolist():
             if share_inside(box, seen.host.box(row, part)) > 0.5:
                 culprit = part
-        what, objects = ("the backdrop", ()) if culprit < 0 else (seen.called(culprit), (culprit,))
+        what, objects = ("the photo", ()) if culprit < 0 else (seen.called(culprit), (culprit,))
         yield Region("changed", objects, box, f"an area of {what} does not look as it did", float(cells[inside].max()))
+
+
+class PooledChanged(Changed):
+    """Beside tokens, pixels add what those miss, such as a tint or a thin part."""
+
+    least_spread = 0.15

@@ -17,6 +17,7 @@ from hstorch.runtime.arrays import lazily
 from hstorch.settings.hso import HsoSettings
 
 OUT_OF_VIEW = 0.4  # of camera_shift: how deep a strip of the watched area may leave the photo, where a part could hide
+RECOGNISABLE = 0.5  # the visible share below which a strange angle is more likely a wrong match on a damaged object
 
 
 @dataclass(frozen=True)
@@ -37,23 +38,25 @@ class Misplaced(Check[Observation]):
 
 
 def _misplaced(seen: Observation, row: int, judged: NDArray[Any], drift: float, least: float) -> Iterator[Region]:
-    host, backdrop, count = seen.host, seen.scene.structure.backdrop, len(seen.names)
-    residual, blamed = host.position_residual[row], set()
-    discord = np.minimum(residual, 2).sum(1)  # the one at fault disagrees with the others too
-    for first, second in sorted(np.argwhere(judged).tolist(), key=lambda edge: (edge[1] == count, -residual[*edge])):
-        score = float(residual[first, second])
-        if second == count:
-            score = max(score, drift)
-            text = f"{seen.called(first)} is far from its usual place in the photo; has the camera moved?"
-            culprit, objects = first, [first]
-        else:
-            culprit, other = objects = sorted((first, second), key=lambda n: (n == backdrop, -discord[n]))
-            offset = complex((host.place[row, culprit] - host.place[row, other]) / host.frame[row])
-            against = None if other == backdrop else seen.called(other)
-            text = misplacement(seen.called(culprit), against, offset, complex(host.usual_offsets[culprit, other]))
-        if culprit not in blamed and score > least:
-            blamed.add(culprit)
-            yield Region("misplaced", tuple(objects), host.box(row, culprit), text, score, host.expected(row, culprit))
+    host, residual = seen.host, seen.host.position_residual[row]
+    worst = float((residual * judged)[:, :-1].max())
+    blamed = host.at_fault(row, least) if worst > least else ()
+    for culprit in blamed:
+        innocent = [other for other in range(len(residual)) if other not in blamed and residual[culprit, other] > least]
+        other = min(innocent, key=host.log_area[culprit].__getitem__, default=int(residual[culprit, :-1].argmax()))
+        offset = complex((host.place[row, culprit] - host.place[row, other]) / host.frame[row])
+        against = None if other == host.backdrop else seen.called(other)
+        text = misplacement(seen.called(culprit), against, offset, complex(host.usual_offsets[culprit, other]))
+        score, expected = min(worst, float(residual[culprit, :-1].max())), host.expected(row, culprit, blamed)
+        yield Region("misplaced", (culprit, other), host.box(row, culprit), text, score, expected)
+    for largest in np.flatnonzero(judged[:, -1]).tolist():
+        if largest not in blamed:
+            text = f"{seen.called(largest)} is far from its usual place in the photo; has it or the camera moved?"
+            score, expected = (
+                max(float(residual[largest, -1]), drift),
+                host.expected(row, largest, range(len(residual))),
+            )
+            yield Region("misplaced", (largest,), host.box(row, largest), text, score, expected, local=False)
 
 
 class Turned(Check[Observation]):
@@ -62,6 +65,7 @@ class Turned(Check[Observation]):
     def __call__(self, seen: Observation) -> Evidence:
         angles = (seen.chosen.pose.turn / seen.frame[:, None]).angle()
         residual = seen.scene.layout.angle_residual(angles, seen.batch.held_out) * seen.present * seen.chosen.aligned
+        residual = residual * (seen.chosen.visible >= RECOGNISABLE)
         table = lazily(torch.stack([residual, angles.rad2deg()], 2))
 
         def regions(row: int, _: float) -> Iterator[Region]:

@@ -28,21 +28,27 @@ class _RareEvent(Check[Observation]):
         return max(1.0, 0.95 * surprise(0, self.photos))
 
 
+@dataclass(frozen=True)
 class Missing(_RareEvent):
     name = "missing"
 
+    gone: Tensor  # (P, O) in training
+
     def __call__(self, seen: Observation) -> Evidence:
-        absence = absence_of(seen)
+        absence = absence_of(seen, self.gone)
         return Evidence(absence.amax(1), partial(_missing, seen, lazily(absence)))
 
 
+@dataclass(frozen=True)
 class AllMissing(Check[Observation]):
     """Objects that may each be absent, but not all at once."""
 
     name = "all_missing"
 
+    gone: Tensor
+
     def __call__(self, seen: Observation) -> Evidence:
-        absence = absence_of(seen)
+        absence = absence_of(seen, self.gone)
         score = absence.sum(1) / 2
         return Evidence(score, partial(_missing, seen, lazily(score[:, None] * (absence > 0))))
 
@@ -64,10 +70,9 @@ class Duplicate(_RareEvent):
         return Evidence(residual.amax(1), regions)
 
 
-def absence_of(seen: Observation) -> Tensor:
+def absence_of(seen: Observation, gone: Tensor) -> Tensor:
     """(B, O) 0 for a present object."""
-    layout = seen.scene.layout
-    return layout.surprise(~layout.present, seen.batch.held_out) * ~seen.present / RARE
+    return seen.scene.layout.surprise(gone, seen.batch.held_out) * ~seen.present / RARE
 
 
 def surprise(times: float, photos: int) -> float:
@@ -77,5 +82,5 @@ def surprise(times: float, photos: int) -> float:
 
 def _missing(seen: Observation, scores: Callable[[], NDArray[Any]], row: int, least: float) -> Iterator[Region]:
     for number in np.flatnonzero(scores()[row] > least).tolist():
-        expected, text = seen.host.expected(row, number), f"{seen.called(number)} is missing"
+        expected, text = seen.host.expected(row, number, seen.host.at_fault(row)), f"{seen.called(number)} is missing"
         yield Region("missing", (number,), expected, text, float(scores()[row, number]), expected)

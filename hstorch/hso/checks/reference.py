@@ -18,6 +18,7 @@ UNKNOWN = 9.0  # the distance where there is nothing to compare
 NOTICED = 0.25  # an area counts as watched if a change of this much of the range of colours would be noticed
 PASSING = 3.5  # times a cell's usual distance, which only a passing thing reaches
 WIDENINGS = (2, 8, 16)  # cells around a passing thing that may be given up too
+PLAIN = 0.015  # the gradient, in ranges of colour to a pixel, below which an area has no texture
 EDGE_SLACK = 0.35  # pixels by which an edge may always move
 
 
@@ -28,10 +29,9 @@ class ReferenceModel(ReferenceView):
     sources: Tensor = saved("sources")  # (V,) training photos
     usual: Tensor = saved("usual")  # (h / CELL, w / CELL) the median distance of a training photo from the views
     wide: Tensor = saved("wide")  # () one of WIDENINGS, by its index
-    variation: Tensor = saved(
-        "variation"
-    )  # (2, h / CELL, w / CELL) in training; and the same without the photo that set it
+    variation: Tensor = saved("variation")  # (2, ...) likewise, nearly the most; and without the photo that set it
     tolerance_scale: Tensor = saved("calm")  # () scales the variation, where training photos often exceed it
+    rank: int = 2  # a cell is compared with its rank-th nearest view, so that fewer can't vouch for it
 
     @property
     def least_change(self) -> Tensor:
@@ -50,19 +50,26 @@ def change_map(model: ReferenceModel, placement: Placement, held_out: Tensor) ->
 
 
 def out_of_view(model: ReferenceModel, placement: Placement) -> Tensor:
-    """(B,) How far the watched area of a backdrop has left the photo."""
+    """(B,) How far the watched area of a backdrop has left the photo. A plain area holds no part, and may leave."""
     points = placement.pose.apply(model.points[::CELL, ::CELL].flatten())
     half = placement.photos.extent[:, None] / 2
     beyond = torch.maximum((points - half).real.abs() - half.real, (points - half).imag.abs() - half.imag)
     always = (model.watched(1.0) & (model.known.float().mean(0) > 0.9))[::CELL, ::CELL].flatten()
+    always &= _edges(model).flatten() > PLAIN**2
     return (beyond * always).amax(1).relu() * placement.there * model.whole_photo
 
 
 def learn_reference(
-    middle: Tensor, half: Tensor, mask: Tensor | None, placement: Placement, settings: HsoSettings
+    middle: Tensor,
+    half: Tensor,
+    mask: Tensor | None,
+    placement: Placement,
+    good: Tensor,
+    settings: HsoSettings,
+    rank: int,
 ) -> ReferenceModel | None:
     """The reference over a box, within `mask` or else as the backdrop. None if too little of it ever keeps still."""
-    seen, device = placement.there.nonzero()[:, 0], half.device
+    seen, device = (placement.there & good).nonzero()[:, 0], half.device
     if len(seen) < 3:
         return None
     height, width = (max(2, round(float(side) / placement.photos.pitch / 2)) * 4 for side in (half.imag, half.real))
@@ -74,7 +81,19 @@ def learn_reference(
     flags = placement.owner, torch.tensor(mask is None, device=device)
     blank = torch.ones(2, height // CELL, width // CELL, device=device)
     model = ReferenceModel(
-        *flags, middle, half, blank, inside, blank, blank, sources, blank, blank, blank, blank[0, 0, 0].clone()
+        *flags,
+        middle,
+        half,
+        blank,
+        inside,
+        blank,
+        blank,
+        sources,
+        blank,
+        blank,
+        blank,
+        blank[0, 0, 0].clone(),
+        max(2, min(rank, len(sources) - 1)),
     )
 
     some = placement[sources]
@@ -93,23 +112,27 @@ def learn_reference(
 
 
 def _with_variation(model: ReferenceModel, distances: Tensor, settings: HsoSettings) -> ReferenceModel:
-    """Nearly the most that each cell differed in training (P, ...). One bad photo is forgiven."""
-    gy, gx = torch.gradient(model.reference, dim=(1, 2))
-    edges = _pooled((gx * gx + gy * gy).mean(0)[None])[0]
-    floor = (edges * EDGE_SLACK**2 + (settings.min_change / ALARM) ** 2).sqrt()
+    """Nearly the most that each cell differed in training (P, ...). A few odd photos are forgiven."""
+    floor = (_edges(model) * EDGE_SLACK**2 + (settings.min_change / ALARM) ** 2).sqrt()
     compared = distances < UNKNOWN
     usual = torch.maximum(median_of(distances, compared), floor)
-    rank = 1 if len(distances) < 8 else max(2, len(distances) // 15)
+    rank = 1 if len(distances) < 8 else max(model.rank, len(distances) // 15)
     options = []
     for wide in torch.arange(len(WIDENINGS), device=usual.device):
         highest = _widened(distances, usual, wide).topk(rank + 1, 0).values[-2:]
         variation = torch.where(compared.sum(0) > rank, torch.maximum(highest, floor), UNKNOWN)
         option = replace(model, usual=usual, wide=wide, variation=variation)
         peaks = _relative(option, distances, torch.ones_like(compared[:, 0, 0])).amax((1, 2))
-        tolerance_scale = torch.maximum(1.7 * peaks.quantile(0.75), 1.1 * peaks.topk(rank).values[-1])
+        tolerance_scale = 1.7 * peaks.quantile(0.75)
         options.append(replace(option, tolerance_scale=tolerance_scale.clamp(min=1)))
     # Giving up the surroundings of a busy area can leave the rest more sensitive.
     return max(options, key=lambda option: float((2 * NOTICED - option.least_change).relu().sum()))
+
+
+def _edges(model: ReferenceModel) -> Tensor:
+    """(h / CELL, w / CELL) The mean squared gradient."""
+    gy, gx = torch.gradient(model.reference, dim=(1, 2))
+    return _pooled((gx * gx + gy * gy).mean(0)[None])[0]
 
 
 def _relative(model: ReferenceModel, distances: Tensor, trained_on: Tensor) -> Tensor:
@@ -119,7 +142,7 @@ def _relative(model: ReferenceModel, distances: Tensor, trained_on: Tensor) -> T
 
 
 def _distances(model: ReferenceModel, placement: Placement, held_out: Tensor) -> Tensor:
-    """From each cell to its second nearest view, so that one faulty training photo can't make a fault normal."""
+    """From each cell to its rank-th nearest view: (B, h / CELL, w / CELL)."""
     pixels, known, ceiling = aligned_views(model, placement)
     barred = (F.max_pool2d((~model.known).float(), CELL) > 0) | (model.sources == held_out[:, None])[..., None, None]
     total = pixels.new_zeros(len(pixels), len(model.views), *pixels.shape[2:])
@@ -128,11 +151,17 @@ def _distances(model: ReferenceModel, placement: Placement, held_out: Tensor) ->
         total.addcmul_(difference.sub_(200 * pixels[:, None, channel]), difference)
     total *= (known & model.inside)[:, None].float() * model.known.float()
     each = _pooled(total.flatten(0, 1)).view_as(barred).div_(3 * 200**2).add_(barred * UNKNOWN**2)
-    nearest = each.amin(1, keepdim=True)
-    is_nearest = 1 - (each - nearest).sign_()
-    second = torch.where(is_nearest.sum(1) > 1, nearest[:, 0], each.add_(is_nearest, alpha=UNKNOWN**2).amin(1))
     comparable = F.avg_pool2d((known & model.inside).float(), CELL) == 1
-    return torch.where(comparable, second.sqrt().clamp(max=UNKNOWN), UNKNOWN)
+    return torch.where(comparable, _ranked(each, model.rank).sqrt().clamp(max=UNKNOWN), UNKNOWN)
+
+
+def _ranked(values: Tensor, rank: int) -> Tensor:
+    """The rank-th least along dimension 1. Two minima are several times as fast as `kthvalue` on a CPU."""
+    if rank != 2:
+        return values.kthvalue(rank, 1).values
+    least = values.amin(1, keepdim=True)
+    is_least = 1 - (values - least).sign_()
+    return torch.where(is_least.sum(1) > 1, least[:, 0], values.add_(is_least, alpha=UNKNOWN**2).amin(1))
 
 
 def _median(views: Tensor, known: Tensor) -> Tensor:

@@ -6,7 +6,6 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from hstorch.errors import LearningError
 from hstorch.hso.detections import Detections
 from hstorch.hso.discovery.description import TrackedPhotos, describe
 from hstorch.hso.discovery.hypotheses import Hypothesis
@@ -44,7 +43,9 @@ class Assignments:
         return Assignments(self.appearance[objects], self.candidates[:, objects], self.state[:, objects])
 
 
-def appearance_models(hypotheses: list[Hypothesis], tracked: TrackedPhotos, settings: HsoSettings) -> AppearanceModels:
+def appearance_models(
+    hypotheses: list[Hypothesis], tracked: TrackedPhotos, settings: HsoSettings
+) -> AppearanceModels | None:
     """An entry for each hypothesis that may prove popular once all its views are in use."""
     owned = torch.zeros(len(tracked.tracks), dtype=torch.bool, device=tracked.tracks.device)
     for hypothesis in hypotheses:
@@ -58,16 +59,7 @@ def appearance_models(hypotheses: list[Hypothesis], tracked: TrackedPhotos, sett
         if outline.area < BACKDROP_SHARE * _photo_area(tracked) and tracked.has_pixels:
             outline = trace_outline(points, hypothesis, tracked.pixels)
         entries.append(describe(tracked, outline, pose, found, owned.index_fill(0, hypothesis.tracks, False), settings))
-    if not entries:
-        raise nothing_recurs(len(tracked.points))
-    return AppearanceModels.cat(entries)
-
-
-def nothing_recurs(photos: int) -> LearningError:
-    return LearningError(
-        f"nothing recurs in these {photos} photos. Use photos of one scene whose objects have some texture; "
-        "for small objects try a larger features.image_size, and for ones seen from many sides features=dinov2"
-    )
+    return AppearanceModels.cat(entries) if entries else None
 
 
 def popular(assignments: Assignments, settings: HsoSettings) -> Tensor:
@@ -86,9 +78,7 @@ def popular(assignments: Assignments, settings: HsoSettings) -> Tensor:
     for number in (count + median_of(area, present)).argsort(descending=True, stable=True).tolist():
         if enough[number] and not any(same[number][other] for other in kept):
             kept.append(number)
-    if not kept:
-        raise nothing_recurs(len(present))
-    return torch.tensor(kept, device=count.device)
+    return torch.tensor(kept, dtype=torch.long, device=count.device)
 
 
 def backdrop_of(assignments: Assignments, tracked: TrackedPhotos) -> int | None:
@@ -100,9 +90,9 @@ def backdrop_of(assignments: Assignments, tracked: TrackedPhotos) -> int | None:
     return largest if area[largest] >= BACKDROP_SHARE * _photo_area(tracked) or dwarfs else None
 
 
-def large_objects(assignments: Assignments, tracked: TrackedPhotos) -> Tensor:
+def large_objects(assignments: Assignments, tracked: TrackedPhotos, share: float = BACKDROP_SHARE) -> Tensor:
     half = assignments.appearance.half
-    return 4 * half.real * half.imag >= BACKDROP_SHARE * _photo_area(tracked)
+    return 4 * half.real * half.imag >= share * _photo_area(tracked)
 
 
 def left_to_right(assignments: Assignments, tracked: TrackedPhotos) -> Assignments:

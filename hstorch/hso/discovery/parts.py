@@ -35,7 +35,7 @@ def with_boxes(
     names: dict[int, str] = {}
     parts: list[AppearanceModels] = []
     for (name, _), box, overlap in zip(boxes.items(), drawn, overlaps, strict=True):
-        if overlap.max() >= SAME_BOX and int(overlap.argmax()) not in names:
+        if len(overlap) and overlap.max() >= SAME_BOX and int(overlap.argmax()) not in names:
             names[int(overlap.argmax())] = name
         else:
             names[len(assignments.appearance) + len(parts)] = name

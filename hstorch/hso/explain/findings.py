@@ -1,62 +1,109 @@
 """Turns the checks' evidence into findings: a verdict, boxes in pixels, and the reasons in order."""
 
-import cmath
 import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
 
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
+from hstorch.anomaly.calibration import COMBINED, Calibration
 from hstorch.anomaly.check import Evidence, Region, share_inside
+from hstorch.anomaly.quality import QUALITY_CHECKS
 from hstorch.hso.checks.presence import RARE, absence_of
+from hstorch.hso.explain.causes import Causes
+from hstorch.hso.explain.maps import combined_map, painted
+from hstorch.hso.explain.sightings import in_pixels, sightings
+from hstorch.hso.inspector import Inspector
 from hstorch.hso.localise.observation import Observation
-from hstorch.hso.results import Box, Finding, Reason, Sighting
+from hstorch.hso.results import Finding, Reason, Sighting
 from hstorch.images.decoding import Photo
 from hstorch.runtime.arrays import to_numpy
 
-OTHER_SCENE_SCORE = 100.0
+UNJUDGED_SCORE = 100.0
 CERTAIN = 10.0  # nats: the most that one object says for its scene
-GRAVITY = ("missing", "misplaced", "duplicate", "turned", "covered", "changed")
+GRAVITY = ("unjudged", "missing", "count", "misplaced", "duplicate", "turned", "mismatch", "covered", "changed")
 
 
 @dataclass(frozen=True)
 class Judge:
-    limits: Mapping[str, float]  # by check
+    inspector: Inspector
+    calibration: Calibration
     threshold: float
     min_visible: float
 
     def findings(
         self, paths: Sequence[str], photos: Sequence[Photo], seen: Observation, evidence: Mapping[str, Evidence]
     ) -> list[Finding]:
-        scores = to_numpy(torch.stack([each.score / self.limits[name] for name, each in evidence.items()], 1))
-        lost, confidence, support = map(to_numpy, (seen.out_of_distribution, seen.confidence, _scene_evidence(seen)))
+        scaled = self.calibration.scaled({name: each.score for name, each in evidence.items()})
+        table, heat = to_numpy(torch.stack(list(scaled.values()), 1)), to_numpy(self._map(seen, evidence, scaled))
+        lost, support = map(to_numpy, (seen.out_of_distribution, _scene_evidence(seen, self.inspector.gone)))
+        objects, causes = (
+            sightings(seen, photos, self.inspector.symmetric, self.inspector.component_areas),
+            self._causes(seen),
+        )
         findings = []
         for row, (path, photo) in enumerate(zip(paths, photos, strict=True)):
-            regions = [self._other_scene(seen)] if lost[row] else self._regions(seen, row, evidence, scores[row])
-            score = round(max([*scores[row].tolist(), *(region.score for region in regions)]), 4)
-            reasons = [_reason(region, photo) for region in regions if round(region.score, 4) > self.threshold]
-            reasons.sort(key=lambda reason: (GRAVITY.index(reason.kind), -reason.score))
-            objects = tuple(_sighting(seen, row, n, float(c), photo) for n, c in enumerate(confidence[row]))
-            nats = round(float(support[row]) - CERTAIN * math.log(max(score, 1)), 3)
-            status = "anomalous" if reasons else "ok"
-            findings.append(
-                Finding(path, status, photo.width, photo.height, score, objects, _without_echoes(reasons), nats)
+            checks = dict(zip(scaled, table[row].tolist(), strict=True))
+            regions = self._regions(seen, row, evidence, checks)
+            if causes is not None and checks[COMBINED] > self.threshold:
+                regions += causes(row, checks[COMBINED], heat[row])
+            regions = self._unjudged(seen, bool(lost[row]), regions) or regions
+            score = max(
+                *(checks[name] for name in self.calibration.limits if name not in QUALITY_CHECKS),
+                *(r.score for r in regions),
+                0.0,
             )
+            regions = [region for region in regions if round(region.score, 4) > self.threshold]
+            regions = _without_echoes(sorted(regions, key=lambda r: (GRAVITY.index(r.kind), -r.score)))
+            finding = Finding(
+                path=path,
+                status="anomalous" if round(score, 4) > self.threshold else "ok",
+                width=photo.width,
+                height=photo.height,
+                anomaly_score=round(score, 4),
+                objects=_absent(objects[row], regions),
+                reasons=tuple(_reason(region, photo) for region in regions),
+                checks={name: round(value, 4) for name, value in checks.items()},
+                map=painted(heat[row], regions, photo),
+                evidence=round(float(support[row]) - CERTAIN * math.log(max(score, 1)), 3),
+            )
+            findings.append(finding)
         return findings
 
+    def _map(self, seen: Observation, evidence: Mapping[str, Evidence], scaled: Mapping[str, Tensor]) -> Tensor:
+        if COMBINED in scaled:
+            return combined_map(evidence, self.calibration, scaled[COMBINED])
+        maps = [each.map / self.calibration.level(name) for name, each in evidence.items() if each.map is not None]
+        return torch.stack(maps).amax(0)
+
+    def _causes(self, seen: Observation) -> Causes | None:
+        dense = self.inspector.dense
+        return None if dense is None else Causes(seen, dense.memory, dense.arrangement)
+
     def _regions(
-        self, seen: Observation, row: int, evidence: Mapping[str, Evidence], scores: NDArray[Any]
+        self, seen: Observation, row: int, evidence: Mapping[str, Evidence], checks: Mapping[str, float]
     ) -> list[Region]:
-        """On the scale of the anomaly score. Where two checks give the same reason, the surer one stands."""
+        """Of the checks that stand alone, on the scale of the anomaly score. A reason that two give stands once."""
         regions = list(self._covered(seen, row))
-        for (name, each), score in zip(evidence.items(), scores, strict=True):
-            if score > self.threshold:
-                limit = self.limits[name]
-                regions += [replace(r, score=r.score / limit) for r in each.regions(row, self.threshold * limit)]
+        for name, each in evidence.items():
+            # No threshold makes a photo fit to be judged, or unfit.
+            least = 1.0 if name in QUALITY_CHECKS else self.threshold
+            if (limit := self.calibration.limits.get(name)) and checks[name] > least:
+                regions += [replace(r, score=r.score / limit) for r in each.regions(row, least * limit)]
         return list({(r.kind, r.objects, r.box): r for r in sorted(regions, key=lambda r: r.score)}.values())
+
+    def _unjudged(self, seen: Observation, lost: bool, regions: Sequence[Region]) -> list[Region]:
+        """The one reason why the photo can't be judged, if there is one. Any other reason would then be a guess."""
+        texts = [region.text for region in regions if region.kind == "unjudged"]
+        if lost:
+            backdrop = seen.scene.structure.backdrop
+            one = backdrop if backdrop is not None else 0 if seen.present.shape[1] == 1 else None
+            what = "none of the objects is there" if one is None else f"{seen.called(one)} was not found"
+            texts.append(f"{what}: the photo is blank or of another scene, or the camera has been moved")
+        if self.inspector.blind:
+            texts = ["this model watches no area of the scene, so it can't pass a photo; learn it again"]
+        return [Region("unjudged", (), None, text, max(UNJUDGED_SCORE, 2 * self.threshold)) for text in texts[:1]]
 
     def _covered(self, seen: Observation, row: int) -> Iterator[Region]:
         for number, visible in enumerate(seen.host.visible[row].tolist()):
@@ -67,53 +114,33 @@ class Judge:
                 score = max(self.threshold, 1) * (1.01 + self.min_visible - visible)
                 yield Region("covered", (number,), seen.host.box(row, number), text, score)
 
-    def _other_scene(self, seen: Observation) -> Region:
-        backdrop = seen.scene.structure.backdrop
-        lost = (backdrop,) if backdrop is not None else tuple(range(len(seen.names)))
-        what = seen.called(lost[0]) + " is missing" if len(lost) == 1 else "none of the objects is there"
-        text = f"{what}: the photo is blank or of another scene, or the camera has been moved"
-        return Region("missing", lost, None, text, max(OTHER_SCENE_SCORE, 2 * self.threshold))
 
-
-def _scene_evidence(seen: Observation) -> Tensor:
+def _scene_evidence(seen: Observation, gone: Tensor) -> Tensor:
     """(B,) The log-likelihood ratio of these objects in these places, against clutter."""
     ratio = seen.scene.layout.log_ratio(seen.offsets[..., None], seen.batch.held_out)[..., 0]
-    objects = (seen.chosen.score.clamp(0, CERTAIN) - RARE * absence_of(seen)).sum(1)
-    return objects + (ratio * seen.judged_offsets).sum((1, 2))
-
-
-def _sighting(seen: Observation, row: int, number: int, confidence: float, photo: Photo) -> Sighting:
-    host, name, confidence = seen.host, seen.names[number], round(confidence, 4)
-    if not host.present[row, number]:
-        return Sighting(number, name, False, None, None, None, None, None, 0.0, confidence)
-    place, turn = complex(host.place[row, number]), complex(host.turn[row, number])
-    (x, y, *_), box = _pixels([place.real, place.imag] * 2, photo), _pixels(host.box(row, number), photo)
-    angle, visible = round(math.degrees(cmath.phase(turn)), 2), round(float(host.visible[row, number]), 3)
-    return Sighting(number, name, True, x, y, box, angle, round(abs(turn), 3), visible, confidence)
+    objects = (seen.chosen.score.clamp(0, CERTAIN) - RARE * absence_of(seen, gone)).sum(1)
+    # Tokens speak for a scene too, which matters where it has no objects.
+    return CERTAIN * (seen.tokens is not None) + objects + (ratio * seen.judged_offsets).sum((1, 2))
 
 
 def _reason(region: Region, photo: Photo) -> Reason:
-    box, expected = (each and _pixels(each, photo) for each in (region.box, region.expected))
+    box, expected = (each and in_pixels(each, photo) for each in (region.box, region.expected))
     return Reason(region.kind, region.objects, box, region.text, round(region.score, 4), expected)
 
 
-def _pixels(box: Sequence[float], photo: Photo) -> Box:
-    sides = (photo.width, photo.height) * 2
-    x1, y1, x2, y2 = (round(min(max(float(v) * max(sides), 0.0), most), 1) for v, most in zip(box, sides, strict=True))
-    return x1, y1, x2, y2
+def _absent(objects: Sequence[Sighting], regions: Sequence[Region]) -> tuple[Sighting, ...]:
+    """A missing component may leave a few stray tokens, which must not make it present."""
+    gone = {region.objects[0] for region in regions if region.kind == "missing"}
+    return tuple(Sighting.absent(each.id, each.name, each.confidence) if each.id in gone else each for each in objects)
 
 
-def _without_echoes(reasons: list[Reason]) -> tuple[Reason, ...]:
+def _without_echoes(regions: Sequence[Region]) -> list[Region]:
     """Drops the changes that a graver reason explains."""
-    explained = [box for r in reasons if r.kind != "changed" for box in (r.box, r.expected) if box and _is_local(r)]
-    return tuple(
-        reason
-        for reason in reasons
-        if reason.kind != "changed"
-        or reason.box is None
-        or all(share_inside(reason.box, box) < 0.5 for box in explained)
-    )
-
-
-def _is_local(reason: Reason) -> bool:
-    return reason.kind != "covered" and (reason.kind != "misplaced" or len(reason.objects) == 2)
+    kept: list[Region] = []
+    for region in regions:
+        local = [other for other in kept if other.kind not in ("covered", "changed") and other.local]
+        boxes = [box for other in local for box in (other.box, other.expected) if box]
+        echo = region.kind == "changed" and region.box and any(share_inside(region.box, box) >= 0.5 for box in boxes)
+        if not echo:
+            kept.append(region)
+    return kept

@@ -2,6 +2,7 @@
 
 import math
 from dataclasses import dataclass, replace
+from typing import Self
 
 import torch
 import torch.nn.functional as F
@@ -9,7 +10,6 @@ from torch import Tensor
 
 from hstorch.hso.batch import UNSEEN
 from hstorch.hso.detections import Detections
-from hstorch.ops.batch import Batch
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import square
 from hstorch.ops.statistics import mean_of, median_of
@@ -23,7 +23,7 @@ KERNEL = 0.7  # standard deviations
 
 
 @dataclass(frozen=True)
-class Layout(Batch):
+class Layout:
     """Offsets are from each object and, in a last column, from the photo's corner."""
 
     places: Tensor = saved("places")  # (P, O) complex
@@ -38,6 +38,14 @@ class Layout(Batch):
     whitening: Tensor = saved("whitening")  # (O, O + 1, 2, 2) takes a difference of offsets to standard deviations
     gap: Tensor = saved("gap")  # (O, O + 1) how far an example lies from the nearest other, at most
     angle_gap: Tensor = saved("angle_gap")  # (O,)
+    rank: int = 1  # a photo is compared with its rank-th nearest example, so that fewer can't vouch for it
+
+    @classmethod
+    def none(cls, photos: int, device: torch.device) -> Self:
+        """For a scene without objects."""
+        each, pairs = torch.zeros(photos, 0, device=device), torch.zeros(0, 1, device=device)
+        frame, whitening = torch.ones(photos, device=device) + 0j, pairs.new_zeros(0, 1, 2, 2)
+        return cls(each + 0j, each > 0, frame, each, each > 0, each.long(), each.any(), whitening, pairs, pairs[:, 0])
 
     @property
     def offsets(self) -> Tensor:
@@ -69,18 +77,20 @@ class Layout(Batch):
     def position_residual(self, offsets: Tensor, held_out: Tensor) -> Tensor:
         """How strange offsets (B, O, O + 1) are; 1 is the least that raises an alarm."""
         distance, count = self._distances(offsets[..., None], held_out)
-        return torch.where(count[..., 0] >= MIN_SAMPLES - 1, distance[..., 0, :].amin(3).sqrt() / (GAPS * self.gap), 0)
+        nearest = distance[..., 0, :].kthvalue(self.rank, 3).values.sqrt()
+        return torch.where(count[..., 0] >= max(MIN_SAMPLES - 1, self.rank), nearest / (GAPS * self.gap), 0)
 
     def angle_residual(self, angles: Tensor, held_out: Tensor) -> Tensor:
         """How strange angles (B, O) are, likewise."""
         known = self.aligned & self.others(held_out)[..., None]
-        nearest = torch.where(known, _between(angles[:, None], self.angles), torch.inf).amin(1)
-        return torch.where(known.sum(1) >= MIN_SAMPLES - 1, nearest / (GAPS * self.angle_gap), 0)
+        nearest = torch.where(known, _between(angles[:, None], self.angles), torch.inf).kthvalue(self.rank, 1).values
+        return torch.where(known.sum(1) >= max(MIN_SAMPLES - 1, self.rank), nearest / (GAPS * self.angle_gap), 0)
 
     def surprise(self, happened: Tensor, held_out: Tensor) -> Tensor:
         """(B, O) Minus the log-probability of an event, from the training photos in which it happened (B, P, O)."""
         others = self.others(held_out)
-        return -(((happened & others[..., None]).sum(1) + 0.5) / (others.sum(1, keepdim=True) + 1)).log()
+        times = ((happened & others[..., None]).sum(1) - (self.rank - 1)).relu()
+        return -((times + 0.5) / (others.sum(1, keepdim=True) + 1)).log()
 
     def usual_offsets(self) -> Tensor:
         """(O, O + 1) The example of each offset that has most others around it."""
@@ -113,35 +123,37 @@ def scene_frame(best: Detections, turns: Tensor | bool) -> Tensor:
     return torch.where(weight.sum(1) > 0, frame.abs() + turns * (frame - frame.abs()), 1)
 
 
-def fit_layout(chosen: Detections, extras: Tensor, settings: HsoSettings) -> Layout:
+def fit_layout(chosen: Detections, extras: Tensor, settings: HsoSettings, rank: int = 1) -> Layout:
     """From each object's place in each training photo (P, O)."""
-    still, turning = (_fit(chosen, extras, turns, settings) for turns in (False, True))
+    if not extras.shape[1]:
+        return Layout.none(len(extras), extras.device)
+    still, turning = (_fit(chosen, extras, turns, settings, rank) for turns in (False, True))
     between = ~torch.eye(extras.shape[1], dtype=torch.bool, device=extras.device)
     gain = (still.log_area - turning.log_area)[:, :-1].masked_fill(~between, -1).amax()
     return turning if gain > 0.3 and (still.log_area - turning.log_area)[:, :-1].sum() > 0 else still
 
 
-def _fit(chosen: Detections, extras: Tensor, turns: bool, settings: HsoSettings) -> Layout:
+def _fit(chosen: Detections, extras: Tensor, turns: bool, settings: HsoSettings, rank: int) -> Layout:
     present, frame = chosen.score > 0, scene_frame(chosen, turns)
     offsets, valid = offsets_of(chosen.pose.shift, frame), present_pairs(present)
     floor = F.pad(torch.full_like(offsets.real[0, :, :-1], settings.min_shift), (0, 1), value=settings.camera_shift)
     floor = (floor / (GAPS * MIN_GAP)) ** 2 + 0.015**2 * square(median_of(offsets, valid))
     angles, aligned = (chosen.pose.turn / frame[:, None]).angle(), present & chosen.aligned
-    angle_gap = _gap(_between(angles.T[:, None], angles.T[..., None]), aligned.T)
+    angle_gap = _gap(_between(angles.T[:, None], angles.T[..., None]), aligned.T, rank)
     angle_gap = angle_gap.clamp(min=math.radians(settings.min_turn) / GAPS)
-    flag, whitening = torch.tensor(turns, device=frame.device), _whitening(offsets, valid, floor)
-    layout = Layout(chosen.pose.shift, present, frame, angles, aligned, extras, flag, whitening, floor, angle_gap)
+    flag, whitening = torch.tensor(turns, device=frame.device), _whitening(offsets, valid, floor, rank)
+    layout = Layout(chosen.pose.shift, present, frame, angles, aligned, extras, flag, whitening, floor, angle_gap, rank)
     white = torch.view_as_complex((torch.view_as_real(offsets.permute(1, 2, 0)) @ whitening.mT).contiguous())
     rows = zip(white, valid.permute(1, 2, 0), strict=True)
-    gap = torch.stack([_gap(square(row[:, None] - row[..., None]).sqrt(), known) for row, known in rows])
+    gap = torch.stack([_gap(square(row[:, None] - row[..., None]).sqrt(), known, rank) for row, known in rows])
     return replace(layout, gap=gap.clamp(min=MIN_GAP))
 
 
-def _whitening(offsets: Tensor, valid: Tensor, floor: Tensor) -> Tensor:
+def _whitening(offsets: Tensor, valid: Tensor, floor: Tensor, rank: int) -> Tensor:
     """The inverse Cholesky factor of each offset's covariance, which one wild example must not widen."""
     spokes = offsets - median_of(offsets, valid)
     far = torch.where(valid, square(spokes), 0)
-    weight = valid & (far <= 9 * far.topk(1 + max(1, len(far) // 10), 0).values[-1])
+    weight = valid & (far <= 9 * far.topk(1 + max(1, len(far) // 10, rank - 1), 0).values[-1])
     spokes = torch.view_as_real(offsets - mean_of(offsets, weight, 0))
     covariance = mean_of(spokes[..., None] * spokes[..., None, :], weight[..., None, None], 0)
     count = weight.sum(0).clamp(min=1)
@@ -152,11 +164,11 @@ def _whitening(offsets: Tensor, valid: Tensor, floor: Tensor) -> Tensor:
     return whitening
 
 
-def _gap(distance: Tensor, valid: Tensor) -> Tensor:
-    """The second largest of the distances (..., P, P) from each valid example to the nearest other."""
+def _gap(distance: Tensor, valid: Tensor, rank: int) -> Tensor:
+    """Of the distances (..., P, P) from each valid example to its rank-th nearest, the largest but `rank`."""
     others = valid[..., None, :] & ~torch.eye(valid.shape[-1], dtype=torch.bool, device=valid.device)
-    nearest = torch.where(others, distance, torch.inf).amin(-1).nan_to_num(posinf=0) * valid
-    return nearest.topk(2).values[..., 1]
+    nearest = torch.where(others, distance, torch.inf).kthvalue(rank, -1).values.nan_to_num(posinf=0) * valid
+    return nearest.topk(rank + 1).values[..., -1]
 
 
 def _between(first: Tensor, second: Tensor) -> Tensor:

@@ -48,6 +48,8 @@ def offset_entropy(places: Tensor, present: Tensor, grid: int) -> Tensor:
 
     An offset is shared among its four nearest cells, so that it matters little where their borders fall.
     """
+    if not present.shape[1]:
+        return places.real.new_zeros(0, 0)
     both = (present[:, :, None] & present[:, None]).permute(1, 2, 0)
     offsets = torch.view_as_real(places[:, :, None] - places[:, None]).permute(3, 1, 2, 0) * grid  # (2, O, O, P)
     usual = (offsets * both).sum(3, keepdim=True) / both.sum(2, keepdim=True).clamp(min=1)
@@ -63,8 +65,8 @@ def offset_entropy(places: Tensor, present: Tensor, grid: int) -> Tensor:
 def split(entropy: Tensor, objects: list[int] | None = None) -> Tree:
     """Recursive normalised cuts. Their weights can't be negative, so they are exp(-H)."""
     objects = list(range(len(entropy))) if objects is None else objects
-    if len(objects) == 1:
-        return objects[0]
+    if len(objects) < 2:
+        return objects[0] if objects else []
     side = normalised_cut((-entropy[objects][:, objects]).exp()).tolist()
     halves = [[number for number, flag in zip(objects, side, strict=True) if flag == want] for want in (True, False)]
     return [split(entropy, half) for half in sorted(halves, key=lambda half: (-len(half), half))]
@@ -88,5 +90,6 @@ def internal_nodes_of(tree: Tree) -> list[InternalNode]:
         )
         return internal_nodes[-1].index
 
-    visit(tree)
+    if objects:
+        visit(tree)
     return internal_nodes

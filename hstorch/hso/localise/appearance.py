@@ -1,11 +1,14 @@
 """What each object looks like: features from all its views, a template and a classifier of tokens."""
 
 from dataclasses import dataclass
+from typing import Self
 
+import torch
 from torch import Tensor
 
 from hstorch.hso.batch import Keypoints
 from hstorch.hso.localise.blobs import TokenClassifier
+from hstorch.hso.localise.templates import SIDE
 from hstorch.ops.batch import Batch
 from hstorch.ops.flat import saved
 
@@ -26,3 +29,18 @@ class AppearanceModels(Batch):
     )  # (O,) for a named part that keeps still, the object that it is a part of; otherwise -1
     offset: Tensor = saved("offset")  # (O,) complex: its place on the host
     classifier: TokenClassifier = saved("recogniser")  # (O,)
+
+    @classmethod
+    def none(cls, dimensions: int, device: torch.device) -> Self:
+        def empty(*shape: int) -> Tensor:
+            return torch.zeros(0, *shape, device=device)
+
+        points = Keypoints(empty(1) + 0j, empty(1) + 0j, empty(1, dimensions), empty(1) > 0)
+        looks = empty(3, SIDE, SIDE), empty(SIDE, SIDE), empty(), empty()
+        classifier = TokenClassifier.unused(0, device)[None][:0]
+        return cls(points, empty(1, 2).long(), empty() + 0j, *looks, empty().long(), empty() + 0j, classifier)
+
+    def in_front(self, backdrop: int | None) -> Tensor:
+        """(O,) The objects that may pass before another: all but the backdrop and the named parts of a host."""
+        numbers = torch.arange(len(self), device=self.host.device)
+        return (self.host < 0) & (numbers != (-1 if backdrop is None else backdrop))

@@ -1,41 +1,42 @@
 """Finds a scene's objects in a batch of photos, for the checks to judge."""
 
-import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from hstorch.anomaly.check import Bounds
+from hstorch.anomaly.bank import TokenMatches
+from hstorch.anomaly.patches import Patches
 from hstorch.hso.batch import PhotoBatch
 from hstorch.hso.detections import WHOLE, Detections
 from hstorch.hso.hierarchy.layout import offsets_of, present_pairs, scene_frame
 from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.localise.crf import Potentials, choose, twin_matrix
+from hstorch.hso.localise.host import HostCopy
+from hstorch.hso.localise.memory import TokenMemory, TokenView
 from hstorch.hso.localise.scene import Scene
 from hstorch.hso.localise.search import find_candidates
+from hstorch.hso.localise.symmetry import upright
 from hstorch.hso.messages import called
 from hstorch.ops.propagation import IMPOSSIBLE
 from hstorch.runtime.arrays import to_numpy
 from hstorch.settings.hso import HsoSettings
 
-PREDICTABLE = math.log(0.1**2)  # the area of an offset's standard deviation, above which no place is expected
-
 
 @dataclass(frozen=True)
 class Observation:
     scene: Scene
-    names: Sequence[str]
+    names: Sequence[str]  # of the scene's objects, then of its components
     batch: PhotoBatch
     candidates: Detections  # (B, O, K)
     chosen: Detections  # (B, O) with a score above 0 where the object is present
+    located: Tensor  # (B, O) where its place is exact enough to be judged
     confidence: Tensor  # (B, O)
     frame: Tensor  # (B,) complex: the scene's scale and angle
+    tokens: TokenView | None = None
 
     @classmethod
     def of(
@@ -47,7 +48,32 @@ class Observation:
         context: str,
         settings: HsoSettings,
     ) -> Self:
-        return cls(scene, names, batch, candidates, *localise(scene, candidates, batch.held_out, context, settings))
+        chosen, confidence, frame = localise(scene, candidates, batch.held_out, context, settings)
+        chosen = upright(scene.appearance, batch.pixels, chosen, frame)
+        return cls(scene, names, batch, candidates, chosen, chosen.score > 0, confidence, frame)
+
+    def with_tokens(self, tokens: TokenView, memory: TokenMemory) -> Self:
+        """Tokens have the last word on whether an object is there."""
+        chosen, located = memory.verified(self.chosen, tokens, self.scene.appearance)
+        return replace(self, chosen=chosen, located=located, tokens=tokens)
+
+    @property
+    def held_out(self) -> Tensor:
+        return self.batch.held_out
+
+    @property
+    def patches(self) -> Patches:
+        assert self.tokens is not None
+        return self.tokens.patches
+
+    @property
+    def matches(self) -> TokenMatches:
+        assert self.tokens is not None
+        return self.tokens.matches
+
+    @cached_property
+    def quality(self) -> Tensor:
+        return self.batch.quality(self.scene.structure.region)
 
     @cached_property
     def present(self) -> Tensor:
@@ -62,63 +88,43 @@ class Observation:
     @cached_property
     def position_residual(self) -> Tensor:
         """(B, O, O + 1) Of every offset between present objects."""
-        return self.scene.layout.position_residual(self.offsets, self.batch.held_out) * present_pairs(self.present)
+        return self.scene.layout.position_residual(self.offsets, self.held_out) * present_pairs(self.located)
 
     @cached_property
     def judged_offsets(self) -> Tensor:
         """(B, O, O + 1) The offsets that count: the steadiest across each internal node, and one in the photo."""
-        return _judged(self.scene, present_pairs(self.present))
+        return _judged(self.scene, present_pairs(self.located))
 
     @cached_property
     def out_of_distribution(self) -> Tensor:
-        """(B,) Whether the photo shows something else altogether."""
-        layout, backdrop, lost = self.scene.layout, self.scene.structure.backdrop, ~self.present.any(1)
+        """(B,) Whether the objects say that the photo shows something else altogether."""
+        layout, backdrop, objects = self.scene.layout, self.scene.structure.backdrop, self.present.shape[1]
+        # Tokens know a scene without its objects, unless several objects are all that it has.
+        if not objects or (self.tokens is not None and (objects < 2 or backdrop is not None)):
+            return torch.zeros_like(self.held_out, dtype=torch.bool)
+        lost = ~self.present.any(1)
         if backdrop is None:
             return lost
         return lost | (~self.present[:, backdrop] & (layout.present[:, backdrop].sum() > 0.85 * layout.of_scene.sum()))
 
     @cached_property
-    def host(self) -> "HostCopy":
+    def host(self) -> HostCopy:
         layout, chosen = self.scene.layout, self.chosen
-        of_photos = self.present, chosen.pose.shift, chosen.pose.turn, chosen.boxes, chosen.visible, self.frame
+        of_photos = (
+            self.present,
+            chosen.pose.shift,
+            chosen.pose.turn,
+            chosen.boxes,
+            self.located,
+            chosen.visible,
+            self.frame,
+        )
         of_scene = self.scene.appearance.half, layout.usual_offsets(), layout.log_area
-        return HostCopy(*map(to_numpy, (*of_photos, self.position_residual, *of_scene)))
+        arrays: list[Any] = [*map(to_numpy, (*of_photos, self.position_residual, *of_scene))]
+        return HostCopy(self.scene.structure.backdrop, *arrays)
 
     def called(self, number: int) -> str:
         return called(self.names[number])
-
-
-@dataclass(frozen=True)
-class HostCopy:
-    """What the wording of reasons needs, read from the device once for a whole batch."""
-
-    present: NDArray[Any]  # (B, O)
-    place: NDArray[Any]  # (B, O) complex
-    turn: NDArray[Any]  # (B, O) complex
-    boxes: NDArray[Any]  # (B, O, 4)
-    visible: NDArray[Any]  # (B, O)
-    frame: NDArray[Any]  # (B,) complex
-    position_residual: NDArray[Any]  # (B, O, O + 1)
-    half: NDArray[Any]  # (O,) complex
-    usual_offsets: NDArray[Any]  # (O, O + 1) complex
-    log_area: NDArray[Any]  # (O, O + 1)
-
-    def box(self, row: int, number: int) -> Bounds:
-        return tuple(self.boxes[row, number].tolist())
-
-    def expected(self, row: int, number: int) -> Bounds | None:
-        """Where the neighbour that predicts an object best would have it."""
-        usable = np.append(self.present[row], True)
-        usable[number] = False
-        steady = (self.position_residual[row] > 1).sum(1) <= self.present[row].sum() / 2
-        area = np.where(usable, self.log_area[number] + 3 * ~np.append(steady, True), np.inf)
-        other, frame, half = int(area.argmin()), self.frame[row], self.half[number]
-        if self.log_area[number, other] > PREDICTABLE:
-            return None
-        usual = self.usual_offsets[number, other]
-        place = usual if other == len(self.half) else self.place[row, other] + usual * frame
-        outline = place + frame * np.array([half, half.conj(), -half, -half.conj()])
-        return outline.real.min(), outline.imag.min(), outline.real.max(), outline.imag.max()
 
 
 def candidate_count(structure: Structure, settings: HsoSettings) -> int:
@@ -129,6 +135,8 @@ def candidate_count(structure: Structure, settings: HsoSettings) -> int:
 
 def propose(scene: Scene, batch: PhotoBatch, settings: HsoSettings) -> Detections:
     count = candidate_count(scene.structure, settings)
+    if not len(scene.appearance):
+        return Detections.none(len(batch), count, batch.held_out.device)
     return find_candidates(scene.appearance, batch.in_region(scene.structure.region), count, settings)
 
 
@@ -137,6 +145,8 @@ def localise(
 ) -> tuple[Detections, Tensor, Tensor]:
     """Each object's place (B, O), the belief in it, and the scene's frame (B,)."""
     structure, count = scene.structure, candidates.score.shape[2]
+    if not len(scene.appearance):
+        return candidates[:, :, 0], candidates.score[:, :, 0], torch.ones_like(held_out) + 0j
     frame = scene_frame(candidates[:, :, 0], scene.layout.turns)
     potentials = Potentials.of(candidates, frame, scene.layout, held_out)
     state, confidence = choose(potentials, structure.internal_nodes, structure.twins, context, settings)
@@ -159,6 +169,8 @@ def extra_instances(candidates: Detections, chosen: Detections, structure: Struc
 
 def _judged(scene: Scene, both: Tensor) -> Tensor:
     objects, internal_nodes = both.shape[1], scene.structure.internal_nodes
+    if not objects:
+        return both
     across = torch.zeros(len(internal_nodes) + 1, objects, objects + 1, dtype=torch.bool, device="cpu")
     across[-1, :, -1] = True
     for number, node in enumerate(internal_nodes):

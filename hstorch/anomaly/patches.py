@@ -1,0 +1,72 @@
+"""Tokens in the compact form in which they are compared and stored."""
+
+from dataclasses import dataclass, replace
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from kornia.color import rgb_to_lab
+from torch import Tensor
+
+from hstorch.features.base import TokenGrid
+from hstorch.images.pixels import Pixels
+from hstorch.ops.batch import Batch
+from hstorch.ops.cells import Cells
+from hstorch.ops.flat import saved
+from hstorch.ops.geometry import lattice
+from hstorch.ops.pca import Projection
+from hstorch.ops.selection import spread_out
+
+DIMENSIONS = 256
+SEMANTIC_DIMENSIONS = 32
+SAMPLE = 12_000  # tokens that the principal axes are fitted to
+SUBCELLS = 2  # along each side of a token, for its colours
+
+
+@dataclass(frozen=True)
+class Patches(Batch):
+    cells: Cells = saved("cells")  # (B,)
+    codes: Tensor = saved("codes")  # (B, N, d) float16 of unit length: all blocks, the weakest axis first
+    semantic: Tensor = saved("semantic")  # (B, N, d) float16 of unit length: the last block, which knows parts best
+    colour: Tensor = saved("colour")  # (B, N, SUBCELLS², 3) float16: CIELAB over 100
+
+    @property
+    def places(self) -> Tensor:
+        """(B, N) complex"""
+        return torch.view_as_complex(self.cells.xy)
+
+
+@dataclass(frozen=True)
+class Encoder:
+    """Centres each block's tokens on those of the good photos, and keeps their principal axes."""
+
+    mean: Tensor = saved("mean")  # (blocks, D)
+    axes: Tensor = saved("axes")  # (blocks * D, DIMENSIONS)
+    semantic_axes: Tensor = saved("semantic_axes")  # (D, SEMANTIC_DIMENSIONS)
+
+    @classmethod
+    def fit(cls, grid: TokenGrid) -> Self:
+        photo, token = grid.tokens[:, -1].any(2).nonzero().unbind(1)
+        some = spread_out(len(photo), SAMPLE, photo.device)
+        sample = grid.tokens[photo[some], :, token[some]].float()
+        unit = F.normalize(sample - sample.mean(0), dim=2)
+        whole, last = Projection.fit(unit.flatten(1), DIMENSIONS), Projection.fit(unit[:, -1], SEMANTIC_DIMENSIONS)
+        return cls(sample.mean(0), whole.axes, last.axes)
+
+    def __call__(self, grid: TokenGrid, pixels: Pixels) -> Patches:
+        """Tokens that are zero, as outside a region of interest, are not valid."""
+        cells = replace(grid.cells, valid=grid.tokens[:, -1].any(2))
+        unit = F.normalize(grid.tokens.transpose(1, 2) - self.mean, dim=3)
+        codes = unit.flatten(2) @ self.axes / len(self.mean) ** 0.5
+        # What no axis explains is one more coordinate, or a token unlike all good ones would merely be short.
+        codes = torch.cat([(1 - codes.square().sum(2, keepdim=True)).relu().sqrt(), codes], 2)
+        semantic = F.normalize(unit[:, :, -1] @ self.semantic_axes, dim=2)
+        return Patches(cells, codes.half(), semantic.half(), _colours(cells, pixels).half())
+
+
+def _colours(cells: Cells, pixels: Pixels) -> Tensor:
+    size = torch.view_as_complex(cells.size)
+    inside = lattice(size / 2, SUBCELLS, SUBCELLS).flatten(1)
+    points = torch.view_as_complex(cells.xy)[:, None, :, None] + inside[:, None, None]
+    rgb = pixels.sample(points, cells.size.mean(1, keepdim=True) / SUBCELLS)[:, 0]
+    return rgb_to_lab(rgb).permute(0, 2, 3, 1) / 100

@@ -1,0 +1,90 @@
+"""Whether a photo can be judged at all."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Protocol
+
+import torch
+from torch import Tensor
+
+from hstorch.anomaly.bank import FAR
+from hstorch.anomaly.check import Check, Evidence, Region
+from hstorch.anomaly.tokens import Appearance, HasMatches
+from hstorch.images.pixels import Pixels
+from hstorch.ops.filters import blur
+from hstorch.ops.statistics import mean_of, median_of
+from hstorch.runtime.arrays import lazily
+
+CLIPPED = 0.2  # of the photo, beyond the usual share
+FAINT = math.log(4)  # less contrast than usual
+BLURRED = math.log(1.8)  # less fine detail, for the same coarse detail
+OTHER_SCENE = 0.35  # cosine distance of the median token from the bank, beyond the usual one
+
+
+class HasQuality(Protocol):
+    @property
+    def quality(self) -> Tensor: ...
+
+
+def measure_quality(pixels: Pixels, inside: Tensor) -> Tensor:
+    """(B, 4) The shares of white and of black, and minus the logs of contrast and of sharpness, `inside` (B, S, S)."""
+    image = pixels.pyramid.atlas[:, :, : pixels.pyramid.size]
+
+    def mean(values: Tensor) -> Tensor:
+        return mean_of(values.flatten(1), inside.flatten(1))
+
+    grey, brightest = image.mean(1), image.amax(1)
+    soft, softer = blur(grey, 1.0), blur(grey, 3.0)
+    bands = grey - mean(grey)[:, None, None], grey - soft, soft - softer
+    contrast, fine, coarse = ((mean(band.square()) + 1e-8).log() / 2 for band in bands)
+    return torch.stack(
+        [mean((brightest > 0.98).float()), mean((brightest < 0.02).float()), -contrast, coarse - fine], 1
+    )
+
+
+def unjudged(score: Tensor, text: Callable[[int], str]) -> Evidence:
+    scores = lazily(score)
+    return Evidence(score, lambda row, _: [Region("unjudged", (), None, text(row), float(scores()[row]))])
+
+
+@dataclass(frozen=True)
+class Exposure(Check[HasQuality]):
+    name = "exposure"
+
+    usual: Tensor  # (4,) as measure_quality gives
+
+    def __call__(self, seen: HasQuality) -> Evidence:
+        excess = (seen.quality - self.usual)[:, :3].relu() / self.usual.new_tensor([CLIPPED, CLIPPED, FAINT])
+        worst, texts = lazily(excess.argmax(1)), ("overexposed", "too dark, or partly black", "blank, or too faint")
+        return unjudged(
+            excess.amax(1), lambda row: f"the photo is {texts[worst()[row]]}; check the light and the camera"
+        )
+
+
+@dataclass(frozen=True)
+class Focus(Check[HasQuality]):
+    name = "focus"
+
+    usual: Tensor
+
+    def __call__(self, seen: HasQuality) -> Evidence:
+        score = (seen.quality - self.usual)[:, 3].relu() / BLURRED
+        return unjudged(score, lambda _: "the photo is blurred; check the focus, and that the camera keeps still")
+
+
+@dataclass(frozen=True)
+class OtherScene(Check[HasMatches]):
+    name = "scene"
+
+    appearance: Appearance
+
+    def __call__(self, seen: HasMatches) -> Evidence:
+        usual, distance = self.appearance.usual, self.appearance.distance(seen.matches, self.appearance.rank)
+        excess = median_of(distance, distance < FAR, 1) - median_of(usual.flatten(), usual.flatten() < FAR)
+        return unjudged(
+            excess.relu() / OTHER_SCENE, lambda _: "the photo is of another scene, or the camera has been moved"
+        )
+
+
+QUALITY_CHECKS = (Exposure.name, Focus.name, OtherScene.name)

@@ -1,0 +1,46 @@
+"""Components that come in several pieces, such as the screws of a kit, with one too few or too many."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from hstorch.anomaly.check import Check, Evidence, Region
+from hstorch.anomaly.components import ComponentShapes
+from hstorch.hso.checks.presence import RARE
+from hstorch.hso.localise.observation import Observation
+from hstorch.runtime.arrays import lazily
+
+
+@dataclass(frozen=True)
+class Count(Check[Observation]):
+    """Scores a count by minus the log of how often training showed it, as for a missing object."""
+
+    name = "count"
+
+    usual: ComponentShapes  # (V,)
+    sources: Tensor  # (V,)
+
+    def __call__(self, seen: Observation) -> Evidence:
+        assert seen.tokens is not None and seen.tokens.shapes is not None
+        found, others = seen.tokens.shapes, (self.sources != seen.held_out[:, None])[..., None]
+        count, area = self.usual.count.mode(0).values, self.usual.area.quantile(0.5, 0)
+        times = ((self.usual.count == found.count[:, None]) & others).sum(1)
+        # Pieces that touch are counted as one, so the area has to bear the count out, beyond what it varies by.
+        pieces = found.area / area * count
+        borne_out = (pieces - found.count).abs() < 0.5 * (found.count - count).abs()
+        borne_out &= (found.area - area).abs() > (self.usual.area - area).abs().quantile(0.9, 0)
+        countable = (self.usual.count == count).float().mean(0) >= 0.8
+        score = -((times + 0.5) / (others.sum(1) + 1)).log() / RARE * (borne_out & countable & (found.count > 0))
+        table = lazily(torch.cat([torch.stack([score, found.count, count.expand_as(score)], 2), found.box], 2))
+        usual_boxes, first = lazily(self.usual.box.quantile(0.5, 0)), seen.present.shape[1]
+
+        def regions(row: int, _: float) -> Iterator[Region]:
+            for number, (surprise, now, then, *box) in enumerate(table()[row].tolist()):
+                text = f"the count of {seen.called(first + number)} is {now:.0f}, and usually {then:.0f}"
+                both = np.stack([box, usual_boxes()[number]])
+                yield Region("count", (first + number,), (*both[:, :2].min(0), *both[:, 2:].max(0)), text, surprise)
+
+        return Evidence(score.amax(1), regions)

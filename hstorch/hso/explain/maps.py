@@ -1,0 +1,45 @@
+"""One map for each photo, on the scale of its anomaly score."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from numpy.typing import NDArray
+from torch import Tensor
+
+from hstorch.anomaly.calibration import Calibration
+from hstorch.anomaly.check import MAP_SIDE, Evidence, Region
+from hstorch.images.decoding import Photo, fitted
+from hstorch.ops.filters import blur
+from hstorch.runtime.arrays import CPU, to_numpy, to_torch
+
+SURROUNDINGS = 12.0  # cells. A large fault shows most at its edges, so a spot also counts by what lies around it
+
+
+def combined_map(evidence: Mapping[str, Evidence], calibration: Calibration, score: Tensor) -> Tensor:
+    """(B, MAP_SIDE, MAP_SIDE) The mean of the pooled checks' maps, each over its level, with `score` (B,) as peak."""
+    maps = [
+        each.map / calibration.level(name)
+        for name, each in evidence.items()
+        if name in calibration.pooled and each.map is not None
+    ]
+    heat = torch.stack(maps).mean(0)
+    heat = heat + blur(heat, SURROUNDINGS) + 1e-6
+    return heat * (score / heat.amax((1, 2)))[:, None, None]
+
+
+def painted(heat: NDArray[Any], regions: Iterable[Region], photo: Photo) -> NDArray[np.float32]:
+    """(h, w) The map in the photo's own shape, raised to each region's score, as far as it doesn't show it already."""
+    heat, scale = heat.copy(), MAP_SIDE * max(photo.width, photo.height) / np.array([photo.width, photo.height] * 2)
+    for region in regions:
+        where: Any = region.cells
+        if region.kind == "changed" or not region.local:
+            continue
+        if where is None:
+            x1, y1, x2, y2 = (np.array(region.box or (0, 0, 1, 1)) * scale).round().astype(int).clip(0)
+            where = np.s_[y1:y2, x1:x2]
+        heat[where] = np.maximum(heat[where], region.score)
+    rows, columns = fitted(photo.width, photo.height, MAP_SIDE)
+    return to_numpy(F.adaptive_max_pool2d(to_torch(heat, CPU, torch.float32)[None], (rows, columns))[0])

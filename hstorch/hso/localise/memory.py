@@ -1,0 +1,133 @@
+"""The good photos' tokens, with the object that each one lies on."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hstorch.anomaly.bank import Bank, Frames, TokenMatches
+from hstorch.anomaly.components import ComponentShapes, Segmenter, find_components
+from hstorch.anomaly.patches import Encoder, Patches
+from hstorch.hso.batch import PhotoBatch
+from hstorch.hso.detections import WHOLE, Detections
+from hstorch.hso.localise.appearance import AppearanceModels
+from hstorch.hso.localise.scene import Scene
+from hstorch.hso.localise.search import ENOUGH_MATCHES
+from hstorch.hso.localise.templates import SIDE
+from hstorch.ops.batch import Batch
+from hstorch.ops.flat import saved
+from hstorch.ops.geometry import Pose
+from hstorch.ops.propagation import IMPOSSIBLE
+from hstorch.ops.statistics import median_of
+
+THERE = 0.3  # of its usual tokens, from which an object is there although it wasn't matched
+ALIKE = 0.5  # the cosine distance up to which a token may be of the same thing
+SMALLEST = 4  # tokens; a few strays must not bring back a tiny object
+GONE = 0.1  # below which a faint match is a ghost
+
+
+@dataclass(frozen=True)
+class TokenView(Batch):
+    """A batch of photos as the memory sees it."""
+
+    patches: Patches
+    matches: TokenMatches
+    objects: Tensor  # (B, N) the smallest object under each token, or -1
+    components: Tensor | None  # (B, N) each token's component, or -1
+    shapes: ComponentShapes | None
+
+
+@dataclass(frozen=True)
+class TokenMemory:
+    encoder: Encoder = saved("encoder")
+    bank: Bank = saved("bank")
+    objects: Tensor = saved("objects")  # (V, N) as in TokenView
+    picture: Tensor = saved("picture")  # (3, h, w) uint8: the first view
+    segmenter: Segmenter | None = saved("segmenter")
+    shapes: ComponentShapes | None = saved("shapes")  # (V,)
+
+    @classmethod
+    def fit(cls, views: PhotoBatch, chosen: Detections, scene: Scene, generator: torch.Generator | None) -> Self:
+        """From some training photos and their objects (V, O). Components are sought only with a `generator`."""
+        assert views.grid is not None
+        encoder = Encoder.fit(views.grid)
+        patches = Patches.cat(
+            [encoder(grid, pixels) for grid, pixels in zip(views.grid.split(4), views.pixels.split(4), strict=True)]
+        )
+        objects, frames = _on_objects(patches, chosen, scene)
+        segmenter = find_components(patches, generator) if generator is not None else None
+        shapes = None if segmenter is None else ComponentShapes.of(segmenter(patches), patches.cells, len(segmenter))
+        width, height = (torch.view_as_real(views.pixels.extent[0]) / views.pixels.pitch).ceil().long().tolist()
+        picture = views.pixels.pyramid.atlas[0, :, : min(height, views.pixels.pyramid.size), :width]
+        return cls(encoder, Bank(patches, frames, views.held_out), objects, (picture * 255).byte(), segmenter, shapes)
+
+    def view(self, batch: PhotoBatch, chosen: Detections, scene: Scene) -> TokenView:
+        grid = batch.in_region(scene.structure.region).grid
+        assert grid is not None
+        patches = self.encoder(grid, batch.pixels)
+        objects, frames = _on_objects(patches, chosen, scene)
+        matches = self.bank.match(patches, frames, batch.held_out)
+        if self.segmenter is None or self.shapes is None:
+            return TokenView(patches, matches, objects, None, None)
+        components = self.segmenter(patches)
+        shapes = ComponentShapes.of(components, patches.cells, self.shapes.area.shape[1])
+        return TokenView(patches, matches, objects, components, shapes)
+
+    def support(self, tokens: TokenView, appearance: AppearanceModels) -> tuple[Tensor, Tensor]:
+        """The share (B, O) of each object's usual tokens that are there, and which tokens (B, O, N) those are.
+
+        A token speaks for an object if most of its nearest tokens lie on it, and it doesn't lie on another one of
+        like size, since objects may look much alike.
+        """
+        matches, numbers = tokens.matches, torch.arange(len(appearance), device=self.objects.device)
+        distance, views = matches.anywhere.topk(min(3, len(self.bank) - 1), 1, largest=False)
+        theirs = self.objects.expand(len(views), -1, -1).gather(2, matches.nearest).gather(1, views)
+        votes = ((theirs[:, None] == numbers[:, None, None]) & (distance < ALIKE)[:, None]).float().mean(2) > 0.5
+        area = appearance.half.real * appearance.half.imag
+        under = F.pad(area, (0, 1), value=torch.inf)[tokens.objects][:, None]
+        votes &= (tokens.objects[:, None] == numbers[:, None]) | (under > 4 * area[:, None])
+        usual = (self.objects[..., None] == numbers).sum(1).float()
+        return votes.sum(2) / median_of(usual, usual > 0).clamp(min=SMALLEST), votes
+
+    def verified(
+        self, chosen: Detections, tokens: TokenView, appearance: AppearanceModels
+    ) -> tuple[Detections, Tensor]:
+        """The objects (B, O) with those that only tokens find and without ghosts; and which of them were matched."""
+        support, votes = self.support(tokens, appearance)
+        ghost = (support < GONE) & (chosen.visible < WHOLE) & chosen.aligned & (chosen.matches < 2 * ENOUGH_MATCHES)
+        located = (chosen.score > 0) & ~ghost
+        rough = (support >= THERE) & ~located
+        place = torch.where(rough, median_of(tokens.patches.places[:, None], votes, 2), chosen.pose.shift)
+        found = Detections(
+            Pose(torch.where(rough, 1, chosen.pose.turn), place),
+            torch.where(rough, appearance.half, chosen.half),
+            chosen.matches * located,
+            torch.where(rough, support.clamp(max=1), chosen.visible),
+            torch.where(located, chosen.score, torch.where(rough, 1.0, IMPOSSIBLE)),
+            chosen.aligned & located,
+        )
+        return found, located
+
+
+def _on_objects(patches: Patches, chosen: Detections, scene: Scene) -> tuple[Tensor, Frames]:
+    """Each token's object (B, N), and the frames: the backdrop's, then one for each object."""
+    appearance, backdrop, frames = scene.appearance, scene.structure.backdrop, Frames.none(patches.cells)
+    if not len(appearance):
+        return frames.owner - 1, frames
+    local = torch.view_as_real(chosen.pose.undo(patches.places[:, None])) / torch.view_as_real(chosen.half)[:, :, None]
+    column, row = ((local + 1) * SIDE / 2).long().clamp(0, SIDE - 1).unbind(3)
+    numbers = torch.arange(len(appearance), device=row.device)[:, None]
+    on = (local.abs() <= 1).all(3) & (chosen.score > 0)[..., None] & patches.cells.valid[:, None]
+    masked = on & ((appearance.mask[numbers, row, column] > 0) | ~chosen.aligned[..., None])
+    size = (appearance.half.real * appearance.half.imag)[:, None]
+
+    def smallest(inside: Tensor) -> Tensor:
+        least, number = torch.where(inside, size, torch.inf).min(1)
+        return number.masked_fill(least.isinf(), -1)
+
+    known = (chosen.score > 0) & chosen.aligned
+    first = frames if backdrop is None else Frames(frames.owner, chosen.pose[:, [backdrop]], known[:, [backdrop]])
+    owner = 1 + smallest(on & appearance.in_front(backdrop)[:, None])
+    return smallest(masked), Frames(owner, Pose.cat([first.pose, chosen.pose], 1), torch.cat([first.known, known], 1))

@@ -40,8 +40,9 @@ class TokenMatches(Batch):
 
     anywhere: Tensor  # (B, V, N) the cosine distance to the view's nearest token
     nearest: Tensor  # (B, V, N) which token that is
-    local: Tensor  # (B, V, N) the distance, with colour, around the token's place in the view; the mean of both ways
+    local: Tensor  # (B, V, N) the distance, with colour, to the nearest token around its own place in the view
     counterpart: Tensor  # (B, V, N) the view's token at that place
+    reverse: Tensor  # (B, V, N) likewise from that token to those around this one
 
 
 @dataclass(frozen=True)
@@ -57,9 +58,10 @@ class Bank(Batch):
         codes, window = patches.codes.float(), patches.cells.window(RADIUS)
         found = TokenMatches.cat([views._match(patches, codes, window, frames) for views in self.split(step)], 1)
         barred = (self.sources == held_out[:, None])[..., None] | ~patches.cells.valid[:, None]
-        return replace(
-            found, anywhere=found.anywhere.masked_fill(barred, FAR), local=found.local.masked_fill(barred, FAR)
+        anywhere, local, reverse = (
+            each.masked_fill(barred, FAR) for each in (found.anywhere, found.local, found.reverse)
         )
+        return replace(found, anywhere=anywhere, local=local, reverse=reverse)
 
     def _match(self, patches: Patches, codes: Tensor, own_window: Tensor, frames: Frames) -> TokenMatches:
         views = self.patches
@@ -71,15 +73,14 @@ class Bank(Batch):
         view = torch.arange(len(self), device=codes.device).view(-1, 1, 1)
         around, own, count = views.cells.window(RADIUS)[view[..., 0], counterpart], own_window[:, None], codes.shape[1]
         forward = similarity.gather(3, around)
-        # The other way finds what the view has there and the photo lacks.
         reverse = similarity.flatten(2).gather(2, (own * count + counterpart[..., None]).flatten(2)).view_as(forward)
         ours, theirs = (each.colour.flatten(2).float() / SUBCELLS for each in (patches, views))
         forward = (ours[:, None, :, None] - theirs[view, around]).norm(dim=4) - forward
         reverse = (ours[photo, own] - theirs[view, counterpart[..., None]]).norm(dim=4) - reverse
         cost = 1 + REACH_COST * offsets(RADIUS, codes.device).square().sum(1)
-        local = ((forward + cost).amin(3) + (reverse + cost).amin(3)) / 2
+        local, reverse = ((each + cost).amin(3).masked_fill(~comparable, FAR) for each in (forward, reverse))
         anywhere = 1 - similarity.gather(3, nearest[..., None])[..., 0]
-        return TokenMatches(anywhere, nearest, local.masked_fill(~comparable, FAR), counterpart)
+        return TokenMatches(anywhere, nearest, local, counterpart, reverse)
 
     def _counterparts(self, patches: Patches, frames: Frames, similarity: Tensor) -> tuple[Tensor, Tensor]:
         """Each token's place in each view (B, V, N), and whether the same thing lies there.

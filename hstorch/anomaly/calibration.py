@@ -30,7 +30,7 @@ Scores = Mapping[str, Tensor]  # (P,) by check. A photo that can't be judged has
 @dataclass(frozen=True)
 class Calibration:
     limits: dict[str, float]  # for COMBINED and each check that stands alone; at least 1
-    pooled: dict[str, list[float]]  # each pooled check's mean and deviation
+    pooled: dict[str, list[float]]  # each pooled check's mean, deviation and weight
     photos: int
     flagged: list[int]  # the photos that would be called anomalous by limits set without them
 
@@ -48,7 +48,7 @@ class Calibration:
         """The score, in a check's own unit, that is scaled to 1."""
         if name not in self.pooled:
             return self.limits[name]
-        mean, deviation = self.pooled[name]
+        mean, deviation, _ = self.pooled[name]
         return mean + deviation * (self.limits[COMBINED] * (BELOW + ABOVE) - BELOW)
 
 
@@ -61,7 +61,7 @@ def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettin
     for check in (check for check in checks if check.least_spread is not None):
         own = scores[check.name][judged]
         deviation = MAD_TO_DEVIATION * float((own - own.median()).abs().median())
-        robust[check.name] = [float(own.median()), max(deviation, check.least_spread or 0)]
+        robust[check.name] = [float(own.median()), max(deviation, check.least_spread or 0), check.weight]
     odd, ceilings = ~judged, {check.name: check.ceiling() for check in checks}
     for name, score in _pooled(scores, robust).items():
         if name not in robust:
@@ -79,6 +79,7 @@ def calibrate(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSetting
         check.name: [
             float(scores[check.name][good].mean()),
             max(float(scores[check.name][good].std()), check.least_spread),
+            check.weight,
         ]
         for check in checks
         if check.least_spread is not None
@@ -101,6 +102,8 @@ def calibrate(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSetting
 
 
 def _pooled(scores: Scores, moments: Mapping[str, Sequence[float]]) -> dict[str, Tensor]:
-    standard = {name: ((scores[name] - m) / s + BELOW).relu() / (BELOW + ABOVE) for name, (m, s) in moments.items()}
-    combined = {COMBINED: torch.stack(list(standard.values())).square().mean(0).sqrt()} if standard else {}
-    return dict(scores) | standard | combined
+    if not moments:
+        return dict(scores)
+    standard = {name: ((scores[name] - m) / s + BELOW).relu() / (BELOW + ABOVE) for name, (m, s, _) in moments.items()}
+    squares = torch.stack([weight * standard[name].square() for name, (*_, weight) in moments.items()])
+    return dict(scores) | standard | {COMBINED: (squares.sum(0) / sum(each[2] for each in moments.values())).sqrt()}

@@ -46,6 +46,7 @@ class Check(ABC, Generic[Seen]):
     name: ClassVar[str]  # under which calibration, checkpoints and results know it
     # For a check that is pooled with others: the least by which good photos are taken to vary. None if it stands alone.
     least_spread: ClassVar[float | None] = None
+    weight: ClassVar[float] = 1.0  # in the pool
 
     @abstractmethod
     def __call__(self, seen: Seen) -> Evidence: ...

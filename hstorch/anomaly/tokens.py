@@ -4,6 +4,7 @@ from abc import abstractmethod
 from dataclasses import dataclass
 from typing import Protocol, Self
 
+import torch
 from torch import Tensor
 
 from hstorch.anomaly.bank import FAR, TokenMatches
@@ -17,6 +18,7 @@ WORST = 5  # tokens that make a photo's score
 NEIGHBOURS = 5  # views whose tokens give a match its tolerance
 KIN = 4  # views that are taken to be of a photo's own variant
 LEAST_DEVIATION = 0.01
+RESTLESS = 0.2  # a distance that good photos reach only where they never look alike
 
 
 class HasMatches(Protocol):
@@ -59,6 +61,7 @@ class Appearance(TokenCheck):
     """Something that no good photo shows anywhere."""
 
     name = "appearance"
+    weight = 2.0
     least_spread = 0.01
 
     @staticmethod
@@ -73,32 +76,60 @@ class Appearance(TokenCheck):
         return (distance - _moments(usual, self.rank)[0]) * (distance < FAR)
 
 
-class Arrangement(TokenCheck):
-    """Something that no good photo shows at that place, or the lack of something that all show."""
+class PlaceCheck(TokenCheck):
+    """Compares a token with what good photos have around its own place."""
+
+    least_spread = 0.01
+
+    def usual_there(self, matches: TokenMatches) -> tuple[Tensor, Tensor, Tensor]:
+        """The mean and deviation (B, N) of good photos' distances at each token's place, and where they are known."""
+        return _moments(self.usual_at(matches.counterpart).masked_fill(matches.local >= FAR, FAR), self.rank)
+
+    def excess(self, matches: TokenMatches) -> Tensor:
+        """Only half of the usual distance is forgiven, since faults favour the places that vary, such as edges.
+
+        A place that never looks the same, such as a screen, is forgiven all, or it would drown the rest.
+        """
+        distance, (mean, deviation, known) = self.distance(matches, self.rank), self.usual_there(matches)
+        return (distance - torch.maximum(mean / 2, mean + 2 * deviation - RESTLESS)) * (known & (distance < FAR))
+
+
+class Arrangement(PlaceCheck):
+    """Something that no good photo shows at that place."""
 
     name = "arrangement"
-    least_spread = 0.2
+    weight = 2.0
 
     @staticmethod
     def distance(matches: TokenMatches, rank: int) -> Tensor:
         return matches.local.kthvalue(rank, 1).values
+
+
+class Absence(PlaceCheck):
+    """The lack of something that all good photos show at that place, however thin it is."""
+
+    name = "absence"
+
+    @staticmethod
+    def distance(matches: TokenMatches, rank: int) -> Tensor:
+        return matches.reverse.kthvalue(rank, 1).values
+
+
+class CoOccurrence(PlaceCheck):
+    """Something that the few views most like the photo don't show there, so that variants must go together."""
+
+    name = "co_occurrence"
+    least_spread = 0.2
 
     def excess(self, matches: TokenMatches) -> Tensor:
         return self.standardised(self.distance(matches, self.rank)[:, None], matches)[:, 0]
 
     def standardised(self, distances: Tensor, matches: TokenMatches) -> Tensor:
         """Distances (B, K, N) in deviations from what good photos have at each token's place."""
-        usual = self.usual_at(matches.counterpart).masked_fill(matches.local >= FAR, FAR)
-        mean, deviation, known = _moments(usual, self.rank)
+        mean, deviation, known = self.usual_there(matches)
         # A deviation from a few photos is noisy, so it is shrunk towards that of all places.
         spread = deviation + mean_of(deviation, known)[:, None] + LEAST_DEVIATION
         return (distances - mean[:, None]) / spread[:, None] * (known[:, None] & (distances < FAR))
-
-
-class CoOccurrence(Arrangement):
-    """The same among the few views that are most like the photo, so that variants must go together as they did."""
-
-    name = "co_occurrence"
 
     @staticmethod
     def distance(matches: TokenMatches, rank: int) -> Tensor:

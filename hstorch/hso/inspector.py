@@ -11,7 +11,7 @@ from torch import Tensor
 from hstorch.anomaly.check import Check, Evidence
 from hstorch.anomaly.composition import Composition
 from hstorch.anomaly.quality import Exposure, Focus, OtherScene
-from hstorch.anomaly.tokens import Appearance, Arrangement, CoOccurrence
+from hstorch.anomaly.tokens import Absence, Appearance, Arrangement, CoOccurrence
 from hstorch.hso.batch import PhotoBatch
 from hstorch.hso.checks.changes import Changed, PooledChanged
 from hstorch.hso.checks.counts import Count
@@ -34,6 +34,7 @@ class Dense:
     memory: TokenMemory = saved("memory")
     appearance: Appearance = saved("appearance")
     arrangement: Arrangement = saved("arrangement")
+    absence: Absence = saved("absence")
     co_occurrence: CoOccurrence = saved("co_occurrence")
     composition: Composition | None = saved("composition")
 
@@ -64,7 +65,13 @@ class Inspector:
             ]
         if dense is None:
             return [*checks, Changed(*shared)]
-        checks += [OtherScene(dense.appearance), dense.appearance, dense.arrangement, dense.co_occurrence]
+        checks += [
+            OtherScene(dense.appearance),
+            dense.appearance,
+            dense.arrangement,
+            dense.absence,
+            dense.co_occurrence,
+        ]
         if dense.composition is not None:
             checks.append(dense.composition)
         if dense.memory.shapes is not None:

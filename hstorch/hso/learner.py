@@ -14,7 +14,7 @@ from torch import Tensor
 from hstorch.anomaly.bank import TokenMatches
 from hstorch.anomaly.calibration import odd_photos
 from hstorch.anomaly.composition import Composition
-from hstorch.anomaly.tokens import Appearance, Arrangement, CoOccurrence
+from hstorch.anomaly.tokens import Absence, Appearance, Arrangement, CoOccurrence
 from hstorch.errors import LearningError
 from hstorch.hso.checks.alignment import Placement, setup_of
 from hstorch.hso.checks.reference import ReferenceModel, learn_reference
@@ -123,7 +123,12 @@ class SceneLearner:
         step = 1 if self.device.type == "cpu" else self.workers.batch_size  # a CPU's cache holds one photo's table
         seen = list(Workers(self.device, 1).map(with_tokens, seen))
         own = TokenMatches.cat([each.matches for each in seen])[views]
-        checks = Appearance.fit(own, rank), Arrangement.fit(own, rank), CoOccurrence.fit(own, rank)
+        checks = (
+            Appearance.fit(own, rank),
+            Arrangement.fit(own, rank),
+            Absence.fit(own, rank),
+            CoOccurrence.fit(own, rank),
+        )
         return Dense(memory, *checks, Composition.fit(memory.bank, generator) if final else None), seen
 
     def _references(self, scene: Scene, chosen: Detections, good: Tensor, rank: int) -> tuple[ReferenceModel, ...]:

@@ -13,7 +13,7 @@ from torch import Tensor
 
 from hstorch.anomaly.bank import FAR
 from hstorch.anomaly.check import MAP_SIDE, Bounds, Region, map_points
-from hstorch.anomaly.tokens import BLUR, Arrangement
+from hstorch.anomaly.tokens import BLUR, CoOccurrence
 from hstorch.hso.localise.memory import TokenMemory
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.messages import misplacement
@@ -31,7 +31,7 @@ CLEARLY = 2.0  # times as far from any one view as either object is from its own
 class Causes:
     seen: Observation
     memory: TokenMemory
-    arrangement: Arrangement
+    co_occurrence: CoOccurrence
 
     def __call__(self, row: int, score: float, heat: NDArray[Any]) -> list[Region]:
         """For one photo, with its combined score and a map (MAP_SIDE, MAP_SIDE) that peaks at that score."""
@@ -109,7 +109,7 @@ class Causes:
         count, matches = len(self.seen.names), self.seen.matches[row : row + 1]
         if count < 2:
             return
-        excess = self.arrangement.standardised(matches.local, matches)[0]
+        excess = self.co_occurrence.standardised(matches.local, matches)[0]
         excess = self.seen.patches.cells[row : row + 1].blurred(excess.T[None], BLUR)[0].T
         on = self._objects[row] == torch.arange(count, device=excess.device)[:, None]
         worst = (excess * on[:, None]).topk(min(WORST, excess.shape[1])).values.mean(2)  # (objects, V)

@@ -79,7 +79,7 @@ class Judge:
 
     def _causes(self, seen: Observation) -> Causes | None:
         dense = self.inspector.dense
-        return None if dense is None else Causes(seen, dense.memory, dense.arrangement)
+        return None if dense is None else Causes(seen, dense.memory, dense.co_occurrence)
 
     def _regions(
         self, seen: Observation, row: int, evidence: Mapping[str, Evidence], checks: Mapping[str, float]

@@ -2,7 +2,7 @@
 defaults:
   - /defaults/train@_global_
   - model: rules
-  - features: sift
+  - features: sift # for the demo images; with data.root, hstorch/cli/config.py chooses dinov2
   - solver: greedy
   - data: folder
   - _self_

@@ -28,5 +28,7 @@ model:
   significance: 0.0
   focus: 0.0
   burst_likeness: 1.0
+features:
+  name: sift
 solver:
   name: charikar

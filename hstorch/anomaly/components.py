@@ -23,21 +23,22 @@ ON_BORDER = 0.5  # a word is of the ground if it has this much of its share of t
 SOLID = 0.6  # the share of a component's tokens' neighbours that are its own, which an outline doesn't reach
 STEADY = 0.5  # of its usual area, that it has in nearly all photos
 SMALLEST = 6  # tokens
+GROUND, OTHER = -2, -1  # in place of a component's number
 BLUR = 0.7  # tokens
 
 
 @dataclass(frozen=True)
 class Segmenter:
     words: Tensor = saved("words")  # (W, d)
-    component: Tensor = saved("component")  # (W,) each word's, or -1
+    component: Tensor = saved("component")  # (W,) each word's, or GROUND or OTHER
 
     def __len__(self) -> int:
-        return int(self.component.max()) + 1
+        return int((self.component >= 0).sum())
 
     def __call__(self, patches: Patches) -> Tensor:
-        """(B, N) Each token's component, or -1."""
+        """(B, N) As `component`, for each token."""
         word = patches.cells.blurred(patches.semantic.float() @ self.words.T, BLUR).argmax(2)
-        return self.component[word].masked_fill(~patches.cells.valid, -1)
+        return self.component[word].masked_fill(~patches.cells.valid, GROUND)
 
 
 @dataclass(frozen=True)
@@ -109,4 +110,6 @@ def _steady(words: Tensor, ground: int, patches: Patches) -> Segmenter:
     kept = (usual >= SMALLEST) & (area.quantile(0.05, 0) >= STEADY * usual) & (solid >= SOLID)
     kept[:ground] = False
     reading_order = mean_of(cells.xy.sum(2, keepdim=True).flatten(0, 1), member.flatten(0, 1), 0)
-    return Segmenter(words, reading_order.masked_fill(~kept, torch.inf).argsort().argsort().masked_fill(~kept, -1))
+    component = reading_order.masked_fill(~kept, torch.inf).argsort().argsort().masked_fill(~kept, OTHER)
+    component[:ground] = GROUND
+    return Segmenter(words, component)

@@ -144,6 +144,9 @@ def _compose(command: str, overrides: Overrides, folders: list[Path]) -> Tree:
         elif (key, value) != ("experiment", "null"):
             raise SettingError(f"{key} must be one of {', '.join(choices)}, not {value!r}")
     tree = _composed(command, words, RuleSettings())
+    if command == "train" and "features" not in overrides.hydra and _wants_tokens(tree, overrides):
+        words.insert(0, "features=dinov2")
+        tree = _composed(command, words, RuleSettings())
     # The rule model's defaults depend on the features, which a config file may have chosen.
     if (extractor := str(tree.get("features", {}).get("name"))) in FOR_FEATURES:
         tree = _composed(command, words, RuleSettings.for_features(extractor))
@@ -154,6 +157,12 @@ def _compose(command: str, overrides: Overrides, folders: list[Path]) -> Tree:
         else:
             tree[key] = text
     return tree
+
+
+def _wants_tokens(tree: Tree, overrides: Overrides) -> bool:
+    """DINOv2 is the default on a user's photos. The demo images keep SIFT, which needs no download."""
+    own_photos = overrides.literal.get("data.root", tree["data"].get("root")) is not None
+    return own_photos and tree["model"].get("kind") == "hso"
 
 
 def _composed(command: str, words: list[str], rules: RuleSettings) -> Tree:

@@ -7,6 +7,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import numpy as np
+
 from hstorch.api import load
 from hstorch.cli.config import Run
 from hstorch.cli.exits import DONE, NOT_OK
@@ -17,11 +19,12 @@ from hstorch.cli.processes import Processes, processes
 from hstorch.cli.tables import TABLES
 from hstorch.drawing.page import write_page
 from hstorch.errors import HstorchError, ImageError, SettingError
+from hstorch.hso.messages import BLIND
 from hstorch.images.collection import Collection
 from hstorch.report.sampling import Gravest, Spread
 from hstorch.storage.coco import write_coco
-from hstorch.storage.files import MODEL, REPORT, check_out, recover
-from hstorch.storage.results import in_order, write_lines, write_summary, write_table
+from hstorch.storage.files import MAPS, MODEL, REPORT, check_maps, check_out, path_for, recover
+from hstorch.storage.results import Failure, in_order, write_lines, write_summary, write_table
 
 if TYPE_CHECKING:
     from hstorch.hso.model import SceneModel
@@ -56,6 +59,8 @@ def _infer(run: InferRun, model: Any, kind: str, out: Path, group: Processes) ->
     images = open_images(run.groups["data"], kind, True, group)
     if options.clusters is not None and options.clusters > len(images):
         raise SettingError(f"clusters={options.clusters} needs as many images, but there are {len(images)}")
+    if options.export_maps:
+        group.by_leader(lambda: check_maps(out, images.names))
     records = _stream(run, model.to(group.device(options.device)), kind, images, unreadable)
     with stage_for(out, group) as stage:
         if stage is None:
@@ -122,11 +127,19 @@ def _write_parses(
 
 
 def _write_findings(stage: Path, outcomes: Iterator[Any], model: "SceneModel", options: InferOptions) -> dict[str, Any]:
-    write_lines(stage, (outcome.row() for outcome in outcomes))
+    def row(outcome: Any) -> dict[str, Any]:
+        if options.export_maps and not isinstance(outcome, Failure):
+            path = path_for(stage / MAPS, outcome.path, ".npy")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            np.save(path, outcome.map)
+        return dict(outcome.row())
+
+    write_lines(stage, map(row, outcomes))
     if options.export_coco:
         write_coco(stage, model.names)
     threshold = model.threshold if options.threshold is None else options.threshold
-    return {"hierarchy": model.hierarchy, "names": list(model.names), "threshold": threshold, "notes": []}
+    facts = {"hierarchy": model.hierarchy, "names": list(model.names), "threshold": threshold}
+    return facts | {"maps": options.export_maps, "notes": [BLIND] if model.inspector.blind else []}
 
 
 def _report(

@@ -53,12 +53,13 @@ class InferOptions(Options):
     min_visible: float | None = setting(None, low=0, high=1)
     fail_on: str | None = setting(None, choices=("anomaly",))
     export_coco: bool = False
+    export_maps: bool = False
 
 
 # The keys that only one kind of model takes.
 ONLY_FOR = {
     "rules": ("clusters", "solver", "descriptors", "export_dags"),
-    "hso": ("context", "threshold", "min_visible", "fail_on", "export_coco"),
+    "hso": ("context", "threshold", "min_visible", "fail_on", "export_coco", "export_maps"),
 }
 # The keys that say how a run goes, and not what it gives.
 INCIDENTAL = ("out", "overwrite", "resume", "device", "batch_size", "cache", "progress", "report_images")

@@ -1,7 +1,5 @@
 """The files of the rule model's results: lines, descriptors, DAGs and clusters."""
 
-import hashlib
-import os
 from collections import Counter
 from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
@@ -15,10 +13,8 @@ from hstorch.rules.clusters import assign_clusters, fit_clusters
 from hstorch.rules.results import Parse
 from hstorch.steiner.stp import format_stp
 from hstorch.storage.descriptors import DescriptorWriter
-from hstorch.storage.files import DAGS, DESCRIPTORS
+from hstorch.storage.files import DAGS, DESCRIPTORS, path_for
 from hstorch.storage.results import Failure, Row, amend_lines, write_lines
-
-LONGEST_NAME = 255  # bytes
 
 
 def write_parses(
@@ -38,7 +34,7 @@ def write_parses(
                 if clusters is not None and outcome.valid:
                     embeddings[outcome.path] = outcome.descriptors["embedding"].copy()
                 if outcome.dag is not None:
-                    path = _dag_path(folder, outcome.path)
+                    path = path_for(folder / DAGS, outcome.path, ".stp")
                     path.parent.mkdir(parents=True, exist_ok=True)
                     path.write_text(format_stp(outcome.dag), "ascii")
             yield outcome.row()
@@ -58,13 +54,6 @@ def write_parses(
     cluster_sizes = [sizes[cluster] for cluster in range(max(sizes, default=-1) + 1)]
     facts = {"parts": tally["parts"], "featureless": int(tally["featureless"]), "cluster_sizes": cluster_sizes}
     return facts | {"notes": notes}, fitted
-
-
-def _dag_path(folder: Path, image: str) -> Path:
-    path = folder / DAGS / f"{image}.stp"
-    if len(name := os.fsencode(path.name)) > LONGEST_NAME:
-        return path.with_name(f"{path.name[:50]}-{hashlib.sha256(name).hexdigest()[:16]}.stp")
-    return path
 
 
 def _fitted(embeddings: Mapping[str, NDArray[np.float32]], count: int, seed: int) -> dict[str, int]:

@@ -22,6 +22,7 @@ from hstorch.cli.revising import check_revision, revised, with_settings_of
 from hstorch.cli.sweep import rank_runs
 from hstorch.drawing.page import write_page
 from hstorch.errors import LearningError, SettingError
+from hstorch.hso.messages import self_test_text
 from hstorch.images.collection import Collection
 from hstorch.report.sampling import spread
 from hstorch.storage.files import REPORT, SUMMARY, check_out, recover
@@ -120,7 +121,13 @@ def _train(run: TrainRun, images: Collection, out: Path, group: Processes) -> No
     shutil.rmtree(out / STATE, ignore_errors=True)
     for note in summary.get("notes", []):
         group.say(note)
-    learnt = f"{sum(summary['rules'].values())} rules" if run.kind == "rules" else ", ".join(summary["names"])
+    if summary.get("self_test"):
+        group.say(self_test_text(summary["self_test"]))
+    learnt = (
+        f"{sum(summary['rules'].values())} rules"
+        if run.kind == "rules"
+        else ", ".join(summary["names"]) or "their appearance"
+    )
     group.say(f"Learnt from {summary['images']} images: {learnt}. See {out / REPORT}")
 
 

@@ -15,6 +15,7 @@ from hstorch.anomaly.tokens import Absence, Appearance, Arrangement, CoOccurrenc
 from hstorch.hso.batch import PhotoBatch
 from hstorch.hso.checks.changes import Changed, PooledChanged
 from hstorch.hso.checks.counts import Count
+from hstorch.hso.checks.mismatch import Mismatch
 from hstorch.hso.checks.placement import Misplaced, Turned
 from hstorch.hso.checks.presence import AllMissing, Duplicate, Missing
 from hstorch.hso.checks.reference import ReferenceModel
@@ -74,6 +75,8 @@ class Inspector:
         ]
         if dense.composition is not None:
             checks.append(dense.composition)
+        if (objects := len(self.scene.appearance) + len(self.component_areas)) > 1:
+            checks.append(Mismatch(dense.co_occurrence, objects))
         if dense.memory.shapes is not None:
             checks.append(Count(dense.memory.shapes, dense.memory.bank.sources))
         return [*checks, PooledChanged(*shared)] if self.references else checks

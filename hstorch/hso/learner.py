@@ -18,7 +18,7 @@ from hstorch.anomaly.tokens import Absence, Appearance, Arrangement, CoOccurrenc
 from hstorch.errors import LearningError
 from hstorch.hso.checks.alignment import Placement, setup_of
 from hstorch.hso.checks.reference import ReferenceModel, learn_reference
-from hstorch.hso.detections import Detections
+from hstorch.hso.detections import WHOLE, Detections
 from hstorch.hso.discovery.finder import Discovery, ObjectFinder
 from hstorch.hso.discovery.twins import twins_of
 from hstorch.hso.hierarchy.layout import fit_layout
@@ -49,6 +49,7 @@ class SceneLearner:
     ) -> None:
         self.training_set, self.found, self.seed = training_set, found, seed
         self.batch, self.settings, self.workers = training_set.batch, finder.settings, finder.workers
+        self._matched: tuple[TokenMemory, list[TokenView]] | None = None
         assignments, self.device = found.assignments, finder.workers.device
         twins = twins_of(assignments) if len(assignments.appearance) else []
         self.structure, self.candidates = Structure([], twins, found.backdrop, region), assignments.candidates
@@ -80,6 +81,8 @@ class SceneLearner:
         if has_tokens:
             dense, seen = self._dense(scene, seen, good, rank)
         gone = ~torch.cat([each.present for each in seen]) if has_tokens else ~scene.layout.present
+        if rank > 1:
+            gone &= ~((gone[scene.layout.of_scene].sum(0) < rank) & (has_tokens | _is_never_faint(chosen)))
         inspector = Inspector(scene, references, self.settings, gone, quality, dense)
         scores = Workers(self.device, 1).map(lambda one: calibration_scores(one[0], inspector.evidence(one[0])), seen)
         return Fit(inspector, joined_scores(list(scores)))
@@ -102,26 +105,16 @@ class SceneLearner:
         return Scene(replace(self.structure, tree=tree), self.training_set.projection, appearance, layout), chosen
 
     def _dense(self, scene: Scene, seen: list[Observation], good: Tensor, rank: int) -> tuple[Dense, list[Observation]]:
-        photos = good.nonzero()[:, 0]
-        views = photos[spread_out(len(photos), self.settings.token_views, self.device)]
-        rank = min(rank, self.settings.odd_count(len(views)) + 1)
+        whole, tokens = self._matched = self._matched or self._match(scene, seen)
+        kept = good[whole.bank.sources].nonzero()[:, 0]
+        views, rank = whole.bank.sources[kept], min(rank, self.settings.odd_count(len(kept)) + 1)
         generator, final = torch.Generator(CPU).manual_seed(self.seed), rank == 1
+        memory = whole.only(kept, self.batch.pixels[views[:1]])
         # Objects that move about, and parts that the user has boxed, are the scene's parts already.
-        whole = scene.appearance.in_front(self.structure.backdrop).sum() < 2 and not self.found.given
-        chosen = Detections.cat([each.chosen for each in seen])[views]
-        memory = TokenMemory.fit(self.batch[views], chosen, scene, generator if final and whole else None)
-
-        def with_tokens(one: Sequence[Observation]) -> Observation:
-            tokens = TokenView.cat(
-                [
-                    memory.view(b, c, scene)
-                    for b, c in zip(one[0].batch.split(step), one[0].chosen.split(step), strict=True)
-                ]
-            )
-            return one[0].with_tokens(tokens, memory)
-
-        step = 1 if self.device.type == "cpu" else self.workers.batch_size  # a CPU's cache holds one photo's table
-        seen = list(Workers(self.device, 1).map(with_tokens, seen))
+        if final and scene.appearance.in_front(self.structure.backdrop).sum() < 2 and not self.found.given:
+            memory = memory.with_components(generator)
+        tokens = [memory.segmented(replace(each, matches=each.matches[:, kept])) for each in tokens]
+        seen = [each.with_tokens(own, memory) for each, own in zip(seen, tokens, strict=True)]
         own = TokenMatches.cat([each.matches for each in seen])[views]
         checks = (
             Appearance.fit(own, rank),
@@ -130,6 +123,18 @@ class SceneLearner:
             CoOccurrence.fit(own, rank),
         )
         return Dense(memory, *checks, Composition.fit(memory.bank, generator) if final else None), seen
+
+    def _match(self, scene: Scene, seen: list[Observation]) -> tuple[TokenMemory, list[TokenView]]:
+        """A memory of the photos, odd ones included, and each batch's matches in it. Both fits share this slow step."""
+        views = spread_out(len(self.batch), self.settings.token_views, self.device)
+        memory = TokenMemory.fit(self.batch[views], Detections.cat([each.chosen for each in seen])[views], scene)
+        step = 1 if self.device.type == "cpu" else self.workers.batch_size  # a CPU's cache holds one photo's table
+
+        def match(one: Sequence[Observation]) -> TokenView:
+            parts = zip(one[0].batch.split(step), one[0].chosen.split(step), strict=True)
+            return TokenView.cat([memory.view(batch, chosen, scene) for batch, chosen in parts])
+
+        return memory, list(Workers(self.device, 1).map(match, seen))
 
     def _references(self, scene: Scene, chosen: Detections, good: Tensor, rank: int) -> tuple[ReferenceModel, ...]:
         appearance, structure, pixels = scene.appearance, scene.structure, self.batch.pixels
@@ -147,3 +152,9 @@ class SceneLearner:
         owners = [-1 if structure.backdrop is None else structure.backdrop, *setup.in_front.nonzero()[:, 0].tolist()]
         models = Workers(self.device, 1).map(lambda one: reference(one[0]), owners)
         return tuple(each for each in models if each is not None)
+
+
+def _is_never_faint(chosen: Detections) -> Tensor:
+    """(O,) Features that miss an object which is there also barely find it at times. Otherwise a miss is an absence."""
+    found = chosen.score > 0
+    return (found & (chosen.visible < WHOLE)).sum(0) <= found.sum(0) / 20

@@ -3,8 +3,10 @@
 import cmath
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import Any
 
+BLIND = "This model watches no area of its scene, so it calls no photo ok. Learn it again."
 SIDES = ("right of", "below", "left of", "above")
 HEADINGS = ("to the right", "down", "to the left", "up")
 
@@ -42,3 +44,9 @@ def misplacement(name: str, other: str | None, offset: complex, usual: complex) 
 
 def _quarter(offset: complex) -> int:
     return round(cmath.phase(offset) / (math.pi / 2)) % 4
+
+
+def self_test_text(result: Mapping[str, Any]) -> str:
+    if (smallest := result["smallest_caught"]) is None:
+        return "Self-test: even patches over half of a photo were caught only at times, so expect faults to pass."
+    return f"Self-test: planted patches were caught down to {100 * smallest:g}% of the photo's area."

@@ -25,7 +25,7 @@ from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.inspector import Inspector, calibration_scores, joined_scores, stored_scores
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.localise.scene import Scene
-from hstorch.hso.messages import listed
+from hstorch.hso.messages import BLIND, listed
 from hstorch.hso.naming import renamed
 from hstorch.hso.results import Expectation, Finding, Tree, WatchedArea
 from hstorch.images.collection import Images, Source, sources_of
@@ -218,7 +218,7 @@ class SceneModel(LearntModel):
             if surprise((1 - share) * len(present), len(present)) <= calibration.limits[Missing.name]:
                 notes.append(f"{name} was found in {share:.0%} of the photos, so its absence alone raises no alarm.")
         if inspector.blind:
-            notes.append("This model watches no area of its scene, so it calls no photo ok. Learn it again.")
+            notes.append(BLIND)
         if inspector.dense is not None and (shapes := inspector.dense.memory.shapes) is not None:
             shares += (shapes.area > 0).float().mean(0).tolist()
         return self.record | {

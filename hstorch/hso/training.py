@@ -40,7 +40,7 @@ def learn_hso(
     images: Images,
     *,
     seed: int = 0,
-    features: FeatureChoice = "sift",
+    features: FeatureChoice = "dinov2",
     device: Device = "auto",
     state: str | os.PathLike[str] | None = None,
     batch_size: int | None = None,

@@ -6,16 +6,20 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from hstorch.drawing.page import render
-from hstorch.drawing.pictures import data_uri, photo_uris, square_around
+from hstorch.drawing.pictures import data_uri, photo_uris, square_around, to_pillow
+from hstorch.hso.messages import self_test_text
 from hstorch.hso.model import SceneModel
 from hstorch.hso.results import Expectation, Finding, Sighting, WatchedArea
+from hstorch.images.decoding import Photo
 from hstorch.runtime.arrays import to_numpy
 
 CROPS = 6
 AREA_SIDE = 320
+MAP_SIDE = 96
 UNWATCHED, OUTSIDE = (235, 30, 50), (128, 128, 128)
 PLOT_RADIUS = 90
 
@@ -40,6 +44,8 @@ def scene_report(
         caveats=model.summary()["notes"],
         findings=findings,
         uris=photo_uris([finding.image for finding in findings]),
+        maps=[None if finding.map is None else _heat(finding.map, summary["threshold"]) for finding in findings],
+        self_test=(result := model.record.get("self_test")) and result | {"text": self_test_text(result)},
         crops=[_crops(findings, number) for number in range(len(model.names))],
         templates=[_template(model, number) for number in range(len(model.names))],
         expectations=[(each, *_plotted(each)) for each in model.expectations()],
@@ -59,8 +65,23 @@ def _crops(findings: Sequence[Finding], number: int) -> list[Crop]:
 
 def _template(model: SceneModel, number: int) -> str:
     """For an object that no photo on the page shows."""
+    if (dense := model.inspector.dense) is not None and (shapes := dense.memory.shapes) is not None:
+        picture, component = to_pillow(Photo(dense.memory.picture, 0, 0)), number - len(model.scene.appearance)
+        if component >= 0:
+            x1, y1, x2, y2 = (shapes.box[:, component].quantile(0.5, 0) * max(picture.size)).tolist()
+            return data_uri(picture.crop((x1, y1, max(x2, x1 + 1), max(y2, y1 + 1))))
     pixels = model.scene.appearance.template[number].clamp(0, 1).permute(1, 2, 0) * 255
     return data_uri(Image.fromarray(to_numpy(pixels.byte())))
+
+
+def _heat(scores: NDArray[np.float32], threshold: float) -> str:
+    """Clear up to half the threshold, yellow below it, and red above."""
+    picture = Image.fromarray(scores / max(threshold, 1e-6))
+    picture.thumbnail((MAP_SIDE, MAP_SIDE))
+    level = np.asarray(picture)
+    level = level / max(1.0, level.max() / 2)  # or a grave fault would cover the whole photo
+    channels = np.ones_like(level), 2 - 2 * level + 0.3, np.zeros_like(level), (1.4 * level - 0.7).clip(0, 0.6)
+    return data_uri(Image.fromarray((np.stack(channels, 2).clip(0, 1) * 15).round().astype(np.uint8) * 17), "png")
 
 
 def _plotted(expectation: Expectation) -> tuple[list[list[int]], float]:

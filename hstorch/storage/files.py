@@ -1,9 +1,11 @@
 """Writing that never leaves half a file under its final name, nor replaces a result by accident."""
 
+import hashlib
+import json
 import os
 import secrets
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -18,9 +20,11 @@ TABLE = "results.csv"
 DESCRIPTORS = "descriptors.npz"
 COCO = "coco.json"
 DAGS = "dags"
+MAPS = "maps"
 RESULT_FILES = (SUMMARY, MODEL, CONFIG, REPORT, LINES, TABLE, DESCRIPTORS, COCO, DAGS)
 
 PARTIAL = ".partial-"
+LONGEST_NAME = 255  # bytes
 FINISHED = ".finished"  # a whole result whose files are being moved into place
 
 
@@ -32,6 +36,34 @@ def write_whole(path: Path, content: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def path_for(folder: Path, image: str, suffix: str) -> Path:
+    """Of a file about one image. A name that would be too long is cut, and ends in a digest."""
+    path = folder / f"{image}{suffix}"
+    if len(name := os.fsencode(path.name)) > LONGEST_NAME:
+        return path.with_name(f"{path.name[:50]}-{hashlib.sha256(name).hexdigest()[:16]}{suffix}")
+    return path
+
+
+def earlier_maps(out: Path, summary: Path) -> set[Path]:
+    """The maps that the result in `out` wrote. Any other file in that folder is the user's."""
+    try:
+        if not json.loads(summary.read_bytes())["maps"]:
+            return set()
+        with (out / LINES).open(encoding="utf-8") as lines:
+            paths = {path_for(out / MAPS, json.loads(line)["path"], ".npy") for line in lines}
+    except (OSError, ValueError, KeyError, TypeError):
+        return set()
+    return paths & set((out / MAPS).rglob("*.npy"))
+
+
+def check_maps(out: Path, images: Iterable[str]) -> None:
+    """Refuses to write a map over a file that no earlier result wrote."""
+    ours = earlier_maps(out, out / SUMMARY)
+    for path in (path_for(out / MAPS, image, ".npy") for image in images):
+        if path not in ours and path.exists():
+            raise HstorchError(f"{path} is not from an earlier result, and would be lost; choose another out")
 
 
 def check_out(out: Path, overwrite: bool) -> None:
@@ -74,6 +106,7 @@ def _publish(out: Path) -> None:
         # Hidden at once, so that a summary never stands beside a mix of two results.
         (out / SUMMARY).replace(stage / ".replaced")
     if (stage / ".replaced").exists():
+        _remove_files(out / MAPS, earlier_maps(out, stage / ".replaced"))
         _remove_result(out, keep={path.name for path in stage.iterdir()})
         (stage / ".replaced").unlink()
     for path in sorted(filter(Path.is_file, stage.rglob("*")), key=lambda path: path == stage / SUMMARY):
@@ -86,8 +119,14 @@ def _publish(out: Path) -> None:
 def _remove_result(out: Path, keep: set[str]) -> None:
     for name in set(RESULT_FILES) - keep - {DAGS}:
         (out / name).unlink(missing_ok=True)
-    for path in sorted((out / DAGS).rglob("*.stp")):
+    _remove_files(out / DAGS, list((out / DAGS).rglob("*.stp")))
+
+
+def _remove_files(top: Path, paths: Iterable[Path]) -> None:
+    """With the folders, from `top` down, that this leaves empty."""
+    for path in paths:
         path.unlink()
-    for folder, _, _ in os.walk(out / DAGS, topdown=False):
-        if not os.listdir(folder):
-            os.rmdir(folder)
+        for folder in path.parents:
+            if not folder.is_relative_to(top) or os.listdir(folder):
+                break
+            folder.rmdir()

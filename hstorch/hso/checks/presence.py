@@ -59,7 +59,9 @@ class Duplicate(_RareEvent):
     def __call__(self, seen: Observation) -> Evidence:
         layout = seen.scene.layout
         extra, extras = extra_instances(seen.candidates, seen.chosen, seen.scene.structure)
-        residual = layout.surprise(layout.extras >= extras[:, None], seen.batch.held_out) * (extras > 0) / RARE
+        residual = (
+            layout.surprise(layout.extras >= extras[:, None], seen.held_out, layout.rank - 1) * (extras > 0) / RARE
+        )
         scores, boxes = lazily(residual), lazily(extra.boxes)
 
         def regions(row: int, _: float) -> Iterator[Region]:

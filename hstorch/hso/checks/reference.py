@@ -123,7 +123,9 @@ def _with_variation(model: ReferenceModel, distances: Tensor, settings: HsoSetti
         variation = torch.where(compared.sum(0) > rank, torch.maximum(highest, floor), UNKNOWN)
         option = replace(model, usual=usual, wide=wide, variation=variation)
         peaks = _relative(option, distances, torch.ones_like(compared[:, 0, 0])).amax((1, 2))
-        tolerance_scale = 1.7 * peaks.quantile(0.75)
+        # It makes room for the oddest photos only so far, or two of them could switch the check off.
+        typical = 1.7 * peaks.quantile(0.75)
+        tolerance_scale = (1.1 * peaks.topk(rank).values[-1]).clamp(typical, 2 * typical.clamp(min=1))
         options.append(replace(option, tolerance_scale=tolerance_scale.clamp(min=1)))
     # Giving up the surroundings of a busy area can leave the rest more sensitive.
     return max(options, key=lambda option: float((2 * NOTICED - option.least_change).relu().sum()))

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 
 from hstorch.hso.detections import Detections
 from hstorch.hso.discovery.assignments import (
+    BACKDROP_SHARE,
     Assignments,
     appearance_models,
     backdrop_of,
@@ -29,7 +30,7 @@ from hstorch.settings.hso import HsoSettings
 
 PHOTOS_AT_ONCE = {"cpu": 6, "cuda": 32}
 TOKEN_ROUNDS = 3
-WHOLE_VIEW = 0.6  # of the photo's area
+WHOLE_VIEW = 0.6  # of the photo's area. A smaller thing with one other beside it may well be the product
 
 
 @dataclass(frozen=True)
@@ -56,7 +57,10 @@ class ObjectFinder:
         names = [default_name(number) for number in range(len(assignments.appearance))]
         if len(names) == 1 and large_objects(assignments, tracked)[0]:
             names = ["product"]
-        elif backdrop is not None and large_objects(assignments, tracked, WHOLE_VIEW)[backdrop]:
+        elif (
+            backdrop is not None
+            and large_objects(assignments, tracked, WHOLE_VIEW if len(names) < 3 else BACKDROP_SHARE)[backdrop]
+        ):
             names[backdrop] = "backdrop"
         if not boxes:
             return Discovery(assignments, backdrop, names, {})

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hstorch.anomaly.calibration import COMBINED, Calibration
 from hstorch.anomaly.check import Evidence, Region, share_inside
+from hstorch.anomaly.components import GROUND
 from hstorch.anomaly.quality import QUALITY_CHECKS
 from hstorch.hso.checks.presence import RARE, absence_of
 from hstorch.hso.explain.causes import Causes
@@ -73,13 +74,13 @@ class Judge:
 
     def _map(self, seen: Observation, evidence: Mapping[str, Evidence], scaled: Mapping[str, Tensor]) -> Tensor:
         if COMBINED in scaled:
-            return combined_map(evidence, self.calibration, scaled[COMBINED])
+            return combined_map(evidence, self.calibration, scaled[COMBINED], _on_product(seen))
         maps = [each.map / self.calibration.level(name) for name, each in evidence.items() if each.map is not None]
         return torch.stack(maps).amax(0)
 
     def _causes(self, seen: Observation) -> Causes | None:
         dense = self.inspector.dense
-        return None if dense is None else Causes(seen, dense.memory, dense.co_occurrence)
+        return None if dense is None else Causes(seen, dense.memory)
 
     def _regions(
         self, seen: Observation, row: int, evidence: Mapping[str, Evidence], checks: Mapping[str, float]
@@ -113,6 +114,13 @@ class Judge:
                 )
                 score = max(self.threshold, 1) * (1.01 + self.min_visible - visible)
                 yield Region("covered", (number,), seen.host.box(row, number), text, score)
+
+
+def _on_product(seen: Observation) -> Tensor | None:
+    """(B, MAP_SIDE, MAP_SIDE) From 0 on the ground to 1, where components tell the two apart."""
+    if seen.tokens is None or seen.tokens.components is None:
+        return None
+    return seen.patches.cells.resized((seen.tokens.components != GROUND).float(), MAP_SIDE)
 
 
 def _scene_evidence(seen: Observation, gone: Tensor) -> Tensor:

@@ -15,10 +15,13 @@ from hstorch.images.decoding import Photo, fitted
 from hstorch.ops.filters import blur
 from hstorch.runtime.arrays import CPU, to_numpy, to_torch
 
-SURROUNDINGS = 12.0  # cells. A large fault shows most at its edges, so a spot also counts by what lies around it
+ON_GROUND = 0.25
+SURROUNDINGS = 16.0  # cells. A large fault shows most at its edges, so a spot also counts by what lies around it
 
 
-def combined_map(evidence: Mapping[str, Evidence], calibration: Calibration, score: Tensor) -> Tensor:
+def combined_map(
+    evidence: Mapping[str, Evidence], calibration: Calibration, score: Tensor, product: Tensor | None
+) -> Tensor:
     """(B, MAP_SIDE, MAP_SIDE) The mean of the pooled checks' maps, each over its level, with `score` (B,) as peak."""
     maps = [
         each.map / calibration.level(name)
@@ -26,8 +29,11 @@ def combined_map(evidence: Mapping[str, Evidence], calibration: Calibration, sco
         if name in calibration.pooled and each.map is not None
     ]
     heat = torch.stack(maps).mean(0)
-    heat = heat + blur(heat, SURROUNDINGS) + 1e-6
-    return heat * (score / heat.amax((1, 2)))[:, None, None]
+    heat = heat + 2 * blur(heat, SURROUNDINGS) + 1e-6
+    heat = heat / heat.amax((1, 2), keepdim=True)
+    if product is not None:  # faint marks on the ground are noise far more often than those on the product
+        heat = heat * (ON_GROUND + (1 - ON_GROUND) * torch.maximum(product, heat**2))
+    return heat * score[:, None, None]
 
 
 def painted(heat: NDArray[Any], regions: Iterable[Region], photo: Photo) -> NDArray[np.float32]:

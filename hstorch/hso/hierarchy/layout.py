@@ -86,10 +86,10 @@ class Layout:
         nearest = torch.where(known, _between(angles[:, None], self.angles), torch.inf).kthvalue(self.rank, 1).values
         return torch.where(known.sum(1) >= max(MIN_SAMPLES - 1, self.rank), nearest / (GAPS * self.angle_gap), 0)
 
-    def surprise(self, happened: Tensor, held_out: Tensor) -> Tensor:
-        """(B, O) Minus the log-probability of an event, from the training photos in which it happened (B, P, O)."""
+    def surprise(self, happened: Tensor, held_out: Tensor, ignored: int = 0) -> Tensor:
+        """(B, O) Minus the log-probability of an event, by the training photos with it (B, P, O), less `ignored`."""
         others = self.others(held_out)
-        times = ((happened & others[..., None]).sum(1) - (self.rank - 1)).relu()
+        times = ((happened & others[..., None]).sum(1) - ignored).relu()
         return -((times + 0.5) / (others.sum(1, keepdim=True) + 1)).log()
 
     def usual_offsets(self) -> Tensor:

@@ -1,6 +1,6 @@
 """The good photos' tokens, with the object that each one lies on."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -16,6 +16,7 @@ from hstorch.hso.localise.appearance import AppearanceModels
 from hstorch.hso.localise.scene import Scene
 from hstorch.hso.localise.search import ENOUGH_MATCHES
 from hstorch.hso.localise.templates import SIDE
+from hstorch.images.pixels import Pixels
 from hstorch.ops.batch import Batch
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import Pose
@@ -35,7 +36,7 @@ class TokenView(Batch):
     patches: Patches
     matches: TokenMatches
     objects: Tensor  # (B, N) the smallest object under each token, or -1
-    components: Tensor | None  # (B, N) each token's component, or -1
+    components: Tensor | None  # (B, N) as Segmenter gives
     shapes: ComponentShapes | None
 
 
@@ -49,31 +50,39 @@ class TokenMemory:
     shapes: ComponentShapes | None = saved("shapes")  # (V,)
 
     @classmethod
-    def fit(cls, views: PhotoBatch, chosen: Detections, scene: Scene, generator: torch.Generator | None) -> Self:
-        """From some training photos and their objects (V, O). Components are sought only with a `generator`."""
+    def fit(cls, views: PhotoBatch, chosen: Detections, scene: Scene) -> Self:
+        """From some training photos and their objects (V, O)."""
         assert views.grid is not None
         encoder = Encoder.fit(views.grid)
-        patches = Patches.cat(
-            [encoder(grid, pixels) for grid, pixels in zip(views.grid.split(4), views.pixels.split(4), strict=True)]
-        )
+        patches = Patches.cat(list(map(encoder, views.grid.split(4), views.pixels.split(4))))
         objects, frames = _on_objects(patches, chosen, scene)
-        segmenter = find_components(patches, generator) if generator is not None else None
-        shapes = None if segmenter is None else ComponentShapes.of(segmenter(patches), patches.cells, len(segmenter))
-        width, height = (torch.view_as_real(views.pixels.extent[0]) / views.pixels.pitch).ceil().long().tolist()
-        picture = views.pixels.pyramid.atlas[0, :, : min(height, views.pixels.pyramid.size), :width]
-        return cls(encoder, Bank(patches, frames, views.held_out), objects, (picture * 255).byte(), segmenter, shapes)
+        return cls(encoder, Bank(patches, frames, views.held_out), objects, _picture(views.pixels), None, None)
+
+    def only(self, views: Tensor, first: Pixels) -> Self:
+        """With some of its views, of which `first` is the first one's photo."""
+        return replace(self, bank=self.bank[views], objects=self.objects[views], picture=_picture(first))
+
+    def with_components(self, generator: torch.Generator) -> Self:
+        patches = self.bank.patches
+        if (segmenter := find_components(patches, generator)) is None:
+            return self
+        return replace(
+            self, segmenter=segmenter, shapes=ComponentShapes.of(segmenter(patches), patches.cells, len(segmenter))
+        )
 
     def view(self, batch: PhotoBatch, chosen: Detections, scene: Scene) -> TokenView:
         grid = batch.in_region(scene.structure.region).grid
         assert grid is not None
         patches = self.encoder(grid, batch.pixels)
         objects, frames = _on_objects(patches, chosen, scene)
-        matches = self.bank.match(patches, frames, batch.held_out)
+        return self.segmented(TokenView(patches, self.bank.match(patches, frames, batch.held_out), objects, None, None))
+
+    def segmented(self, tokens: TokenView) -> TokenView:
         if self.segmenter is None or self.shapes is None:
-            return TokenView(patches, matches, objects, None, None)
-        components = self.segmenter(patches)
-        shapes = ComponentShapes.of(components, patches.cells, self.shapes.area.shape[1])
-        return TokenView(patches, matches, objects, components, shapes)
+            return tokens
+        components = self.segmenter(tokens.patches)
+        shapes = ComponentShapes.of(components, tokens.patches.cells, self.shapes.area.shape[1])
+        return replace(tokens, components=components, shapes=shapes)
 
     def support(self, tokens: TokenView, appearance: AppearanceModels) -> tuple[Tensor, Tensor]:
         """The share (B, O) of each object's usual tokens that are there, and which tokens (B, O, N) those are.
@@ -109,6 +118,11 @@ class TokenMemory:
             chosen.aligned & located,
         )
         return found, located
+
+
+def _picture(pixels: Pixels) -> Tensor:
+    width, height = (torch.view_as_real(pixels.extent[0]) / pixels.pitch).round().long().clamp(min=1).tolist()
+    return (pixels.pyramid.atlas[0, :, :height, :width] * 255).round().byte()
 
 
 def _on_objects(patches: Patches, chosen: Detections, scene: Scene) -> tuple[Tensor, Frames]:

@@ -5,10 +5,13 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
+import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hstorch.anomaly.bank import TokenMatches
+from hstorch.anomaly.check import Bounds, map_points
 from hstorch.anomaly.patches import Patches
 from hstorch.hso.batch import PhotoBatch
 from hstorch.hso.detections import WHOLE, Detections
@@ -122,6 +125,31 @@ class Observation:
         of_scene = self.scene.appearance.half, layout.usual_offsets(), layout.log_area
         arrays: list[Any] = [*map(to_numpy, (*of_photos, self.position_residual, *of_scene))]
         return HostCopy(self.scene.structure.backdrop, *arrays)
+
+    @cached_property
+    def token_objects(self) -> Tensor:
+        """(B, N) The id of each token's component, or else of its object; or -1."""
+        assert self.tokens is not None
+        objects, components = self.tokens.objects, self.tokens.components
+        return (
+            objects if components is None else torch.where(components >= 0, components + self.present.shape[1], objects)
+        )
+
+    @cached_property
+    def object_maps(self) -> NDArray[Any]:
+        """(B, MAP_SIDE, MAP_SIDE) The same for each cell of a map."""
+        index, _ = self.patches.cells.index_at(torch.view_as_real(map_points(self.batch.pixels.extent)).flatten(1, 2))
+        return to_numpy(self.token_objects.gather(1, index)).reshape(-1, MAP_SIDE, MAP_SIDE)
+
+    @cached_property
+    def extents(self) -> NDArray[Any]:
+        """(B, 2) Each photo's width and height."""
+        return to_numpy(torch.view_as_real(self.batch.pixels.extent))
+
+    def box_of(self, row: int, cells: NDArray[Any]) -> Bounds:
+        """Around some cells (MAP_SIDE, MAP_SIDE) of one photo's map."""
+        xy, size = np.argwhere(cells)[:, ::-1], self.extents[row] / MAP_SIDE
+        return (*xy.min(0) * size, *(xy.max(0) + 1) * size)
 
     def called(self, number: int) -> str:
         return called(self.names[number])

@@ -19,7 +19,7 @@ from hstorch.runtime.arrays import to_numpy
 
 CROPS = 6
 AREA_SIDE = 320
-MAP_SIDE = 96
+HEAT_SIDE = 96
 UNWATCHED, OUTSIDE = (235, 30, 50), (128, 128, 128)
 PLOT_RADIUS = 90
 
@@ -77,7 +77,7 @@ def _template(model: SceneModel, number: int) -> str:
 def _heat(scores: NDArray[np.float32], threshold: float) -> str:
     """Clear up to half the threshold, yellow below it, and red above."""
     picture = Image.fromarray(scores / max(threshold, 1e-6))
-    picture.thumbnail((MAP_SIDE, MAP_SIDE))
+    picture.thumbnail((HEAT_SIDE, HEAT_SIDE))
     level = np.asarray(picture)
     level = level / max(1.0, level.max() / 2)  # or a grave fault would cover the whole photo
     channels = np.ones_like(level), 2 - 2 * level + 0.3, np.zeros_like(level), (1.4 * level - 0.7).clip(0, 0.6)

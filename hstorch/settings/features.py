@@ -51,7 +51,7 @@ class FeatureSettings(Settings):
             raise SettingError(f"blocks must be a list of whole numbers, not {list(self.blocks)}")
 
     def suited_to(self, model: str) -> Self:
-        defaults = (
+        defaults: dict[str, Any] = (
             {"attention": 1.0, "size_bias": 0.0, "tokens": 0, "blocks": (-1,)}
             | DEFAULTS[model, "*"]
             | DEFAULTS.get((model, self.name), {})

@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from hstorch.anomaly.calibration import COMBINED, Calibration
-from hstorch.anomaly.check import Evidence, Region, share_inside
+from hstorch.anomaly.check import MAP_SIDE, Evidence, Region, share_inside
 from hstorch.anomaly.components import GROUND
 from hstorch.anomaly.quality import QUALITY_CHECKS
 from hstorch.hso.checks.presence import RARE, absence_of

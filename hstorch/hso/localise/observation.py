@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hstorch.anomaly.bank import TokenMatches
-from hstorch.anomaly.check import Bounds, map_points
+from hstorch.anomaly.check import MAP_SIDE, Bounds, map_points
 from hstorch.anomaly.patches import Patches
 from hstorch.hso.batch import PhotoBatch
 from hstorch.hso.detections import WHOLE, Detections

@@ -22,6 +22,7 @@ COMBINED = "combined"
 # A pooled check counts from one deviation below its mean, and reaches 1 at 1.5 above it.
 BELOW, ABOVE = 1.0, 1.5
 ODD = 2.0  # times the limit that the other photos set
+SUSPECT = 1.3  # a pooled score from which a photo is not compared with, though it may still be good
 MAD_TO_DEVIATION = 1.4826  # for a normal distribution
 
 Scores = Mapping[str, Tensor]  # (P,) by check. A photo that can't be judged has -1
@@ -52,8 +53,14 @@ class Calibration:
         return mean + deviation * (self.limits[COMBINED] * (BELOW + ABOVE) - BELOW)
 
 
-def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Tensor:
-    """(P,) Those that can't be judged, or lie far above the limits that the lowest-scoring photos set."""
+def odd_photos(
+    scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings, pooled_limit: float = ODD
+) -> Tensor:
+    """(P,) Those that can't be judged or lie far above the rest, by statistics that a few such photos don't move.
+
+    The pool is standardised by median and MAD. Any other check is held against the limit that it would have without
+    its highest `odd_share`.
+    """
     judged = torch.stack(list(scores.values())).amin(0) >= 0
     if not judged.any() or not (spare := settings.odd_count(int(judged.sum()))):
         return ~judged
@@ -64,9 +71,11 @@ def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettin
         robust[check.name] = [float(own.median()), max(deviation, check.least_spread or 0), check.weight]
     odd, ceilings = ~judged, {check.name: check.ceiling() for check in checks}
     for name, score in _pooled(scores, robust).items():
-        if name not in robust:
+        if name == COMBINED:
+            odd = odd | (score > pooled_limit)
+        elif name not in robust:
             limit = max(1.0, settings.margin * float(score[judged].topk(spare + 1).values[-1]))
-            odd = odd | (score > min(ODD * limit, ceilings.get(name, math.inf)))
+            odd = odd | (score > min(ODD * limit, ceilings[name]))
     return odd
 
 
@@ -95,7 +104,8 @@ def calibrate(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSetting
         return sorted({max(sorted(photos), key=column.__getitem__) for column in table.T})
 
     kept = set(good.nonzero()[:, 0].tolist())
-    for _ in range(math.floor(settings.false_alarm_rate * (len(kept) + 1)) - 1):
+    # The odd ones may have been good, so they are paid for first.
+    for _ in range(len(kept) + math.floor(settings.false_alarm_rate * (len(table) + 1)) - 1 - len(table)):
         kept.remove(min(tops(kept), key=lambda photo: limits(kept - {photo}).prod()))
     flagged = [p for p in range(len(table)) if not good[p] or (table[p] > limits(kept - {p})).any()]
     return Calibration(dict(zip(alone, limits(kept).tolist(), strict=True)), pooled, len(table), flagged)

@@ -14,12 +14,13 @@ from hstorch.ops.batch import Batch
 from hstorch.ops.cells import Cells
 from hstorch.ops.flat import saved
 from hstorch.ops.kmeans import spherical_kmeans
-from hstorch.ops.statistics import mean_of
+from hstorch.ops.statistics import mean_of, median_of
 from hstorch.runtime.arrays import to_numpy, to_torch
 
 WORDS = 16  # among which the ground is told from the product
 MOST = 6
 ON_BORDER = 0.5  # a word is of the ground if it has this much of its share of the photo along the border too
+LIKE_BORDER = 0.5  # or if its tokens have this cosine with one there
 SOLID = 0.6  # the share of a component's tokens' neighbours that are its own, which an outline doesn't reach
 STEADY = 0.5  # of its usual area, that it has in nearly all photos
 SMALLEST = 6  # tokens
@@ -78,11 +79,7 @@ def find_components(patches: Patches, generator: torch.Generator) -> Segmenter |
     cells = patches.cells
     words = spherical_kmeans(patches.semantic[cells.valid][::3], WORDS, generator, restarts=3)
     member = _members(words, patches)
-    window = cells.window(1)
-    outermost = (window == torch.arange(window.shape[1], device=window.device)[:, None]).sum(2) > 1
-    beside_region = ~cells.valid.gather(1, window.flatten(1)).view_as(window).all(2)
-    border = member[(outermost | beside_region) & cells.valid].mean(0)
-    is_ground = border > ON_BORDER * member[cells.valid].mean(0)
+    is_ground = _is_ground(member, patches)
     product = patches.semantic[member[..., ~is_ground].any(2)]
     if len(product) < 2 * SMALLEST * len(patches):
         return None
@@ -93,6 +90,19 @@ def find_components(patches: Patches, generator: torch.Generator) -> Segmenter |
         options.append(_steady(finer, int(is_ground.sum()), patches))
     best = max(options, key=len)
     return best if len(best) >= 2 else None
+
+
+def _is_ground(member: Tensor, patches: Patches) -> Tensor:
+    """(W,) The words that lie along the border of the photo or of the region of interest, or look like what does."""
+    cells = patches.cells
+    window = cells.window(1)
+    outermost = (window == torch.arange(window.shape[1], device=window.device)[:, None]).sum(2) > 1
+    border = (outermost | ~cells.valid.gather(1, window.flatten(1)).view_as(window).all(2)) & cells.valid
+    likeness = torch.stack(
+        [(codes.float() @ codes[edge].float().T).amax(1) for codes, edge in zip(patches.codes, border, strict=True)]
+    )
+    alike = median_of(likeness.view(-1, 1), member.flatten(0, 1) > 0) > LIKE_BORDER
+    return alike | (member[border].mean(0) > ON_BORDER * member[cells.valid].mean(0))
 
 
 def _members(words: Tensor, patches: Patches) -> Tensor:

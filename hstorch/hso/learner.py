@@ -1,7 +1,8 @@
 """From discovered objects to a calibrated inspector.
 
 The checks are fitted twice. At first a photo is compared with so many others that a few odd ones can't vouch for each
-other, which finds them. Then the checks are fitted to the good photos alone, at their full sensitivity.
+other, which finds the suspects. Then the checks are fitted to the rest, at their full sensitivity, and calibration
+decides which suspects are odd.
 """
 
 from collections.abc import Sequence
@@ -12,7 +13,7 @@ import torch
 from torch import Tensor
 
 from hstorch.anomaly.bank import TokenMatches
-from hstorch.anomaly.calibration import odd_photos
+from hstorch.anomaly.calibration import SUSPECT, odd_photos
 from hstorch.anomaly.composition import Composition
 from hstorch.anomaly.tokens import Absence, Appearance, Arrangement, CoOccurrence
 from hstorch.errors import LearningError
@@ -32,7 +33,7 @@ from hstorch.hso.localise.symmetry import upright
 from hstorch.hso.training_set import TrainingSet
 from hstorch.ops.propagation import IMPOSSIBLE
 from hstorch.ops.selection import spread_out
-from hstorch.ops.statistics import median_of
+from hstorch.ops.statistics import mean_of, median_of
 from hstorch.runtime.arrays import CPU
 from hstorch.runtime.workers import Workers
 
@@ -61,7 +62,7 @@ class SceneLearner:
         good = torch.ones_like(self.batch.held_out, dtype=torch.bool)
         if spare := self.settings.odd_count(len(good)):
             first = self.fit(good, rank=spare + 1)
-            good = ~odd_photos(first.scores, first.inspector.checks, self.settings)
+            good = ~odd_photos(first.scores, first.inspector.checks, self.settings, SUSPECT)
         if good.sum() < max(3, len(good) / 2) and self.batch.grid is not None:
             raise LearningError(
                 f"{int((~good).sum())} of the {len(good)} photos look unlike the rest; "
@@ -111,7 +112,7 @@ class SceneLearner:
         generator, final = torch.Generator(CPU).manual_seed(self.seed), rank == 1
         memory = whole.only(kept, self.batch.pixels[views[:1]])
         # Objects that move about, and parts that the user has boxed, are the scene's parts already.
-        if final and scene.appearance.in_front(self.structure.backdrop).sum() < 2 and not self.found.given:
+        if final and _roaming(scene).sum() < 2 and not self.found.given:
             memory = memory.with_components(generator)
         tokens = [memory.segmented(replace(each, matches=each.matches[:, kept])) for each in tokens]
         seen = [each.with_tokens(own, memory) for each, own in zip(seen, tokens, strict=True)]
@@ -158,3 +159,10 @@ def _is_never_faint(chosen: Detections) -> Tensor:
     """(O,) Features that miss an object which is there also barely find it at times. Otherwise a miss is an absence."""
     found = chosen.score > 0
     return (found & (chosen.visible < WHOLE)).sum(0) <= found.sum(0) / 20
+
+
+def _roaming(scene: Scene) -> Tensor:
+    """(O,) The objects that are often more than half their size away from their usual place."""
+    places, present = scene.layout.places, scene.layout.present
+    away = (places - median_of(places, present)).abs() > scene.appearance.half.abs()
+    return mean_of(away.float(), present, 0) > 0.2

@@ -6,7 +6,6 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from hstorch.anomaly.calibration import calibrate, odd_photos
 from hstorch.errors import LearningError
@@ -77,7 +76,7 @@ def learn_hso(
             found = finder.find(boxes, photo)
             bar.update()
             fit, good = SceneLearner(training_set, finder, found, region, seed % 2**64).learn()
-            model = _assembled(extractor, fit, good, found, training_set, workers)
+            model = _assembled(extractor, fit, found, training_set, workers)
             model.record |= {"pairs": len(links), "seed": seed}
             bar.update()
             if training_set.has_pixels:
@@ -90,7 +89,7 @@ def learn_hso(
 
 
 def _assembled(
-    extractor: Extractor, fit: Fit, good: Tensor, found: Discovery, training_set: TrainingSet, workers: Workers
+    extractor: Extractor, fit: Fit, found: Discovery, training_set: TrainingSet, workers: Workers
 ) -> SceneModel:
     inspector, settings, paths = fit.inspector, fit.inspector.settings, training_set.names
     if not (len(inspector.scene.appearance) or inspector.references or inspector.dense):
@@ -100,7 +99,7 @@ def _assembled(
         )
     parts = [f"part {number}" for number in range(len(found.names), len(found.names) + len(inspector.component_areas))]
     names = renamed(renamed([*found.names, *parts], settings.names), found.given)
-    scores = {name: score.masked_fill(~good, -1) for name, score in fit.scores.items()}
+    scores = fit.scores
     learnt = inspector.scene.structure, names, calibrate(scores, inspector.checks, settings)
     structure, names, calibration, tensors = workers.agreed((*learnt, inspector.tensors() | stored_scores(scores)))
     model = SceneModel(extractor, settings, structure, names, calibration, tensors, {"images": len(paths), "notes": []})

@@ -79,4 +79,9 @@ def _changes(
 class PooledChanged(Changed):
     """Beside tokens, pixels add what those miss, such as a tint or a thin part."""
 
-    least_spread = 0.15
+    least_spread = 0.12
+
+    def __call__(self, seen: Observation) -> Evidence:
+        """In logarithms, since a highlight that moves gives a good photo many times the usual score."""
+        found = super().__call__(seen)
+        return Evidence(found.score.log1p(), map=None if found.map is None else found.map.log1p())

@@ -10,8 +10,11 @@ import numpy as np
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hstorch.anomaly.bank import FAR
 from hstorch.anomaly.check import Check, Evidence, Region
+from hstorch.anomaly.tokens import RESTLESS, Arrangement
 from hstorch.hso.localise.observation import Observation, extra_instances
+from hstorch.ops.statistics import mean_of
 from hstorch.runtime.arrays import lazily
 
 RARE = 1.9  # nats: an absence or an extra instance raises an alarm if under 15% of the training photos had it
@@ -62,6 +65,12 @@ class Duplicate(_RareEvent):
         residual = (
             layout.surprise(layout.extras >= extras[:, None], seen.held_out, layout.rank - 1) * (extras > 0) / RARE
         )
+        if (
+            seen.tokens is not None
+        ):  # a look-alike that good photos have there too is no extra, though it wasn't matched
+            distance = Arrangement.distance(seen.matches, min(layout.rank, seen.matches.local.shape[1]))[:, None]
+            on = extra.covers(seen.patches.places[:, None], 0.8) & (distance < FAR)
+            residual = residual * (~on.any(2) | (mean_of(distance, on) > RESTLESS))
         scores, boxes = lazily(residual), lazily(extra.boxes)
 
         def regions(row: int, _: float) -> Iterator[Region]:

@@ -1,6 +1,7 @@
 """Why the pooled checks raised an alarm. The answer is "this area changed", unless the evidence for more beats that."""
 
-from collections.abc import Iterator, Sequence
+import math
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -15,6 +16,7 @@ from hstorch.hso.messages import misplacement
 from hstorch.runtime.arrays import to_numpy
 
 EXTENT = 0.6  # of an area's peak on the map, down to which its box reaches
+BORNE_OUT = 0.4  # of the peak of the map
 MOST_AREAS = 4
 LOST = 0.25  # of the least area that a good photo had, below which a component is missing
 LEEWAY = 2.0  # times the most that a component moved or grew in training
@@ -28,6 +30,15 @@ class Causes:
     def __call__(self, row: int, score: float, heat: NDArray[Any]) -> list[Region]:
         """For one photo, with its combined score and a map (MAP_SIDE, MAP_SIDE) that peaks at that score."""
         return [*self._components(row, score, heat), *self._areas(row, heat)]
+
+    def borne_out(self, row: int, regions: Iterable[Region], heat: NDArray[Any]) -> Iterator[Region]:
+        """Drops what another check claims about a place that looks far better than the worst one."""
+        for region in regions:
+            seen = max(
+                (self._heat_in(row, box, heat) for box in (region.box, region.expected) if box), default=math.inf
+            )
+            if region.kind in ("unjudged", "covered") or max(region.score, seen) >= BORNE_OUT * heat.max():
+                yield region
 
     def _areas(self, row: int, heat: NDArray[Any]) -> Iterator[Region]:
         heat, top = heat.copy(), float(heat.max())

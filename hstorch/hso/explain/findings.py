@@ -48,7 +48,7 @@ class Judge:
             checks = dict(zip(scaled, table[row].tolist(), strict=True))
             regions = self._regions(seen, row, evidence, checks)
             if causes is not None and checks[COMBINED] > self.threshold:
-                regions += causes(row, checks[COMBINED], heat[row])
+                regions = [*causes.borne_out(row, regions, heat[row]), *causes(row, checks[COMBINED], heat[row])]
             regions = self._unjudged(seen, bool(lost[row]), regions) or regions
             score = max(
                 *(checks[name] for name in self.calibration.limits if name not in QUALITY_CHECKS),

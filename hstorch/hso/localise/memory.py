@@ -55,7 +55,7 @@ class TokenMemory:
         assert views.grid is not None
         encoder = Encoder.fit(views.grid)
         patches = Patches.cat(list(map(encoder, views.grid.split(4), views.pixels.split(4))))
-        objects, frames = _on_objects(patches, chosen, scene)
+        objects, frames = on_objects(patches, chosen, scene)
         return cls(encoder, Bank(patches, frames, views.held_out), objects, _picture(views.pixels), None, None)
 
     def only(self, views: Tensor, first: Pixels) -> Self:
@@ -74,7 +74,7 @@ class TokenMemory:
         grid = batch.in_region(scene.structure.region).grid
         assert grid is not None
         patches = self.encoder(grid, batch.pixels)
-        objects, frames = _on_objects(patches, chosen, scene)
+        objects, frames = on_objects(patches, chosen, scene)
         return self.segmented(TokenView(patches, self.bank.match(patches, frames, batch.held_out), objects, None, None))
 
     def segmented(self, tokens: TokenView) -> TokenView:
@@ -125,7 +125,7 @@ def _picture(pixels: Pixels) -> Tensor:
     return (pixels.pyramid.atlas[0, :, :height, :width] * 255).round().byte()
 
 
-def _on_objects(patches: Patches, chosen: Detections, scene: Scene) -> tuple[Tensor, Frames]:
+def on_objects(patches: Patches, chosen: Detections, scene: Scene) -> tuple[Tensor, Frames]:
     """Each token's object (B, N), and the frames: the backdrop's, then one for each object."""
     appearance, backdrop, frames = scene.appearance, scene.structure.backdrop, Frames.none(patches.cells)
     if not len(appearance):

@@ -43,6 +43,7 @@ class TokenMatches(Batch):
     local: Tensor  # (B, V, N) the distance, with colour, to the nearest token around its own place in the view
     counterpart: Tensor  # (B, V, N) the view's token at that place
     reverse: Tensor  # (B, V, N) likewise from that token to those around this one
+    fit: Tensor  # (B, V, F, 2) for each frame: the mean cosine of the tokens that its pose pairs, and that no pose does
 
 
 @dataclass(frozen=True)
@@ -61,13 +62,14 @@ class Bank(Batch):
         anywhere, local, reverse = (
             each.masked_fill(barred, FAR) for each in (found.anywhere, found.local, found.reverse)
         )
-        return replace(found, anywhere=anywhere, local=local, reverse=reverse)
+        fit = found.fit * (self.sources != held_out[:, None])[..., None, None]
+        return replace(found, anywhere=anywhere, local=local, reverse=reverse, fit=fit)
 
     def _match(self, patches: Patches, codes: Tensor, own_window: Tensor, frames: Frames) -> TokenMatches:
         views = self.patches
         similarity = codes[:, None] @ (views.codes.float() * views.cells.valid[..., None]).mT  # (B, V, N, N)
         nearest = arg_max(similarity)
-        counterpart, comparable = self._counterparts(patches, frames, similarity)
+        counterpart, comparable, fit = self._counterparts(patches, frames, similarity)
 
         photo = torch.arange(len(codes), device=codes.device).view(-1, 1, 1, 1)
         view = torch.arange(len(self), device=codes.device).view(-1, 1, 1)
@@ -80,10 +82,10 @@ class Bank(Batch):
         cost = 1 + REACH_COST * offsets(RADIUS, codes.device).square().sum(1)
         local, reverse = ((each + cost).amin(3).masked_fill(~comparable, FAR) for each in (forward, reverse))
         anywhere = 1 - similarity.gather(3, nearest[..., None])[..., 0]
-        return TokenMatches(anywhere, nearest, local, counterpart, reverse)
+        return TokenMatches(anywhere, nearest, local, counterpart, reverse, fit)
 
-    def _counterparts(self, patches: Patches, frames: Frames, similarity: Tensor) -> tuple[Tensor, Tensor]:
-        """Each token's place in each view (B, V, N), and whether the same thing lies there.
+    def _counterparts(self, patches: Patches, frames: Frames, similarity: Tensor) -> tuple[Tensor, Tensor, Tensor]:
+        """Each token's place in each view (B, V, N), whether the view shows that place, and `fit`.
 
         For each frame the poses are used if they pair more similar tokens than the photos' own outlines do, so a wrong
         pose does no harm.
@@ -99,8 +101,11 @@ class Bank(Batch):
 
         alike = [similarity.gather(3, each[..., None])[..., 0] for each in index]
         member = F.one_hot(frames.owner, frames.known.shape[1]) * patches.cells.valid[..., None]
-        better = (((alike[0] - alike[1]) * inside[0]) @ member.float() > 0) & frames.known[:, None] & self.frames.known
-        by_pose = better.gather(2, owner)
+        weight = member.float() / member.sum(1, keepdim=True).clamp(min=1)
+        # A token that the pose takes out of the view speaks for neither.
+        fit = torch.stack([torch.where(inside[0], alike[0], alike[1]) @ weight, alike[1] @ weight], 3)
+        known = frames.known[:, None] & self.frames.known
+        fit[..., 0] *= known
+        by_pose = ((fit[..., 0] > fit[..., 1]) & known).gather(2, owner)
         counterpart, view = torch.where(by_pose, index[0], index[1]), torch.arange(views, device=owner.device)[:, None]
-        hidden = (self.frames.owner[view, counterpart] != owner) & (by_pose | (owner == 0))
-        return counterpart, (inside[0] | ~by_pose) & cells.valid[view, counterpart] & ~hidden
+        return counterpart, (inside[0] | ~by_pose) & cells.valid[view, counterpart], fit

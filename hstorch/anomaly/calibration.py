@@ -21,8 +21,8 @@ from hstorch.settings.hso import HsoSettings
 COMBINED = "combined"
 # A pooled check counts from one deviation below its mean, and reaches 1 at 1.5 above it.
 BELOW, ABOVE = 1.0, 1.5
-ODD = 2.0  # times the limit that the other photos set
-SUSPECT = 1.3  # a pooled score from which a photo is not compared with, though it may still be good
+ODD, SUSPECT = 2.0, 1.3  # anomaly scores of a training photo
+SUSPECT_ALONE = 1.8  # of one pooled check
 MAD_TO_DEVIATION = 1.4826  # for a normal distribution
 
 Scores = Mapping[str, Tensor]  # (P,) by check. A photo that can't be judged has -1
@@ -53,30 +53,47 @@ class Calibration:
         return mean + deviation * (self.limits[COMBINED] * (BELOW + ABOVE) - BELOW)
 
 
-def odd_photos(
-    scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings, pooled_limit: float = ODD
-) -> Tensor:
-    """(P,) Those that can't be judged or lie far above the rest, by statistics that a few such photos don't move.
+def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Tensor:
+    """(P,) Those that can't be judged, or lie far above the rest.
 
-    The pool is standardised by median and MAD. Any other check is held against the limit that it would have without
-    its highest `odd_share`.
+    More of them than the wanted rate explains show that faulty photos got in, so those less far above count too.
+    """
+    oddness = _oddness(scores, checks, settings)[0]
+    gross = oddness > ODD
+    return oddness > SUSPECT if gross.sum() > max(2, settings.false_alarm_rate * (len(gross) + 1)) else gross
+
+
+def suspect_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Tensor:
+    """(P,) Those that should be no example for others, although they may be good."""
+    oddness, alone = _oddness(scores, checks, settings)
+    return (oddness > SUSPECT) | (alone > SUSPECT_ALONE)
+
+
+def _oddness(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> tuple[Tensor, Tensor]:
+    """(P,) Each photo's anomaly score, and its highest pooled score, by statistics that a few photos don't move.
+
+    The pool is standardised by median and MAD. Any other check has the limit that it would have without its highest
+    `odd_share`.
     """
     judged = torch.stack(list(scores.values())).amin(0) >= 0
-    if not judged.any() or not (spare := settings.odd_count(int(judged.sum()))):
-        return ~judged
-    robust = {}
-    for check in (check for check in checks if check.least_spread is not None):
-        own = scores[check.name][judged]
-        deviation = MAD_TO_DEVIATION * float((own - own.median()).abs().median())
-        robust[check.name] = [float(own.median()), max(deviation, check.least_spread or 0), check.weight]
-    odd, ceilings = ~judged, {check.name: check.ceiling() for check in checks}
+    oddness, alone = torch.where(judged, 0.0, torch.inf), torch.zeros_like(judged, dtype=torch.float32)
+    if not (spare := settings.odd_count(int(judged.sum()))):
+        return oddness, alone
+    robust, ceilings = {}, {check.name: check.ceiling() for check in checks}
+    for check in checks:
+        if check.least_spread is not None:
+            own = scores[check.name][judged]
+            deviation = MAD_TO_DEVIATION * float((own - own.median()).abs().median())
+            robust[check.name] = [float(own.median()), max(deviation, check.least_spread), check.weight]
     for name, score in _pooled(scores, robust).items():
-        if name == COMBINED:
-            odd = odd | (score > pooled_limit)
-        elif name not in robust:
+        if name in robust:
+            alone = alone.maximum(score)
+        elif name == COMBINED:
+            oddness = oddness.maximum(score)
+        else:
             limit = max(1.0, settings.margin * float(score[judged].topk(spare + 1).values[-1]))
-            odd = odd | (score > min(ODD * limit, ceilings[name]))
-    return odd
+            oddness = oddness.maximum((score / limit).masked_fill(score > ceilings[name], torch.inf))
+    return oddness, alone
 
 
 def calibrate(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Calibration:

@@ -143,7 +143,7 @@ def _create(settings: FeatureSettings, pretrained: bool) -> Any:
     if pretrained and settings.weights is not None:
         options["pretrained_cfg_overlay"] = {"file": str(Path(settings.weights).expanduser())}
     try:
-        with torch.random.fork_rng(devices=[]):
+        with torch.random.fork_rng(devices=[]), torch.device("cpu"):
             return timm.create_model(name, **options).eval().requires_grad_(False)
     except Exception as error:  # the hub, safetensors and torch each have their own
         source = settings.weights or "the Hugging Face hub"

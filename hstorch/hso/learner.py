@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from hstorch.anomaly.bank import TokenMatches
-from hstorch.anomaly.calibration import SUSPECT, odd_photos
+from hstorch.anomaly.calibration import suspect_photos
 from hstorch.anomaly.composition import Composition
 from hstorch.anomaly.tokens import Absence, Appearance, Arrangement, CoOccurrence
 from hstorch.errors import LearningError
@@ -62,7 +62,7 @@ class SceneLearner:
         good = torch.ones_like(self.batch.held_out, dtype=torch.bool)
         if spare := self.settings.odd_count(len(good)):
             first = self.fit(good, rank=spare + 1)
-            good = ~odd_photos(first.scores, first.inspector.checks, self.settings, SUSPECT)
+            good = ~suspect_photos(first.scores, first.inspector.checks, self.settings)
         if good.sum() < max(3, len(good) / 2) and self.batch.grid is not None:
             raise LearningError(
                 f"{int((~good).sum())} of the {len(good)} photos look unlike the rest; "

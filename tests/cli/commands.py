@@ -24,6 +24,7 @@ QUICK_SCENE = {"views": 3, "object_points": 120, "partners": 6, "groups": 6, "sh
 QUICK_SCENE_FEATURES = {"image_size": 256, "max_points": 500}
 TINY_SCENE = [
     "model=hso",
+    "features=sift",
     *(f"model.{key}={value}" for key, value in QUICK_SCENE.items()),
     *(f"features.{key}={value}" for key, value in QUICK_SCENE_FEATURES.items()),
     *COMMON,

@@ -178,3 +178,16 @@ def test_importing_and_help_load_no_torch():
     process = start("-c", script, stdout=subprocess.PIPE)
     printed = process.communicate()[0]
     assert process.returncode == 0 and "levels: 2" in printed and "fail_on: null" in printed
+
+
+@pytest.mark.parametrize(
+    ("words", "name"),
+    [
+        ("", "sift"),
+        ("data.root=a", "dinov2"),
+        ("data.root=a features=sift", "sift"),
+        ("data.root=a features.name=edges", "edges"),
+    ],
+)
+def test_a_scene_of_the_users_photos_gets_dinov2_and_the_demo_gets_sift(words, name):
+    assert training("model=hso", *words.split()).groups["features"].name == name

@@ -3,6 +3,7 @@ import json
 import os
 import shutil
 
+import numpy as np
 import pytest
 import yaml
 from cli.commands import COMMON, TINY_SCENE, desk_model, desk_photos, rows, save_images, snapshot, summary
@@ -143,3 +144,20 @@ def test_two_photos_are_too_few(desk, tmp_path, capsys):
     (shutil.copytree(desk / "new" / "normal", tmp_path / "two") / "0.bmp").unlink()
     assert train.main([*TINY_SCENE, "data.root=two"]) == 1
     assert "at least three" in capsys.readouterr().err
+
+
+def test_maps_are_exported_and_only_those_of_a_result_are_replaced(inspect, desk, tmp_path):
+    words, maps = [f"data.root={desk / 'new' / 'missing'}", "out=out", "overwrite=true"], tmp_path / "out" / "maps"
+    assert inspect(*words, "export_maps=true") == 0
+    for row in rows(tmp_path / "out"):
+        assert np.load(maps / f"{row['path']}.npy").max() == pytest.approx(row["anomaly_score"], rel=0.1)
+    (maps / "mine.npy").write_text("mine")
+    assert inspect(*words) == 0 and os.listdir(maps) == ["mine.npy"]
+    (maps / "mine.npy").rename(maps / "0.bmp.npy")
+    assert inspect(*words, "export_maps=true") == 1 and (maps / "0.bmp.npy").read_text() == "mine"
+
+
+def test_without_weights_a_command_fails_at_once_and_names_the_ways_out(desk, capsys):
+    assert train.main(["model=hso", f"data.root={desk / 'train'}", "features.weights=absent.safetensors"]) == 1
+    said = capsys.readouterr().err
+    assert "features.weights=FILE" in said and "features=sift" in said and "Reading" not in said

@@ -6,14 +6,12 @@ import numpy as np
 import pytest
 import torch
 
-from hstorch.anomaly.calibration import calibrate
 from hstorch.errors import HstorchError
 from hstorch.hso.discovery.clusters import rigid_clusters
 from hstorch.hso.hierarchy.tree import learn_hierarchy, offset_entropy
 from hstorch.ops.cuts import normalised_cut
 from hstorch.ops.filters import dilated
 from hstorch.ops.propagation import Field, decode, propagate
-from hstorch.settings.hso import HsoSettings
 
 TREE = [(0, 1), (2, 1), (1, 3), (3, 4)]
 LOOPY = list(itertools.combinations(range(5), 2))
@@ -112,25 +110,3 @@ def test_dilation_is_max_pooling(device):
     values = torch.rand(2, 20, 27, generator=torch.Generator().manual_seed(0)).to(device)
     for cells in (1, 2, 8):
         assert torch.equal(dilated(values, cells), torch.nn.functional.max_pool2d(values, 2 * cells + 1, 1, cells))
-
-
-def calibrated(scores, settings):
-    return calibrate(dict(zip("abcdef", scores.T, strict=True)), dict.fromkeys("abcdef", np.inf), settings)
-
-
-def test_the_promised_rate_holds_for_heavy_tails():
-    generator, settings, rates, promised = torch.Generator().manual_seed(0), HsoSettings(), [], []
-    for _ in range(100):
-        scores = (torch.randn(1030, 6, generator=generator) * torch.tensor([0.7, 0.7, 0.3, 0.1, 0.1, 0.1]) - 0.7).exp()
-        calibration = calibrated(scores[:30], settings)
-        rates.append(float((scores[30:] > torch.tensor([*calibration.limits.values()])).any(1).float().mean()))
-        promised.append(calibration.promised_rate)
-    assert 0.01 < np.mean(rates) <= np.mean(promised) and min(promised) == 1 / 31
-
-
-def test_a_higher_wanted_rate_lowers_the_limits():
-    scores = (torch.randn(200, 6, generator=torch.Generator().manual_seed(0)) / 2).exp()
-    strict, loose = (calibrated(scores, HsoSettings(false_alarm_rate=rate)) for rate in (0.01, 0.2))
-    assert (
-        sum(loose.limits.values()) < sum(strict.limits.values()) and strict.promised_rate < loose.promised_rate <= 0.2
-    )

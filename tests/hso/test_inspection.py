@@ -3,7 +3,7 @@
 import numpy as np
 import pytest
 from hso.generated import FUSE, LABEL, SCREWS, SIZE, WASHER, box_at, clutter, jitter, learn, points_at, tray
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from hstorch.errors import LearningError, SettingError
 
@@ -114,3 +114,35 @@ def test_renaming(named_model, random):
     for names in ({"bolt": "nut"}, {"fuse": "label"}, {"fuse": ""}, ["a"] * 99, "fuse"):
         with pytest.raises(SettingError):
             named_model.renamed(names)
+
+
+def test_a_fifth_of_odd_photos_is_named_and_blinds_nothing(device, random):
+    touched = [tray(random) for _ in range(2)]
+    touched[0][215:, 100:135] = touched[1][:40, 230:265] = (220, 165, 140)
+    model = learn(
+        [*(tray(random) for _ in range(16)), *touched, tray(random, "washer"), tray(random, "washer")], device
+    )
+    assert model.summary()["odd_photos"] == ["16", "17", "18", "19"]
+    assert [finding.ok for finding in model.inspect([tray(random, fault) for fault in (None, *FAULTS)])] == [True] + [
+        False
+    ] * 5
+
+
+def test_a_model_that_misses_gross_faults_is_refused(device, random):
+    with pytest.raises(LearningError, match="half of it covered"):
+        learn([tray(random) for _ in range(4)], device, min_change=1.0)
+
+
+def test_a_clipped_or_blurred_photo_is_unjudged(tray_model, random):
+    photo = tray(random, "turned")
+    photos = [(photo * 3.0).clip(0, 255).astype(np.uint8), Image.fromarray(photo).filter(ImageFilter.GaussianBlur(3))]
+    for finding, word in zip(tray_model.inspect(photos), ("overexposed", "blurred"), strict=True):
+        [reason] = finding.reasons
+        assert reason.kind == "unjudged" and word in reason.text
+
+
+def test_a_map_peaks_on_the_fault_at_the_photos_score(tray_model, random):
+    [finding] = tray_model.inspect(tray(random, "washer"))
+    row, column = np.unravel_index(finding.map.argmax(), finding.map.shape)
+    assert finding.map.shape == (192, 256) and abs(complex(column, row) * SIZE[0] / 256 - WASHER) < 25
+    assert finding.map.max() == pytest.approx(finding.anomaly_score, rel=0.1) and finding.checks["changed"] > 1

@@ -5,19 +5,24 @@ import json
 import numpy as np
 import pytest
 import torch
+from cli.commands import desk_model
 from hso.generated import (
     SIDE,
     anywhere,
+    card,
     cards_on_clutter,
     clutter,
     jitter,
     learn,
     nearest,
+    photographed,
     two_pairs_and_a_rover,
 )
 from PIL import Image
 
 from hstorch.hso.which import which_scene
+from hstorch.images.demo import paste
+from hstorch.images.demo_scenes import demo_scene_test
 
 USUAL = list(enumerate([70 + 60j, 142 + 60j, 280 + 70j, 280 + 142j, 60 + 210j]))
 
@@ -151,3 +156,28 @@ def test_which_scene(cards_model, tray_model, device, random):
     scenes |= {"cards": cards_model, "tray": tray_model}
     photos = [stacked(), side_by_side(), cards_on_clutter(USUAL, random), torch.zeros(3, 50, 50)]
     assert [choice.scene for choice in which_scene(photos, scenes)] == ["stacked", "side_by_side", "cards", None]
+
+
+def test_swapped_objects_are_expected_where_those_not_at_fault_say():
+    photos = demo_scene_test(seed=1)
+    [finding] = desk_model().inspect(photos.items[photos.names.index("misplaced/0")])
+    first, second = (reason for reason in finding.reasons if reason.kind == "misplaced")
+    for reason, other in ((first, second), (second, first)):
+        assert np.reshape(reason.expected, (2, 2)).mean(0) == pytest.approx(
+            np.reshape(other.box, (2, 2)).mean(0), abs=60
+        )
+
+
+def test_a_symmetric_object_has_no_angle_and_is_never_turned(device, random):
+    twofold = card(0).copy()
+    twofold.paste(card(0).rotate(180).crop((60, 0, 120, 100)), (60, 0))
+
+    def photo(angle):
+        scene, place = clutter(random), anywhere(random, [])
+        paste(scene, twofold, place.real, place.imag, 75, angle + random.uniform(-4, 4))
+        return photographed(scene, random)
+
+    model = learn([photo(0) for _ in range(8)], device)
+    findings = model.inspect([photo(180) for _ in range(3)])
+    assert [(finding.reasons, [each.angle for each in finding.objects]) for finding in findings] == [((), [None])] * 3
+    assert all(finding.objects[0].present for finding in findings)

@@ -89,3 +89,11 @@ def test_a_finding_draws_itself_in_a_notebook(named, visit, tmp_path):
     expect(page.locator("figcaption")).to_contain_text(finding.reasons[0].text)
     expect(page.locator(".expected")).to_be_visible()
     assert MARKUP in finding.reasons[0].text and page.locator("script, img").count() == 0
+
+
+def test_an_open_photo_has_its_map_and_checks_and_the_page_has_the_self_test(out, visit, named):
+    page = visit(out / "report.html")
+    assert page.locator("#self-test tr").count() == 1 + len(named.summary()["self_test"]["trials"])
+    page.locator(".finding", has_text="normal/0").click()
+    expect(page.locator(".drawing .map")).to_be_visible()
+    expect(page.locator(".checks")).to_contain_text("changed 0.")

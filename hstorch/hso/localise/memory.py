@@ -10,6 +10,7 @@ from torch import Tensor
 from hstorch.anomaly.bank import Bank, Frames, TokenMatches
 from hstorch.anomaly.components import ComponentShapes, Segmenter, find_components
 from hstorch.anomaly.patches import Encoder, Patches
+from hstorch.anomaly.tokens import RESTLESS
 from hstorch.hso.batch import PhotoBatch
 from hstorch.hso.detections import WHOLE, Detections
 from hstorch.hso.localise.appearance import AppearanceModels
@@ -26,6 +27,7 @@ from hstorch.ops.statistics import median_of
 THERE = 0.3  # of its usual tokens, from which an object is there although it wasn't matched
 ALIKE = 0.5  # the cosine distance up to which a token may be of the same thing
 SMALLEST = 4  # tokens; a few strays must not bring back a tiny object
+CLEARLY = 0.05  # in cosine
 GONE = 0.1  # below which a faint match is a ghost
 
 
@@ -103,7 +105,7 @@ class TokenMemory:
     def verified(
         self, chosen: Detections, tokens: TokenView, appearance: AppearanceModels
     ) -> tuple[Detections, Tensor]:
-        """The objects (B, O) with those that only tokens find and without ghosts; and which of them were matched."""
+        """The objects (B, O) with those that only tokens find and without ghosts; and which have a sound pose."""
         support, votes = self.support(tokens, appearance)
         ghost = (support < GONE) & (chosen.visible < WHOLE) & chosen.aligned & (chosen.matches < 2 * ENOUGH_MATCHES)
         located = (chosen.score > 0) & ~ghost
@@ -117,7 +119,16 @@ class TokenMemory:
             torch.where(located, chosen.score, torch.where(rough, 1.0, IMPOSSIBLE)),
             chosen.aligned & located,
         )
-        return found, located
+        # Features of a repeating or round thing can match at a wrong pose while it stands just as in a good photo.
+        fit, view = tokens.matches.fit[:, :, 1:].max(1)
+        posed, unposed = fit.unbind(2)
+        wrong = chosen.aligned & (unposed > 1 - RESTLESS) & (unposed > posed + CLEARLY)
+        there = view[..., 1], torch.arange(1, 1 + wrong.shape[1], device=wrong.device)
+        adopted, usual = wrong & self.bank.frames.known[there], self.bank.frames.pose[there]
+        pose = Pose(
+            torch.where(adopted, usual.turn, found.pose.turn), torch.where(adopted, usual.shift, found.pose.shift)
+        )
+        return replace(found, pose=pose, aligned=found.aligned & ~wrong), located & ~wrong
 
 
 def _picture(pixels: Pixels) -> Tensor:

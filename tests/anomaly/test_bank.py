@@ -1,0 +1,144 @@
+"""Grids, the memory bank and the checks on it, against naive versions."""
+
+from dataclasses import replace
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+import torch.nn.functional as F
+
+from hstorch.anomaly.bank import FAR, RADIUS, REACH_COST, Bank, Frames
+from hstorch.anomaly.components import ComponentShapes
+from hstorch.anomaly.composition import NOISE, SHRINKAGE, Composition
+from hstorch.anomaly.patches import Patches
+from hstorch.anomaly.tokens import Absence, Appearance, Arrangement
+from hstorch.ops.cells import Cells
+from hstorch.ops.geometry import Pose
+
+COUNT = 64
+
+
+def cells_of(shapes, device):
+    shape = torch.tensor(shapes, device=device)
+    return Cells.of(shape, 1 / shape.amax(1, keepdim=True).expand(-1, 2), COUNT)
+
+
+def random_patches(shapes, device, seed=0):
+    generator = torch.Generator().manual_seed(seed)
+    codes = F.normalize(torch.randn(len(shapes), COUNT, 64, generator=generator), dim=2).half().to(device)
+    colour = torch.rand(len(shapes), COUNT, 4, 3, generator=generator).half().to(device) / 4
+    return Patches(cells_of(shapes, device), codes, codes, colour)
+
+
+def bank_of(patches, frames=None):
+    return Bank(patches, frames or Frames.none(patches.cells), torch.arange(len(patches), device=patches.codes.device))
+
+
+def matched(bank, patches, frames=None, held_out=-2):
+    unseen = torch.full((len(patches),), held_out, device=patches.codes.device)
+    return bank.match(patches, frames or Frames.none(patches.cells), unseen)
+
+
+def test_resizing_is_bilinear_interpolation_of_each_grid(device):
+    shapes = [(8, 8), (3, 20), (9, 1)]
+    values = torch.rand(3, COUNT, generator=torch.Generator().manual_seed(0)).to(device)
+    for (rows, columns), flat, ours in zip(shapes, values, cells_of(shapes, device).resized(values, 40), strict=True):
+        expected = F.interpolate(flat[: rows * columns].view(1, 1, rows, columns), (40, 40), mode="bilinear")
+        torch.testing.assert_close(ours, expected[0, 0])
+
+
+def test_blurring_is_a_convolution_that_repeats_the_border(device):
+    values = torch.rand(1, COUNT, generator=torch.Generator().manual_seed(0)).to(device)
+    line = (-torch.tensor([1.0, 0, 1], device=device) / (2 * 0.6**2)).exp()
+    padded = F.pad(values[:, :60].view(1, 1, 6, 10), (1,) * 4, "replicate")
+    expected = F.conv2d(padded, torch.outer(line, line)[None, None]) / line.sum() ** 2
+    torch.testing.assert_close(cells_of([(6, 10)], device).blurred(values, 0.6), F.pad(expected.view(1, -1), (0, 4)))
+
+
+def test_matches_are_those_of_a_search_by_loops(device):
+    shapes, (rows, columns) = [(8, 8), (6, 10)], (7, 9)
+    views, photo = random_patches(shapes, device), random_patches([(rows, columns)], device, seed=1)
+    found = matched(bank_of(views), photo)[0]
+
+    def around(row, column, shape):
+        for dy, dx in np.ndindex(2 * RADIUS + 1, 2 * RADIUS + 1):
+            if 0 <= row + dy - RADIUS < shape[0] and 0 <= column + dx - RADIUS < shape[1]:
+                cost = REACH_COST * ((dy - RADIUS) ** 2 + (dx - RADIUS) ** 2)
+                yield (row + dy - RADIUS) * shape[1] + column + dx - RADIUS, cost
+
+    for view, shape in enumerate(shapes):
+        cosine = 1 - photo.codes[0].float() @ views.codes[view].float().T
+        colours = (each.flatten(1).float() for each in (photo.colour[0], views.colour[view]))
+        whole = (cosine + torch.cdist(*colours) / 2).cpu()
+        for token, (row, column) in enumerate(np.ndindex(rows, columns)):
+            there = int((row + 0.5) / rows * shape[0] + 1e-6), int((column + 0.5) / columns * shape[1] + 1e-6)
+            if found.counterpart[view, token] != there[0] * shape[1] + there[1]:
+                assert 2 * row + 1 == rows or 2 * column + 1 == columns  # on the line between two cells
+                continue
+            local = min(whole[token, other] + cost for other, cost in around(*there, shape))
+            reverse = min(
+                whole[own, there[0] * shape[1] + there[1]] + cost for own, cost in around(row, column, (rows, columns))
+            )
+            expected = [cosine[token, : shape[0] * shape[1]].min().item(), local.item(), reverse.item()]
+            assert [each[view, token].item() for each in (found.anywhere, found.local, found.reverse)] == pytest.approx(
+                expected, abs=1e-4
+            )
+    assert (found.anywhere[:, rows * columns :] == FAR).all()
+    assert (matched(bank_of(views), photo, held_out=1).local[0, 1] == FAR).all()
+
+
+def test_a_pose_is_used_where_it_helps_and_ignored_where_it_is_wrong(device):
+    view = random_patches([(8, 8)], device)
+    moved = replace(view, codes=view.codes.roll(4, 1), colour=view.colour.roll(4, 1))  # four columns to the right
+
+    def frames(shift):
+        none = Frames.none(view.cells)
+        return Frames(none.owner, Pose(none.pose.turn, none.pose.shift + shift), ~none.known)
+
+    bank = bank_of(view, frames(0))
+    assert matched(bank, moved, frames(0.5)).local.view(8, 8)[:, 4:].max() < 0.01
+    assert matched(bank, moved).local.view(8, 8)[:, 4:].min() > 0.3
+    assert matched(bank, view, frames(0.5)).local.max() < 0.01
+
+
+@pytest.mark.parametrize(
+    ("kind", "sees"), [(Appearance, "new"), (Arrangement, "new moved"), (Absence, "new moved thin")]
+)
+def test_each_check_sees_its_kind_of_fault(kind, sees, device):
+    plain, thin, new = torch.eye(64, device=device)[:3].half()
+    base = random_patches([(8, 8)] * 4, device)
+
+    def photos(count, *tokens):
+        codes = plain.repeat(count, COUNT, 1)
+        for index, code in tokens:
+            codes[:, index] = code
+        return replace(base[:count], codes=codes, colour=0 * base.colour[:count])
+
+    bank = bank_of(photos(4, (9, thin)))
+    check = kind.fit(bank.match(bank.patches, bank.frames, bank.sources), 1)
+    cases = {"good": [(10, thin)], "new": [(9, new)], "moved": [(54, thin)], "thin": []}
+    for name, tokens in cases.items():
+        photo = photos(1, *tokens)
+        evidence = check(SimpleNamespace(patches=photo, matches=matched(bank, photo)))
+        assert (evidence.score.item() > 0.05) == (name in sees), name
+
+
+def test_composition_is_a_mahalanobis_distance_without_the_held_out_view(device):
+    views = random_patches([(8, 8)] * 7, device)
+    check = Composition.fit(bank_of(views), torch.Generator().manual_seed(0))
+    others = check.measures.flatten(1)[1:].double()
+    deviation = (others.var(0) + NOISE**2).sqrt()
+    white, own = ((each - others.mean(0)) / deviation for each in (others, check.measures[0].flatten()))
+    covariance = (1 - SHRINKAGE) * white.T @ white / 6 + SHRINKAGE * torch.eye(len(own), device=device)
+    expected = (own @ torch.linalg.solve(covariance, own) / len(own)).sqrt()
+    score = check(SimpleNamespace(patches=views[:1], held_out=check.sources[:1])).score
+    assert score.item() == pytest.approx(expected.item(), rel=1e-3)
+
+
+def test_shapes_count_pieces_and_leave_specks_out(device):
+    labels = torch.full((8, 8), -1, device=device)
+    labels[:2, :4] = labels[5:7, :4] = labels[3, 7] = 0
+    shapes = ComponentShapes.of(labels.view(1, -1), cells_of([(8, 8)], device), 2)[0]
+    assert (shapes.area.tolist(), shapes.count.tolist()) == ([16, 0], [2, 0])
+    assert shapes.box[0].tolist() == [0, 0, 0.5, 0.875] and shapes.place[0].item() == pytest.approx(0.25 + 0.4375j)

@@ -1,0 +1,59 @@
+import math
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from hstorch.anomaly.calibration import COMBINED, calibrate, odd_photos
+from hstorch.settings.hso import HsoSettings
+
+CHECKS = [
+    SimpleNamespace(name=name, least_spread=0.01 if name in "abc" else None, weight=1.0, ceiling=lambda: math.inf)
+    for name in "abcdef"
+]
+
+
+def good_scores(count, seed):
+    """With heavy tails. The pooled ones rise and fall together."""
+    noise = torch.randn(7, count, generator=torch.Generator().manual_seed(seed))
+    logs = torch.cat([(noise[:3] + noise[6]) / 5, noise[3:6] * torch.tensor([0.7, 0.3, 0.1])[:, None]])
+    return dict(zip("abcdef", (logs - 0.7).exp(), strict=True))
+
+
+def alarms(calibration, scores):
+    scaled = calibration.scaled(scores)
+    return torch.stack([scaled[name] > 1 for name in calibration.limits]).any(0).float().mean().item()
+
+
+def test_the_promised_rate_holds_for_heavy_tails():
+    calibrations = [calibrate(good_scores(30, seed), CHECKS, HsoSettings()) for seed in range(1, 101)]
+    rate = np.mean([alarms(each, good_scores(1000, 0)) for each in calibrations])
+    assert 0.01 < rate <= np.mean([each.promised_rate for each in calibrations])
+
+
+def test_a_higher_wanted_rate_lowers_the_limits():
+    strict, loose = (calibrate(good_scores(200, 0), CHECKS, HsoSettings(false_alarm_rate=rate)) for rate in (0.01, 0.2))
+    assert (
+        sum(loose.limits.values()) < sum(strict.limits.values()) and strict.promised_rate < loose.promised_rate <= 0.2
+    )
+
+
+@pytest.mark.parametrize("names", ["abc", "e"])
+def test_a_fifth_of_faulty_photos_is_found_and_moves_no_limit(names):
+    scores = dict(zip("abcdef", 0.5 + torch.rand(6, 30, generator=torch.Generator().manual_seed(0)) / 2, strict=True))
+    clean = calibrate({name: score[6:] for name, score in scores.items()}, CHECKS, HsoSettings())
+    for name in names:
+        scores[name][:6] = 5
+    assert odd_photos(scores, CHECKS, HsoSettings()).nonzero()[:, 0].tolist() == list(range(6))
+    assert calibrate(scores, CHECKS, HsoSettings()).limits == pytest.approx(clean.limits)
+    assert not odd_photos(scores, CHECKS, HsoSettings(odd_share=0)).any()
+
+
+def test_the_combined_score_is_the_root_mean_square_and_levels_are_scaled_to_1():
+    scores = good_scores(30, 0)
+    calibration = calibrate(scores, CHECKS, HsoSettings())
+    scaled = calibration.scaled(scores)
+    torch.testing.assert_close(scaled[COMBINED], torch.stack([scaled[name] for name in "abc"]).square().mean(0).sqrt())
+    at_level = calibration.scaled({name: torch.tensor([calibration.level(name)]) for name in scores})
+    assert [score.item() for score in at_level.values()] == pytest.approx([1] * 7)

@@ -1,0 +1,123 @@
+"""Products and textures, judged with DINOv2's real weights."""
+
+import functools
+
+import numpy as np
+import pytest
+from device_checks import no_default_device
+from hso.generated import photographed, points_at
+from PIL import Image, ImageDraw, ImageFilter
+from scipy import ndimage
+from skimage import data
+
+import hstorch
+from hstorch.hso.hierarchy.tree import leaves_of
+from hstorch.images.demo import photograph
+
+SIZE = (280, 280)
+CAP, LABEL = (105, 20, 175, 70), (98, 115, 182, 190)
+JUICES = ((200, 30, 40), (60, 170, 60))
+
+
+def bottle(random, juice=0, label=None, cap=True):
+    """A plain product on a plain ground, in two variants that each have their own label."""
+    photo = Image.new("RGB", SIZE, (40, 42, 48))
+    ImageDraw.Draw(photo).rounded_rectangle((70, 70, 210, 255), 25, JUICES[juice])
+    if cap:
+        photo.paste(photograph("brick").resize((70, 50), box=(0, 0, 200, 140)), CAP[:2])
+    photo.paste((245, 240, 225), LABEL)
+    draw = ImageDraw.Draw(photo)
+    if (juice if label is None else label) == 0:
+        draw.ellipse((118, 130, 162, 174), (20, 40, 160))
+    else:
+        draw.regular_polygon((140, 155, 28), 3, fill=(230, 140, 0))
+    return photographed(photo, random, shift=4)
+
+
+def learn(photos, weights, device, size=320, **settings):
+    features = hstorch.FeatureSettings(name="dinov2", image_size=size, max_points=300, weights=weights)
+    return hstorch.learn_hso(photos, features=features, device=device, partners=4, **settings)
+
+
+@functools.cache
+def _bottles(weights, device):
+    """Learnt with a mask and a faulty photo among the good ones."""
+    random, mask = np.random.default_rng(0), np.zeros(SIZE, np.uint8)
+    mask[70:255, 70:210] = 255
+    return learn([*(bottle(random, n % 2) for n in range(14)), mask, bottle(random, cap=False)], weights, device)
+
+
+@pytest.fixture
+def bottles(real_weights, device):
+    return _bottles(real_weights, device)
+
+
+def test_odd_photos_are_named_and_good_ones_pass_with_a_map(bottles, random):
+    summary = bottles.summary()
+    assert summary["odd_photos"] == ["14", "15"] and "14, 15" in summary["notes"][0]
+    for finding in bottles.inspect([bottle(random, n % 2) for n in range(4)]):
+        assert finding.ok and finding.map.shape == (256, 256)
+        assert finding.map.max() == pytest.approx(finding.checks["combined"], abs=1e-3)
+        assert {"appearance", "arrangement", "composition", "focus"} <= finding.row()["checks"].keys()
+
+
+def test_components_are_objects_of_the_hierarchy_and_a_lost_one_is_named(bottles, random):
+    good, bad = bottles.inspect([bottle(random), bottle(random, cap=False)])
+    assert (
+        sorted(leaves_of(bottles.hierarchy)) == [each.id for each in good.objects] and "backdrop" not in bottles.names
+    )
+    assert len(bottles.expectations()) == len(bottles.names) - 1
+    [number] = bad.reasons[0].objects
+    assert bad.reasons[0].kind == "missing" and points_at(bad.reasons[0], CAP)
+    assert good.objects[number].present and not bad.objects[number].present
+    assert (
+        bottles.renamed({number: "cap"}).inspect(bottle(random, cap=False))[0].reasons[0].text == "the cap is missing"
+    )
+
+
+def test_a_label_on_the_wrong_juice_is_a_mismatch_that_names_both(bottles, random):
+    [finding] = bottles.inspect(bottle(random, juice=0, label=1))
+    reason = finding.reasons[0]
+    assert reason.kind == "mismatch" and all(bottles.names[number] in reason.text for number in reason.objects)
+    label, juice = (finding.objects[number].box for number in reason.objects)
+    assert label[0] < 140 < label[2] and label[1] < 150 < label[3] and juice[3] > LABEL[3]
+
+
+def test_what_cannot_be_judged_is_never_ok(bottles, random):
+    photo = bottle(random)
+    blurred = Image.fromarray(photo).filter(ImageFilter.GaussianBlur(4))
+    photos = [(photo * 8.0).clip(0, 255).astype(np.uint8), blurred, data.astronaut(), np.zeros((1, 900), np.uint8)]
+    findings = bottles.inspect(photos, threshold=1e6)
+    assert [[reason.kind for reason in finding.reasons] for finding in findings] == [["unjudged"]] * 4
+    assert "overexposed" in findings[0].reasons[0].text and "blurred" in findings[1].reasons[0].text
+
+
+def test_the_self_test_reports_what_it_catches(bottles):
+    result = bottles.summary()["self_test"]
+    assert {trial["fault"] for trial in result["trials"]} == {"patch", "colour", "removed"}
+    assert result["smallest_caught"] <= 0.016
+
+
+def test_a_saved_model_says_the_same_and_names_its_device(bottles, random, tmp_path, device):
+    photos = [bottle(random), bottle(random, label=1)]
+    loaded = hstorch.load(bottles.save(tmp_path), device)
+    with no_default_device():
+        findings = loaded.inspect(photos, batch_size=2)
+    for ours, theirs in zip(findings, bottles.inspect(photos, batch_size=1), strict=True):
+        assert ours.checks == pytest.approx(theirs.checks, abs=0.02)
+    assert loaded.summary() == bottles.summary()
+    assert loaded.recalibrated([bottle(random)] * 2).summary()["calibration_photos"] == 18
+
+
+def test_a_texture_of_any_size_learns_without_objects_and_a_long_photo_keeps_its_detail(real_weights, device, random):
+    def strip(width, fault=False):
+        pixels = ndimage.gaussian_filter(random.normal(128, 120, (42, width)), 1.5).astype(np.uint8)
+        pixels[14:28, 400:414] //= 1 + 5 * fault
+        return pixels
+
+    with no_default_device():
+        model = learn([strip(width) for width in range(560, 680, 20)], real_weights, device, size=224)
+    assert (model.names, model.hierarchy, model.expectations()) == ((), [], [])
+    good, bad = model.inspect([strip(600), strip(600, fault=True)])
+    assert good.ok and bad.reasons[0].kind == "changed" and points_at(bad.reasons[0], (390, 4, 424, 38))
+    assert bad.map.shape == (18, 256) and bad.map.max(0).argmax() == pytest.approx(407 / 600 * 256, abs=5)

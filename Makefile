@@ -11,8 +11,9 @@ demo: .venv/.installed
 	@printf '\nOpen these in a browser:\n'
 	@printf '  %s/report.html\n' runs/demo-rules results/demo-rules runs/demo-hso results/demo-hso
 
+# Two processes of one thread each are nearly twice as fast as one with two.
 test: lint
-	$(BIN)/python -m pytest
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -n 2 --dist loadfile
 
 lint: .venv/.installed-dev
 	$(BIN)/ruff check .

@@ -23,6 +23,7 @@ COMBINED = "combined"
 BELOW, ABOVE = 1.0, 1.5
 ODD, SUSPECT = 2.0, 1.3  # anomaly scores of a training photo
 SUSPECT_ALONE = 1.8  # of one pooled check
+ONE_VOICE = 4.0  # the most that one pooled check counts for there, since a single one may misfire on a good photo
 MAD_TO_DEVIATION = 1.4826  # for a normal distribution
 
 Scores = Mapping[str, Tensor]  # (P,) by check. A photo that can't be judged has -1
@@ -85,7 +86,7 @@ def _oddness(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings
             own = scores[check.name][judged]
             deviation = MAD_TO_DEVIATION * float((own - own.median()).abs().median())
             robust[check.name] = [float(own.median()), max(deviation, check.least_spread), check.weight]
-    for name, score in _pooled(scores, robust).items():
+    for name, score in _pooled(scores, robust, ONE_VOICE).items():
         if name in robust:
             alone = alone.maximum(score)
         elif name == COMBINED:
@@ -128,9 +129,9 @@ def calibrate(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSetting
     return Calibration(dict(zip(alone, limits(kept).tolist(), strict=True)), pooled, len(table), flagged)
 
 
-def _pooled(scores: Scores, moments: Mapping[str, Sequence[float]]) -> dict[str, Tensor]:
+def _pooled(scores: Scores, moments: Mapping[str, Sequence[float]], most: float = math.inf) -> dict[str, Tensor]:
     if not moments:
         return dict(scores)
     standard = {name: ((scores[name] - m) / s + BELOW).relu() / (BELOW + ABOVE) for name, (m, s, _) in moments.items()}
-    squares = torch.stack([weight * standard[name].square() for name, (*_, weight) in moments.items()])
+    squares = torch.stack([weight * standard[name].clamp(max=most).square() for name, (*_, weight) in moments.items()])
     return dict(scores) | standard | {COMBINED: (squares.sum(0) / sum(each[2] for each in moments.values())).sqrt()}

@@ -1,10 +1,12 @@
 """The components of a product, such as a cap and a label: visual words that make solid areas in every good photo."""
 
+import itertools
 from dataclasses import dataclass
 from typing import Any, Self
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
@@ -13,6 +15,7 @@ from hstorch.anomaly.patches import Patches
 from hstorch.ops.batch import Batch
 from hstorch.ops.cells import Cells
 from hstorch.ops.flat import saved
+from hstorch.ops.geometry import square
 from hstorch.ops.kmeans import spherical_kmeans
 from hstorch.ops.statistics import mean_of, median_of
 from hstorch.runtime.arrays import to_numpy, to_torch
@@ -34,7 +37,7 @@ class Segmenter:
     component: Tensor = saved("component")  # (W,) each word's, or GROUND or OTHER
 
     def __len__(self) -> int:
-        return int((self.component >= 0).sum())
+        return max(int(self.component.max()) + 1, 0)
 
     def __call__(self, patches: Patches) -> Tensor:
         """(B, N) As `component`, for each token."""
@@ -112,8 +115,10 @@ def _members(words: Tensor, patches: Patches) -> Tensor:
 
 
 def _steady(words: Tensor, ground: int, patches: Patches) -> Segmenter:
-    """Keeps the words after the first `ground` that are components."""
+    """Makes components of the words after the first `ground`."""
     member, cells = _members(words, patches), patches.cells
+    group = torch.tensor(_variants_joined(member, cells, ground), device=words.device)
+    member = member @ F.one_hot(group, len(words)).float()
     area = member.sum(1)
     solid = (cells.blurred(member, 1.0) * member).sum((0, 1)) / area.sum(0).clamp(min=1)
     usual = area.quantile(0.5, 0)
@@ -122,4 +127,22 @@ def _steady(words: Tensor, ground: int, patches: Patches) -> Segmenter:
     reading_order = mean_of(cells.xy.sum(2, keepdim=True).flatten(0, 1), member.flatten(0, 1), 0)
     component = reading_order.masked_fill(~kept, torch.inf).argsort().argsort().masked_fill(~kept, OTHER)
     component[:ground] = GROUND
-    return Segmenter(words, component)
+    return Segmenter(words, component[group])
+
+
+def _variants_joined(member: Tensor, cells: Cells, ground: int) -> list[int]:
+    """A group for each word. Words that take turns at one place, as two juices do, are variants of one component."""
+    places, weight = torch.view_as_complex(cells.xy).view(-1, 1), member.flatten(0, 1)
+    centre = mean_of(places, weight, 0)
+    middle, spread, area = map(to_numpy, (centre, mean_of(square(places - centre), weight, 0).sqrt(), member.sum(1)))
+    group, area = np.arange(len(middle)), area.T.copy()
+
+    def variation(areas: NDArray[Any]) -> float:
+        return float(areas.std() / max(areas.mean(), 1e-6))
+
+    for first, second in itertools.combinations(range(ground, len(group)), 2):
+        apart = min(variation(area[first]), variation(area[second]))
+        near = abs(middle[first] - middle[second]) < min(spread[first], spread[second])
+        if near and apart > 0.4 and variation(area[first] + area[second]) < 0.7 * apart:
+            area[first], area[second], group[second] = area[first] + area[second], 0, first
+    return group.tolist()

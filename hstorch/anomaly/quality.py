@@ -43,6 +43,11 @@ def measure_quality(pixels: Pixels, inside: Tensor) -> Tensor:
     )
 
 
+def is_blank(quality: Tensor) -> bool:
+    """Whether its contrast is under half a grey level."""
+    return bool(quality[2] > math.log(2 * 255))
+
+
 def unjudged(score: Tensor, text: Callable[[int], str]) -> Evidence:
     scores = lazily(score)
     return Evidence(score, lambda row, _: [Region("unjudged", (), None, text(row), float(scores()[row]))])

@@ -23,7 +23,6 @@ from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.localise.memory import TokenMemory
 from hstorch.hso.localise.observation import Observation, propose
 from hstorch.hso.localise.scene import Scene
-from hstorch.hso.localise.symmetry import symmetric
 from hstorch.ops.flat import flattened, rebuilt, saved
 from hstorch.settings.hso import HsoSettings
 
@@ -46,6 +45,7 @@ class Inspector:
     references: tuple[ReferenceModel, ...]
     settings: HsoSettings
     gone: Tensor = saved("gone")  # (P, O) the training photos without each object
+    symmetric: Tensor = saved("symmetric")  # (O,)
     quality: Tensor | None = saved("quality")  # (4,) of a usual photo; None without pixels, and in format 1
     dense: Dense | None = saved("dense")
 
@@ -80,10 +80,6 @@ class Inspector:
         if dense.memory.shapes is not None:
             checks.append(Count(dense.memory.shapes, dense.memory.bank.sources))
         return [*checks, PooledChanged(*shared)] if self.references else checks
-
-    @cached_property
-    def symmetric(self) -> list[bool]:
-        return symmetric(self.scene.appearance).tolist()
 
     @cached_property
     def component_areas(self) -> list[float]:

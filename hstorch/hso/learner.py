@@ -29,7 +29,7 @@ from hstorch.hso.inspector import Dense, Inspector, calibration_scores, joined_s
 from hstorch.hso.localise.memory import TokenMemory, TokenView
 from hstorch.hso.localise.observation import Observation, candidate_count, extra_instances
 from hstorch.hso.localise.scene import Scene
-from hstorch.hso.localise.symmetry import upright
+from hstorch.hso.localise.symmetry import symmetric, upright
 from hstorch.hso.training_set import TrainingSet
 from hstorch.ops.propagation import IMPOSSIBLE
 from hstorch.ops.selection import spread_out
@@ -84,7 +84,7 @@ class SceneLearner:
         gone = ~torch.cat([each.present for each in seen]) if has_tokens else ~scene.layout.present
         if rank > 1:
             gone &= ~((gone[scene.layout.of_scene].sum(0) < rank) & (has_tokens | _is_never_faint(chosen)))
-        inspector = Inspector(scene, references, self.settings, gone, quality, dense)
+        inspector = Inspector(scene, references, self.settings, gone, symmetric(scene.appearance), quality, dense)
         scores = Workers(self.device, 1).map(lambda one: calibration_scores(one[0], inspector.evidence(one[0])), seen)
         return Fit(inspector, joined_scores(list(scores)))
 

@@ -8,6 +8,7 @@ from typing import Any
 import torch
 
 from hstorch.anomaly.calibration import calibrate, odd_photos
+from hstorch.anomaly.quality import is_blank
 from hstorch.errors import LearningError
 from hstorch.features.base import Extractor
 from hstorch.features.factory import FeatureChoice, choose_extractor
@@ -92,6 +93,8 @@ def _assembled(
     extractor: Extractor, fit: Fit, found: Discovery, training_set: TrainingSet, workers: Workers
 ) -> SceneModel:
     inspector, settings, paths = fit.inspector, fit.inspector.settings, training_set.names
+    if inspector.quality is not None and is_blank(inspector.quality):
+        raise LearningError(f"nothing recurs in these {len(paths)} photos: they are blank")
     if not (len(inspector.scene.appearance) or inspector.references or inspector.dense):
         raise LearningError(
             f"nothing recurs in these {len(paths)} photos. Use photos of one scene whose objects have some texture; "

@@ -32,7 +32,7 @@ def _from_version_1(kind: str, settings: Facts, tensors: Tensors) -> None:
     names = ("missing", "all_missing", "misplaced", "turned", "duplicate", "changed")
     tensors |= {f"scores_{name}": column.clone() for name, column in zip(names, scores.T, strict=True)}
     present = tensors["layout_present"]
-    tensors["gone"] = ~present
+    tensors["gone"], tensors["symmetric"] = ~present, present.new_zeros(present.shape[1])
     limits, flagged = _version_1_limits(scores.tolist(), int(present.any(1).sum()), settings["model"])
     limited = {"limits": dict(zip(names, limits, strict=True)), "pooled": {}}
     settings["calibration"] = limited | {"photos": len(scores), "flagged": flagged}

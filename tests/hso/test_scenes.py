@@ -115,7 +115,8 @@ def test_answers_are_in_pixels_of_the_original(cards_model, random):
 def test_strangers_are_never_ok(cards_model, random):
     blank = [np.full((200, 300, 3), value, np.uint8) for value in (0, 128, 255)]
     findings = cards_model.inspect([*blank, clutter(random), np.zeros((1, 900), np.uint8)], threshold=1e6)
-    assert all(finding.status == "anomalous" and "another scene" in finding.reasons[0].text for finding in findings)
+    assert [finding.reasons[0].kind for finding in findings] == ["unjudged"] * 5
+    assert "another scene" in findings[3].reasons[0].text
     assert json.loads(json.dumps(findings[0].row(), allow_nan=False)) == findings[0].row()
 
 

@@ -91,7 +91,7 @@ class ObjectFinder:
         if self.batch.grid is None:
             return assignments
         single = (usual_copies(assignments.candidates) == 1) & ~large_objects(assignments, self.tracked)
-        classifier = learn_classifiers(Tokens.of(self.batch.grid), assignments.chosen, single, rounds)
+        classifier = learn_classifiers(Tokens.of(self.batch), assignments.chosen, single, rounds)
 
         def some(rows: range) -> Detections:
             part = slice(rows.start, rows.stop)

@@ -40,7 +40,7 @@ class Judge:
         table, heat = to_numpy(torch.stack(list(scaled.values()), 1)), to_numpy(self._map(seen, evidence, scaled))
         lost, support = map(to_numpy, (seen.out_of_distribution, _scene_evidence(seen, self.inspector.gone)))
         objects, causes = (
-            sightings(seen, photos, self.inspector.symmetric, self.inspector.component_areas),
+            sightings(seen, photos, self.inspector.symmetric.tolist(), self.inspector.component_areas),
             self._causes(seen),
         )
         findings = []

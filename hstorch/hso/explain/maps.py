@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 import torch
-import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -13,7 +12,6 @@ from hstorch.anomaly.calibration import Calibration
 from hstorch.anomaly.check import MAP_SIDE, Evidence, Region
 from hstorch.images.decoding import Photo, fitted
 from hstorch.ops.filters import blur
-from hstorch.runtime.arrays import CPU, to_numpy, to_torch
 
 ON_GROUND = 0.25
 SURROUNDINGS = 16.0  # cells. A large fault shows most at its edges, so a spot also counts by what lies around it
@@ -47,5 +45,6 @@ def painted(heat: NDArray[Any], regions: Iterable[Region], photo: Photo) -> NDAr
             x1, y1, x2, y2 = (np.array(region.box or (0, 0, 1, 1)) * scale).round().astype(int).clip(0)
             where = np.s_[y1:y2, x1:x2]
         heat[where] = np.maximum(heat[where], region.score)
-    rows, columns = fitted(photo.width, photo.height, MAP_SIDE)
-    return to_numpy(F.adaptive_max_pool2d(to_torch(heat, CPU, torch.float32)[None], (rows, columns))[0])
+    for axis, cells in enumerate(fitted(photo.width, photo.height, MAP_SIDE)):  # by maxima, which keep the peak
+        heat = np.maximum.reduceat(heat, np.arange(cells) * MAP_SIDE // cells, axis)
+    return heat

@@ -1,6 +1,5 @@
 """Finds objects as blobs of DINOv2 tokens, by a linear classifier for each."""
 
-import math
 from dataclasses import dataclass
 from typing import Self
 
@@ -8,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstorch.features.base import TokenGrid
+from hstorch.hso.batch import PhotoBatch
 from hstorch.ops.batch import Batch
 from hstorch.ops.filters import dilated, smooth
 from hstorch.ops.flat import saved
@@ -16,6 +15,7 @@ from hstorch.ops.flat import saved
 FOLDS = 5
 EDGE = 0.48  # of a blob's peak
 BLOBS = 2
+PITCH = 8  # pixels of the pyramid to a cell
 
 
 @dataclass(frozen=True)
@@ -25,8 +25,9 @@ class Tokens(Batch):
     descriptors: Tensor  # (B, s, s, D) float16, with a last 1 for the classifier's bias; 0 outside the photo
 
     @classmethod
-    def of(cls, grid: TokenGrid) -> Self:
-        side = math.isqrt(grid.tokens.shape[2])
+    def of(cls, batch: PhotoBatch) -> Self:
+        grid, side = batch.grid, batch.pixels.pyramid.size // PITCH
+        assert grid is not None
         places = torch.view_as_real(_places(side, grid.cell.device)).view(1, -1, 2)
         index, inside = grid.index_at(places)
         tokens = grid.tokens[:, -1].take_along_dim(index[..., None], 1)

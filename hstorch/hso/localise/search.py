@@ -48,8 +48,7 @@ def find_candidates(appearance: AppearanceModels, batch: PhotoBatch, count: int,
 
 def with_blobs(found: Detections, classifier: TokenClassifier, batch: PhotoBatch, compete: bool = True) -> Detections:
     """Adds the blobs of tokens: ahead of the points for an object with many sides, and otherwise behind them."""
-    assert batch.grid is not None
-    tokens, used = Tokens.of(batch.grid), classifier.least_peak.isfinite()[:, None, None]
+    tokens, used = Tokens.of(batch), classifier.least_peak.isfinite()[:, None, None]
     response = responses(classifier.weights, tokens, batch.held_out) * used
     blobs, leads = (
         find_blobs(contested(response) if compete else response, tokens.places),

@@ -88,7 +88,7 @@ def scene_figures(findings, truth, hierarchy):
         if kind in EXPECTED_REASON and "culprits" in known:
             named = set(first.objects) if first and first.kind == EXPECTED_REASON[kind] else set()
             outcomes.append(("blamed", bool(named & set(map(ids.get, known["culprits"])))))
-        if "changed" in known:
+        if known.get("changed"):
             outcomes.append(("pointed", is_centred(first and first.box, known["changed"])))
     if "hierarchy" in truth:
         learnt = subtrees(hierarchy, {number: name for name, number in ids.items()}.get)

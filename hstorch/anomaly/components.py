@@ -1,6 +1,5 @@
 """The components of a product, such as a cap and a label: visual words that make solid areas in every good photo."""
 
-import itertools
 from dataclasses import dataclass
 from typing import Any, Self
 
@@ -15,7 +14,6 @@ from hstorch.anomaly.patches import Patches
 from hstorch.ops.batch import Batch
 from hstorch.ops.cells import Cells
 from hstorch.ops.flat import saved
-from hstorch.ops.geometry import square
 from hstorch.ops.kmeans import spherical_kmeans
 from hstorch.ops.statistics import mean_of, median_of
 from hstorch.runtime.arrays import to_numpy, to_torch
@@ -24,7 +22,7 @@ WORDS = 16  # among which the ground is told from the product
 MOST = 6
 ON_BORDER = 0.5  # a word is of the ground if it has this much of its share of the photo along the border too
 LIKE_BORDER = 0.5  # or if its tokens have this cosine with one there
-SOLID = 0.6  # the share of a component's tokens' neighbours that are its own, which an outline doesn't reach
+SOLID = 0.48  # the share of its tokens' surroundings that are its own, which an outline doesn't reach
 STEADY = 0.5  # of its usual area, that it has in nearly all photos
 SMALLEST = 6  # tokens
 GROUND, OTHER = -2, -1  # in place of a component's number
@@ -77,13 +75,19 @@ def pieces_of(mask: NDArray[Any]) -> NDArray[Any]:
     return np.append(0, large.cumsum() * large)[pieces]
 
 
-def find_components(patches: Patches, generator: torch.Generator) -> Segmenter | None:
-    """None unless good photos show at least two. They are numbered from the top left."""
+def find_components(patches: Patches, nearest: Tensor, generator: torch.Generator) -> Segmenter | None:
+    """None unless good photos show at least two. They are numbered from the top left.
+
+    `nearest` (V, V, N) is each token's match in each photo.
+    """
     cells = patches.cells
     words = spherical_kmeans(patches.semantic[cells.valid][::3], WORDS, generator, restarts=3)
     member = _members(words, patches)
     is_ground = _is_ground(member, patches)
-    product = patches.semantic[member[..., ~is_ground].any(2)]
+    # A token's mean with its matches is the same in all variants, so that two juices make one component and not two.
+    views = torch.arange(len(patches), device=nearest.device)[:, None]
+    averaged = F.normalize(torch.stack([patches.semantic[views, each].float().mean(0) for each in nearest]), dim=2)
+    product = averaged[member[..., ~is_ground].any(2)]
     if len(product) < 2 * SMALLEST * len(patches):
         return None
 
@@ -117,8 +121,6 @@ def _members(words: Tensor, patches: Patches) -> Tensor:
 def _steady(words: Tensor, ground: int, patches: Patches) -> Segmenter:
     """Makes components of the words after the first `ground`."""
     member, cells = _members(words, patches), patches.cells
-    group = torch.tensor(_variants_joined(member, cells, ground), device=words.device)
-    member = member @ F.one_hot(group, len(words)).float()
     area = member.sum(1)
     solid = (cells.blurred(member, 1.0) * member).sum((0, 1)) / area.sum(0).clamp(min=1)
     usual = area.quantile(0.5, 0)
@@ -127,22 +129,4 @@ def _steady(words: Tensor, ground: int, patches: Patches) -> Segmenter:
     reading_order = mean_of(cells.xy.sum(2, keepdim=True).flatten(0, 1), member.flatten(0, 1), 0)
     component = reading_order.masked_fill(~kept, torch.inf).argsort().argsort().masked_fill(~kept, OTHER)
     component[:ground] = GROUND
-    return Segmenter(words, component[group])
-
-
-def _variants_joined(member: Tensor, cells: Cells, ground: int) -> list[int]:
-    """A group for each word. Words that take turns at one place, as two juices do, are variants of one component."""
-    places, weight = torch.view_as_complex(cells.xy).view(-1, 1), member.flatten(0, 1)
-    centre = mean_of(places, weight, 0)
-    middle, spread, area = map(to_numpy, (centre, mean_of(square(places - centre), weight, 0).sqrt(), member.sum(1)))
-    group, area = np.arange(len(middle)), area.T.copy()
-
-    def variation(areas: NDArray[Any]) -> float:
-        return float(areas.std() / max(areas.mean(), 1e-6))
-
-    for first, second in itertools.combinations(range(ground, len(group)), 2):
-        apart = min(variation(area[first]), variation(area[second]))
-        near = abs(middle[first] - middle[second]) < min(spread[first], spread[second])
-        if near and apart > 0.4 and variation(area[first] + area[second]) < 0.7 * apart:
-            area[first], area[second], group[second] = area[first] + area[second], 0, first
-    return group.tolist()
+    return Segmenter(words, component)

@@ -83,7 +83,8 @@ class SceneLearner:
             dense, seen = self._dense(scene, seen, good, rank)
         gone = ~torch.cat([each.present for each in seen]) if has_tokens else ~scene.layout.present
         if rank > 1:
-            gone &= ~((gone[scene.layout.of_scene].sum(0) < rank) & (has_tokens | _is_never_faint(chosen)))
+            # A few photos without an object are faulty, if a miss can be trusted. They then excuse no absence.
+            gone &= ~((gone[scene.layout.of_scene].sum(0) < rank) & _misses_are_real(seen, dense))
         inspector = Inspector(scene, references, self.settings, gone, symmetric(scene.appearance), quality, dense)
         scores = Workers(self.device, 1).map(lambda one: calibration_scores(one[0], inspector.evidence(one[0])), seen)
         return Fit(inspector, joined_scores(list(scores)))
@@ -111,12 +112,12 @@ class SceneLearner:
         views, rank = whole.bank.sources[kept], min(rank, self.settings.odd_count(len(kept)) + 1)
         generator, final = torch.Generator(CPU).manual_seed(self.seed), rank == 1
         memory = whole.only(kept, self.batch.pixels[views[:1]])
+        own = TokenMatches.cat([each.matches for each in tokens])[views][:, kept]
         # Objects that move about, and parts that the user has boxed, are the scene's parts already.
         if final and _roaming(scene).sum() < 2 and not self.found.given:
-            memory = memory.with_components(generator)
+            memory = memory.with_components(own, generator)
         tokens = [memory.segmented(replace(each, matches=each.matches[:, kept])) for each in tokens]
-        seen = [each.with_tokens(own, memory) for each, own in zip(seen, tokens, strict=True)]
-        own = TokenMatches.cat([each.matches for each in seen])[views]
+        seen = [each.with_tokens(view, memory) for each, view in zip(seen, tokens, strict=True)]
         checks = (
             Appearance.fit(own, rank),
             Arrangement.fit(own, rank),
@@ -155,10 +156,13 @@ class SceneLearner:
         return tuple(each for each in models if each is not None)
 
 
-def _is_never_faint(chosen: Detections) -> Tensor:
-    """(O,) Features that miss an object which is there also barely find it at times. Otherwise a miss is an absence."""
-    found = chosen.score > 0
-    return (found & (chosen.visible < WHOLE)).sum(0) <= found.sum(0) / 20
+def _misses_are_real(seen: Sequence[Observation], dense: Dense | None) -> Tensor:
+    """(O,) A detector that misses an object which is there also barely finds it at times."""
+    chosen = Detections.cat([each.chosen for each in seen])
+    if dense is None:
+        return mean_of((chosen.visible < WHOLE).float(), chosen.score > 0, 0) <= 0.05
+    support = [dense.memory.support(each.tokens, each.scene.appearance)[0] for each in seen if each.tokens is not None]
+    return mean_of((torch.cat(support) < 0.5).float(), chosen.score > 0, 0) <= 0.15
 
 
 def _roaming(scene: Scene) -> Tensor:

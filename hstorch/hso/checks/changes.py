@@ -80,6 +80,7 @@ class PooledChanged(Changed):
     """Beside tokens, pixels add what those miss, such as a tint or a thin part."""
 
     least_spread = 0.12
+    weight = 2.0  # the one check that does not share the tokens' blind spots
 
     def __call__(self, seen: Observation) -> Evidence:
         """In logarithms, since a highlight that moves gives a good photo many times the usual score."""

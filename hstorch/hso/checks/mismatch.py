@@ -55,7 +55,7 @@ class Mismatch(Check[Observation]):
             pair = int(first), int(second)
             one, other = map(seen.called, pair)
             cells, text = (
-                np.isin(seen.object_maps[row], pair),
+                np.isin(seen.on_map(seen.token_objects)[row], pair),
                 f"{one} and {other} each look normal, but never went together like this",
             )
             yield Region("mismatch", pair, seen.box_of(row, cells), text, value, cells=cells)

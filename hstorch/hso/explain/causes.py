@@ -3,11 +3,14 @@
 import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import ndimage
+from torch import Tensor
 
 from hstorch.anomaly.check import MAP_SIDE, Region
 from hstorch.hso.localise.memory import TokenMemory
@@ -40,18 +43,29 @@ class Causes:
             if region.kind in ("unjudged", "covered") or max(region.score, seen) >= BORNE_OUT * heat.max():
                 yield region
 
+    @cached_property
+    def _usual_objects(self) -> Tensor:
+        """(B, N) By what good photos have at each place, since a foreign thing is no part of its look-alike."""
+        tokens, segmenter = self.seen.tokens, self.memory.segmenter
+        assert tokens is not None
+        if segmenter is None:
+            return tokens.objects
+        known = segmenter(self.memory.bank.patches).expand(len(tokens), -1, -1)
+        usual = known.gather(2, tokens.matches.counterpart).mode(1).values
+        return torch.where(usual >= 0, usual + self.seen.present.shape[1], tokens.objects)
+
     def _areas(self, row: int, heat: NDArray[Any]) -> Iterator[Region]:
-        heat, top = heat.copy(), float(heat.max())
+        heat, top, objects = heat.copy(), float(heat.max()), self.seen.on_map(self._usual_objects)[row]
         for _ in range(MOST_AREAS):
             if (peak := float(heat.max())) < EXTENT * top or peak <= 0:
                 return
             areas, at = ndimage.label(heat >= EXTENT * peak)[0], heat.argmax()
             cells = areas == areas.flat[at]
-            ids, counts = np.unique(self.seen.object_maps[row][cells], return_counts=True)
+            ids, counts = np.unique(objects[cells], return_counts=True)
             most = int(ids[counts.argmax()])
-            what, objects = ("the photo", ()) if most < 0 else (self.seen.called(most), (most,))
+            what, named = ("the photo", ()) if most < 0 else (self.seen.called(most), (most,))
             yield Region(
-                "changed", objects, self.seen.box_of(row, cells), f"an area of {what} does not look as it did", peak
+                "changed", named, self.seen.box_of(row, cells), f"an area of {what} does not look as it did", peak
             )
             slopes = ndimage.label(heat >= EXTENT**2 * peak)[0]
             heat[slopes == slopes.flat[at]] = 0

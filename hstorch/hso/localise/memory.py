@@ -64,9 +64,10 @@ class TokenMemory:
         """With some of its views, of which `first` is the first one's photo."""
         return replace(self, bank=self.bank[views], objects=self.objects[views], picture=_picture(first))
 
-    def with_components(self, generator: torch.Generator) -> Self:
+    def with_components(self, own: TokenMatches, generator: torch.Generator) -> Self:
+        """`own` are the matches of the bank's views."""
         patches = self.bank.patches
-        if (segmenter := find_components(patches, generator)) is None:
+        if (segmenter := find_components(patches, own.nearest, generator)) is None:
             return self
         return replace(
             self, segmenter=segmenter, shapes=ComponentShapes.of(segmenter(patches), patches.cells, len(segmenter))

@@ -135,11 +135,10 @@ class Observation:
             objects if components is None else torch.where(components >= 0, components + self.present.shape[1], objects)
         )
 
-    @cached_property
-    def object_maps(self) -> NDArray[Any]:
-        """(B, MAP_SIDE, MAP_SIDE) The same for each cell of a map."""
+    def on_map(self, values: Tensor) -> NDArray[Any]:
+        """(B, MAP_SIDE, MAP_SIDE) For each cell of a map, the value (B, N) of its token."""
         index, _ = self.patches.cells.index_at(torch.view_as_real(map_points(self.batch.pixels.extent)).flatten(1, 2))
-        return to_numpy(self.token_objects.gather(1, index)).reshape(-1, MAP_SIDE, MAP_SIDE)
+        return to_numpy(values.gather(1, index)).reshape(-1, MAP_SIDE, MAP_SIDE)
 
     @cached_property
     def extents(self) -> NDArray[Any]:

@@ -21,7 +21,7 @@ from hstorch.settings.hso import HsoSettings
 COMBINED = "combined"
 # A pooled check counts from one deviation below its mean, and reaches 1 at 1.5 above it.
 BELOW, ABOVE = 1.0, 1.5
-ODD, SUSPECT = 2.0, 1.3  # anomaly scores of a training photo
+ODD, SUSPECT = 2.0, 1.15  # anomaly scores of a training photo
 SUSPECT_ALONE = 1.8  # of one pooled check
 ONE_VOICE = 4.0  # the most that one pooled check counts for there, since a single one may misfire on a good photo
 MAD_TO_DEVIATION = 1.4826  # for a normal distribution
@@ -54,20 +54,17 @@ class Calibration:
         return mean + deviation * (self.limits[COMBINED] * (BELOW + ABOVE) - BELOW)
 
 
-def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Tensor:
+def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings, suspects: bool = False) -> Tensor:
     """(P,) Those that can't be judged, or lie far above the rest.
 
-    More of them than the wanted rate explains show that faulty photos got in, so those less far above count too.
+    More of them than the wanted rate explains show that faulty photos got in, so those less far above count too. With
+    `suspects`, so do those that only one pooled check singles out: they should be no example, but may be good.
     """
-    oddness = _oddness(scores, checks, settings)[0]
-    gross = oddness > ODD
-    return oddness > SUSPECT if gross.sum() > max(2, settings.false_alarm_rate * (len(gross) + 1)) else gross
-
-
-def suspect_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Tensor:
-    """(P,) Those that should be no example for others, although they may be good."""
     oddness, alone = _oddness(scores, checks, settings)
-    return (oddness > SUSPECT) | (alone > SUSPECT_ALONE)
+    gross = oddness > ODD
+    if gross.sum() <= max(1, settings.false_alarm_rate * (len(gross) + 1) - 1):
+        return gross
+    return (oddness > SUSPECT) | ((alone > SUSPECT_ALONE) & suspects)
 
 
 def _oddness(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> tuple[Tensor, Tensor]:

@@ -119,6 +119,11 @@ class Inspector:
         return rebuilt(cls, tensors, scene=scene, references=references, settings=settings)
 
 
+def is_texture(scene: Scene, dense: Dense) -> bool:
+    """Without objects or components, the checks on what is absent, how much and with what would only add noise."""
+    return not len(scene.appearance) and dense.memory.segmenter is None
+
+
 def calibration_scores(seen: Observation, evidence: Mapping[str, Evidence]) -> dict[str, Tensor]:
     """(B,) by check. A photo without the objects is anomalous whatever the limits, which -1 marks."""
     return {name: each.score.masked_fill(seen.out_of_distribution, -1) for name, each in evidence.items()}

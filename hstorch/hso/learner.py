@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from hstorch.anomaly.bank import TokenMatches
-from hstorch.anomaly.calibration import suspect_photos
+from hstorch.anomaly.calibration import odd_photos
 from hstorch.anomaly.composition import Composition
 from hstorch.anomaly.tokens import Absence, Appearance, Arrangement, CoOccurrence
 from hstorch.errors import LearningError
@@ -25,7 +25,7 @@ from hstorch.hso.discovery.twins import twins_of
 from hstorch.hso.hierarchy.layout import fit_layout
 from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.hierarchy.tree import offset_entropy, split
-from hstorch.hso.inspector import Dense, Inspector, calibration_scores, joined_scores
+from hstorch.hso.inspector import Dense, Inspector, calibration_scores, is_texture, joined_scores
 from hstorch.hso.localise.memory import TokenMemory, TokenView
 from hstorch.hso.localise.observation import Observation, candidate_count, extra_instances
 from hstorch.hso.localise.scene import Scene
@@ -62,7 +62,7 @@ class SceneLearner:
         good = torch.ones_like(self.batch.held_out, dtype=torch.bool)
         if spare := self.settings.odd_count(len(good)):
             first = self.fit(good, rank=spare + 1)
-            good = ~suspect_photos(first.scores, first.inspector.checks, self.settings)
+            good = ~odd_photos(first.scores, first.inspector.checks, self.settings, suspects=True)
         if good.sum() < max(3, len(good) / 2) and self.batch.grid is not None:
             raise LearningError(
                 f"{int((~good).sum())} of the {len(good)} photos look unlike the rest; "
@@ -74,13 +74,14 @@ class SceneLearner:
         """To the `good` photos (P,). A photo is compared with the rank-th nearest of them."""
         scene, chosen = self._scene(good, rank)
         has_pixels, has_tokens = self.training_set.has_pixels, self.batch.grid is not None
-        # Tokens find odd photos well enough, and the pixels' references are slow to learn.
-        references = self._references(scene, chosen, good, rank) if has_pixels and (rank == 1 or not has_tokens) else ()
         quality = self.batch.quality(self.structure.region)[good].quantile(0.5, 0) if has_pixels else None
         seen = list(self.workers.map(partial(self._observed, scene), range(len(good))))
         dense = None
         if has_tokens:
             dense, seen = self._dense(scene, seen, good, rank)
+        # Tokens find odd photos well enough, and the pixels' references are slow to learn.
+        by_pixels = has_pixels and (dense is None or (rank == 1 and not is_texture(scene, dense)))
+        references = self._references(scene, chosen, good, rank) if by_pixels else ()
         gone = ~torch.cat([each.present for each in seen]) if has_tokens else ~scene.layout.present
         if rank > 1:
             # A few photos without an object are faulty, if a miss can be trusted. They then excuse no absence.

@@ -66,15 +66,12 @@ class Inspector:
             ]
         if dense is None:
             return [*checks, Changed(*shared)]
-        checks += [
-            OtherScene(dense.appearance),
-            dense.appearance,
-            dense.arrangement,
-            dense.absence,
-            dense.co_occurrence,
-        ]
-        if dense.composition is not None:
-            checks.append(dense.composition)
+        checks += [OtherScene(dense.appearance), dense.appearance, dense.arrangement]
+        if dense.composition is None:  # while odd photos are sought
+            return [*checks, dense.absence, dense.co_occurrence]
+        if is_texture(self.scene, dense):
+            return checks
+        checks += [dense.absence, dense.co_occurrence, dense.composition]
         if (objects := len(self.scene.appearance) + len(self.component_areas)) > 1:
             checks.append(Mismatch(dense.co_occurrence, objects))
         if dense.memory.shapes is not None:

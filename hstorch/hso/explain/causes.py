@@ -61,8 +61,12 @@ class Causes:
                 return
             areas, at = ndimage.label(heat >= EXTENT * peak)[0], heat.argmax()
             cells = areas == areas.flat[at]
+            # A fault at a part's edge lies mostly on what is behind it, and is still no fault of the backdrop.
             ids, counts = np.unique(objects[cells], return_counts=True)
-            most = int(ids[counts.argmax()])
+            behind = (ids < 0) | (ids == self.seen.scene.structure.backdrop)
+            most = int(ids[(counts * np.where(behind, 1, 4)).argmax()])
+            if most == self.seen.scene.structure.backdrop and self.seen.present.shape[1] > 1:
+                most = -1
             what, named = ("the photo", ()) if most < 0 else (self.seen.called(most), (most,))
             yield Region(
                 "changed", named, self.seen.box_of(row, cells), f"an area of {what} does not look as it did", peak

@@ -103,10 +103,9 @@ class TokenMemory:
         usual = (self.objects[..., None] == numbers).sum(1).float()
         return votes.sum(2) / median_of(usual, usual > 0).clamp(min=SMALLEST), votes
 
-    def verified(
-        self, chosen: Detections, tokens: TokenView, appearance: AppearanceModels
-    ) -> tuple[Detections, Tensor]:
+    def verified(self, chosen: Detections, tokens: TokenView, scene: Scene) -> tuple[Detections, Tensor]:
         """The objects (B, O) with those that only tokens find and without ghosts; and which have a sound pose."""
+        appearance = scene.appearance
         support, votes = self.support(tokens, appearance)
         ghost = (support < GONE) & (chosen.visible < WHOLE) & chosen.aligned & (chosen.matches < 2 * ENOUGH_MATCHES)
         located = (chosen.score > 0) & ~ghost
@@ -121,7 +120,8 @@ class TokenMemory:
             chosen.aligned & located,
         )
         # Features of a repeating or round thing can match at a wrong pose while it stands just as in a good photo.
-        fit, view = tokens.matches.fit[:, :, 1:].max(1)
+        frames = [0 if number == scene.structure.backdrop else 1 + number for number in range(len(appearance))]
+        fit, view = tokens.matches.fit[:, :, frames].max(1)
         posed, unposed = fit.unbind(2)
         wrong = chosen.aligned & (unposed > 1 - RESTLESS) & (unposed > posed + CLEARLY)
         there = view[..., 1], torch.arange(1, 1 + wrong.shape[1], device=wrong.device)

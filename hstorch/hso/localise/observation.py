@@ -57,7 +57,7 @@ class Observation:
 
     def with_tokens(self, tokens: TokenView, memory: TokenMemory) -> Self:
         """Tokens have the last word on whether an object is there."""
-        chosen, located = memory.verified(self.chosen, tokens, self.scene.appearance)
+        chosen, located = memory.verified(self.chosen, tokens, self.scene)
         return replace(self, chosen=chosen, located=located, tokens=tokens)
 
     @property

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
 
@@ -12,7 +12,7 @@ from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
-from hstorch.anomaly.check import MAP_SIDE, Region
+from hstorch.anomaly.check import MAP_SIDE, Region, share_inside
 from hstorch.hso.localise.memory import TokenMemory
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.messages import misplacement
@@ -40,8 +40,14 @@ class Causes:
             seen = max(
                 (self._heat_in(row, box, heat) for box in (region.box, region.expected) if box), default=math.inf
             )
-            if region.kind in ("unjudged", "covered") or max(region.score, seen) >= BORNE_OUT * heat.max():
-                yield region
+            if region.kind not in ("unjudged", "covered") and max(region.score, seen) < BORNE_OUT * heat.max():
+                continue
+            if region.kind == "count" and (whole := region.box):  # the map shows which piece it is
+                areas = (
+                    area.box for area in self._areas(row, heat) if area.box and share_inside(area.box, whole) >= 0.5
+                )
+                region = replace(region, box=next(areas, whole))
+            yield region
 
     @cached_property
     def _usual_objects(self) -> Tensor:

@@ -44,6 +44,6 @@ if __name__ == "__main__":
     for count in options.counts:
         draws = [sorted(random.choice(every, count, replace=False)) for _ in range(options.draws)]
         draws = draws[:1] if count == len(every) else draws
-        models = [hstorch.learn_hso(photos, cache=options.cache) for photos in draws]
+        models = [hstorch.learn_hso(photos, cache=options.cache, features="sift") for photos in draws]
         figures = [accuracy(model, photos, truth, options.cache) for model, photos in zip(models, draws, strict=True)]
         print(f"{count} photos: accuracy {np.mean(figures):.1f}, objects {[len(m.names) for m in models]}", flush=True)

@@ -13,7 +13,7 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path, help="the folder that holds the sets")
     parser.add_argument("--sets", nargs="+", default=["staged", "tray", "bottles", "drinks"])
     parser.add_argument("--contexts", nargs="+", default=["hso"])
-    parser.add_argument("--features", default="sift")
+    parser.add_argument("--features", default="dinov2")
     parser.add_argument("--photos", type=int, help="learn from only the first so many")
     parser.add_argument("--seeds", type=int, nargs="+", default=[0])
     parser.add_argument("--cache", type=Path)

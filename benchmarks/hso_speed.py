@@ -42,10 +42,10 @@ def peer_matches(pairs):
 
 
 def training(paths, device):
-    hstorch.learn_hso(paths[:4], device=device)  # loads compiled code
+    hstorch.learn_hso(paths[:4], device=device, features="sift")  # loads compiled code
     descriptors, sift = timed(lambda: [peer_features(path) for path in paths])
     _, matching = timed(peer_matches, itertools.combinations(descriptors, 2))
-    model, whole = timed(hstorch.learn_hso, paths, device=device)
+    model, whole = timed(hstorch.learn_hso, paths, features="sift", device=device)
 
     settings, stages = model.settings, {}
     images, extractor = Collection.of(paths), choose_extractor("sift", "hso")
@@ -66,7 +66,11 @@ def training(paths, device):
 
 def frames(folder, device):
     known = sorted((folder / "train").iterdir())[:30]
-    model, descriptors, ratios = hstorch.learn_hso(known, device=device), list(map(peer_features, known)), []
+    model, descriptors, ratios = (
+        hstorch.learn_hso(known, device=device, features="sift"),
+        list(map(peer_features, known)),
+        [],
+    )
     for path in sorted((folder / "test").iterdir())[:7]:
         _, ours = timed(model.inspect, path)
         _, peer = timed(lambda at: peer_matches(itertools.product([peer_features(at)], descriptors)), path)
@@ -75,8 +79,10 @@ def frames(folder, device):
 
 
 def scaling(device):
-    hstorch.learn_hso(demo_scene(4, 0), device=device)
-    (few, short), (many, long) = (timed(hstorch.learn_hso, demo_scene(n, 0), device=device) for n in (30, 300))
+    hstorch.learn_hso(demo_scene(4, 0), device=device, features="sift")
+    (few, short), (many, long) = (
+        timed(hstorch.learn_hso, demo_scene(n, 0), features="sift", device=device) for n in (30, 300)
+    )
     print(f"30 photos: {short:.1f} s, {len(few.names)} objects; 300: {long:.1f} s, {len(many.names)} objects")
     print(f"  ratio {long / short:.1f}")
 

@@ -10,6 +10,7 @@ from hstorch.cli import infer, steiner, train
 from hstorch.cli.config import DEFAULTS, read_runs
 from hstorch.images.demo import demo_categories
 from hstorch.images.demo_scenes import demo_scene_test
+from hstorch.settings import features
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
@@ -32,7 +33,9 @@ def commands(page):
     return [(name, shlex.split(words)) for name, words in re.findall(r"(train|infer)\.py ([^&#\n]*)", lines)]
 
 
-def test_the_readme_runs_as_written(tmp_path, monkeypatch, capsys):
+def test_the_readme_runs_as_written(real_weights, tmp_path, monkeypatch, capsys):
+    # Smaller photos than by default, for speed.
+    monkeypatch.setitem(features.DEFAULTS, ("hso", "dinov2"), {"blocks": (), "image_size": 280, "max_points": 600})
     monkeypatch.chdir(tmp_path)
     save_images(demo_categories(6, seed=0), tmp_path / "photos", ".jpg")
     save_images(demo_categories(2, seed=1), tmp_path / "new", ".jpg")

@@ -50,7 +50,7 @@ class Composition(Check[HasPatches]):
         used = (self.sources != seen.held_out[:, None])[..., None]  # (B, V, 1)
         known, count = self.measures.flatten(1), used.sum(1, keepdim=True)
         mean = mean_of(known, used, 1)[:, None]
-        deviation = (((known - mean) * used).square().sum(1, keepdim=True) / (count - 1) + NOISE**2).sqrt()
+        deviation = (((known - mean) * used).square().sum(1, keepdim=True) / (count - 1).clamp(min=1) + NOISE**2).sqrt()
         views = (known - mean) / deviation * used * ((1 - SHRINKAGE) / count).sqrt()
         photo = ((self._measured(seen.patches).flatten(1)[:, None] - mean) / deviation).mT
         # By Woodbury's identity, which needs only a system as large as the number of views.

@@ -8,8 +8,8 @@ from typing import Protocol
 import torch
 from torch import Tensor
 
-from hstorch.anomaly.bank import FAR
-from hstorch.anomaly.check import Check, Evidence, Region
+from hstorch.anomaly.bank import FAR, TokenMatches
+from hstorch.anomaly.check import Check, Evidence, Region, Seen
 from hstorch.anomaly.tokens import Appearance, HasMatches
 from hstorch.images.pixels import Pixels
 from hstorch.ops.filters import blur
@@ -53,8 +53,14 @@ def unjudged(score: Tensor, text: Callable[[int], str]) -> Evidence:
     return Evidence(score, lambda row, _: [Region("unjudged", (), None, text(row), float(scores()[row]))])
 
 
+class QualityCheck(Check[Seen]):
+    def ceiling(self) -> float:
+        """Or a few black frames among the good photos would make a black frame fit to be judged."""
+        return 3.0
+
+
 @dataclass(frozen=True)
-class Exposure(Check[HasQuality]):
+class Exposure(QualityCheck[HasQuality]):
     name = "exposure"
 
     usual: Tensor  # (4,) as measure_quality gives
@@ -68,7 +74,7 @@ class Exposure(Check[HasQuality]):
 
 
 @dataclass(frozen=True)
-class Focus(Check[HasQuality]):
+class Focus(QualityCheck[HasQuality]):
     name = "focus"
 
     usual: Tensor
@@ -79,7 +85,7 @@ class Focus(Check[HasQuality]):
 
 
 @dataclass(frozen=True)
-class OtherScene(Check[HasMatches]):
+class OtherScene(QualityCheck[HasMatches]):
     name = "scene"
 
     appearance: Appearance
@@ -90,6 +96,13 @@ class OtherScene(Check[HasMatches]):
         return unjudged(
             excess.relu() / OTHER_SCENE, lambda _: "the photo is of another scene, or the camera has been moved"
         )
+
+
+def other_scenes(own: TokenMatches) -> Tensor:
+    """(V,) From the matches of the bank's own views: those of another scene than the most typical one."""
+    distance = median_of(own.anywhere, own.anywhere < FAR, 2)  # 0 from itself
+    nearest = distance.kthvalue(2, 1).values.median()
+    return distance[:, distance.sum(0).argmin()] > nearest + OTHER_SCENE
 
 
 QUALITY_CHECKS = (Exposure.name, Focus.name, OtherScene.name)

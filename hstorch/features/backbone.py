@@ -18,6 +18,7 @@ from hstorch.errors import HstorchError, SettingError
 from hstorch.features.base import Extractor, Features, TokenGrid
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo, fitted
+from hstorch.ops.geometry import lattice
 from hstorch.settings.features import NETWORK, FeatureSettings
 
 TRANSFORMERS = ["vision_transformer", "deit", "eva"]  # timm's modules whose networks take any size and a mask
@@ -30,6 +31,7 @@ class Backbone(Extractor):
     """
 
     words = 300
+    region: list[float] | None = None
 
     def __init__(self, settings: FeatureSettings, pretrained: bool, pixels_a_token: int | None = None) -> None:
         """Without `pretrained` the network is left blank, for a checkpoint to fill."""
@@ -44,6 +46,14 @@ class Backbone(Extractor):
         self.area = (settings.tokens or 0) * self.patch**2
         if not settings.tokens:
             self.network.set_input_size(img_size=(self.side * self.patch,) * 2)
+
+    @property
+    def fingerprint(self) -> str:
+        return f"{super().fingerprint}{self.region or ''}"
+
+    def restrict(self, region: Sequence[float]) -> None:
+        """Attention would carry a change outside the region into the tokens inside, so the outside is greyed out."""
+        self.region = list(region)
 
     def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:
         grid = self.grid(photos, device)
@@ -63,13 +73,23 @@ class Backbone(Extractor):
     def _fitted(self, photos: Sequence[Photo], rows: int, columns: int, device: torch.device) -> TokenGrid:
         size = rows * self.patch, columns * self.patch
         pixels = [F.interpolate(p.finest[None].to(device) / 255, size, mode="bilinear", antialias=True) for p in photos]
-        tokens, class_token, attention = self.encode(torch.cat(pixels))
         extent = [[side / max(p.width, p.height) for side in (p.width, p.height)] for p in photos]
         shape = torch.tensor([[rows, columns]] * len(photos), device=device)
+        tokens, class_token, attention = self.encode(self._in_region(torch.cat(pixels), extent))
         spare = (self.settings.tokens or 0) - rows * columns
         attention = None if attention is None else F.pad(attention, (0, spare))
         cell = torch.tensor(extent, device=device) / shape.flip(1)
         return TokenGrid(F.pad(tokens, (0, 0, 0, spare)), shape, cell, class_token, attention)
+
+    def _in_region(self, pixels: Tensor, extent: list[list[float]]) -> Tensor:
+        if self.region is None:
+            return pixels
+        half = torch.view_as_complex(pixels.new_tensor(extent)) / 2
+        xy, (low, high) = (
+            torch.view_as_real(lattice(half, *pixels.shape[2:]) + half[:, None, None]),
+            pixels.new_tensor(self.region).view(2, 2),
+        )
+        return torch.where(((xy >= low) & (xy <= high)).all(3)[:, None], pixels, 0.5)
 
     def _on_square(self, photos: Sequence[Photo], device: torch.device) -> TokenGrid:
         size = self.side * self.patch

@@ -80,6 +80,9 @@ class Extractor(nn.Module):
         """All that the features depend on besides the pixels, or None if that can't be known."""
         return f"{REVISION} {type(self).__name__} {self.settings}"
 
+    def restrict(self, region: Sequence[float]) -> None:
+        """Asks that features within a box, in shares of the longer side, depend on nothing far outside it."""
+
     def forward(self, photos: Sequence[Photo], device: torch.device) -> Features:
         if not self.takes_points and any(photo.points is not None for photo in photos):
             raise ImageError(f'Points need a model learnt with features="custom", not "{self.settings.name}"')

@@ -15,6 +15,7 @@ from torch import Tensor
 from hstorch.anomaly.bank import TokenMatches
 from hstorch.anomaly.calibration import odd_photos
 from hstorch.anomaly.composition import Composition
+from hstorch.anomaly.quality import other_scenes
 from hstorch.anomaly.tokens import Absence, Appearance, Arrangement, CoOccurrence
 from hstorch.errors import LearningError
 from hstorch.hso.checks.alignment import Placement, setup_of
@@ -51,6 +52,7 @@ class SceneLearner:
         self.training_set, self.found, self.seed = training_set, found, seed
         self.batch, self.settings, self.workers = training_set.batch, finder.settings, finder.workers
         self._matched: tuple[TokenMemory, list[TokenView]] | None = None
+        self.other_scenes: list[int] = []  # photos that were kept, being too many to be odd
         assignments, self.device = found.assignments, finder.workers.device
         twins = twins_of(assignments) if len(assignments.appearance) else []
         self.structure, self.candidates = Structure([], twins, found.backdrop, region), assignments.candidates
@@ -63,12 +65,21 @@ class SceneLearner:
         if spare := self.settings.odd_count(len(good)):
             first = self.fit(good, rank=spare + 1)
             good = ~odd_photos(first.scores, first.inspector.checks, self.settings, suspects=True)
-        if good.sum() < max(3, len(good) / 2) and self.batch.grid is not None:
+        fit = self.fit(self._enough(good), rank=1)
+        # A photo that stands out only now must not stay an example of its own fault.
+        if (late := good & odd_photos(fit.scores, fit.inspector.checks, self.settings)).any():
+            good = good & ~late
+            fit = self.fit(self._enough(good), rank=1)
+        return fit, good
+
+    def _enough(self, good: Tensor) -> Tensor:
+        """Without tokens, photos in which no object was matched may well be good, however many they are."""
+        if good.sum() < 3 or (good.sum() < len(good) / 2 and self.batch.grid is not None):
             raise LearningError(
                 f"{int((~good).sum())} of the {len(good)} photos look unlike the rest; "
-                "learn each scene from good photos in a folder of its own"
+                "learn each scene from at least three good photos in a folder of its own"
             )
-        return self.fit(good if good.sum() >= 3 else good | True, rank=1), good
+        return good
 
     def fit(self, good: Tensor, rank: int) -> Fit:
         """To the `good` photos (P,). A photo is compared with the rank-th nearest of them."""
@@ -108,12 +119,15 @@ class SceneLearner:
         return Scene(replace(self.structure, tree=tree), self.training_set.projection, appearance, layout), chosen
 
     def _dense(self, scene: Scene, seen: list[Observation], good: Tensor, rank: int) -> tuple[Dense, list[Observation]]:
-        whole, tokens = self._matched = self._matched or self._match(scene, seen)
+        if self._matched is None or good[self._matched[0].bank.sources].sum() < 3:
+            self._matched = self._match(scene, seen, good)
+        whole, tokens = self._matched
         kept = good[whole.bank.sources].nonzero()[:, 0]
         views, rank = whole.bank.sources[kept], min(rank, self.settings.odd_count(len(kept)) + 1)
         generator, final = torch.Generator(CPU).manual_seed(self.seed), rank == 1
         memory = whole.only(kept, self.batch.pixels[views[:1]])
         own = TokenMatches.cat([each.matches for each in tokens])[views][:, kept]
+        self.other_scenes = views[other_scenes(own)].tolist()
         # Objects that move about, and parts that the user has boxed, are the scene's parts already.
         if final and _roaming(scene).sum() < 2 and not self.found.given:
             memory = memory.with_components(own, generator)
@@ -127,9 +141,9 @@ class SceneLearner:
         )
         return Dense(memory, *checks, Composition.fit(memory.bank, generator) if final else None), seen
 
-    def _match(self, scene: Scene, seen: list[Observation]) -> tuple[TokenMemory, list[TokenView]]:
-        """A memory of the photos, odd ones included, and each batch's matches in it. Both fits share this slow step."""
-        views = spread_out(len(self.batch), self.settings.token_views, self.device)
+    def _match(self, scene: Scene, seen: list[Observation], good: Tensor) -> tuple[TokenMemory, list[TokenView]]:
+        """A memory of the `good` photos, and each batch's matches in it. The fits share this slow step."""
+        views = good.nonzero()[:, 0][spread_out(int(good.sum()), self.settings.token_views, self.device)]
         memory = TokenMemory.fit(self.batch[views], Detections.cat([each.chosen for each in seen])[views], scene)
         step = 1 if self.device.type == "cpu" else self.workers.batch_size  # a CPU's cache holds one photo's table
 

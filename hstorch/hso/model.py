@@ -57,6 +57,8 @@ class SceneModel(LearntModel):
         super().__init__(extractor, tensors, record)
         self.settings, self.structure, self.names = settings, structure, tuple(names)
         self.calibration = calibration
+        if settings.region:
+            extractor.restrict(structure.region)
         if self.scores.keys() != {*calibration.limits, *calibration.pooled} - {COMBINED}:
             raise KeyError("the calibration is for other checks")
 
@@ -169,6 +171,10 @@ class SceneModel(LearntModel):
             raise LearningError("calibration needs at least three readable photos of this scene")
         joined = joined_scores(scores)
         model = self._changed(settings, self.names, calibrate(joined, self.inspector.checks, settings), joined)
+        blunter = any(model.calibration.level(name) > 1.05 * self.calibration.level(name) for name in joined)
+        if blunter and "self_test" in model.record:
+            model.record = {key: value for key, value in model.record.items() if key != "self_test"}
+            model.add_note("The model is less sensitive than when it was tested, so its self-test no longer holds.")
         if rejected:
             pairs = ((name, limits[name], new) for name, new in model.calibration.limits.items())
             risen = ", ".join(f"{name} from {old:.2f} to {new:.2f}" for name, old, new in pairs if new > old)

@@ -30,11 +30,14 @@ GROSS = 0.5
 def self_test(model: SceneModel, training_set: TrainingSet, good: Tensor, job: Job, seed: int) -> dict[str, Any]:
     """What was caught, ready for JSON. Refuses a model that notices no gross fault."""
     random, extractor, trials = np.random.default_rng(seed), model.extractor, []
-    calm = [photo for photo in good.nonzero()[:, 0].tolist() if photo not in model.calibration.flagged]
-    for photo in (calm[int(n)] for n in spread_out(len(calm), PHOTOS, CPU)):
+    typical = [photo for photo in good.nonzero()[:, 0].tolist() if photo not in model.calibration.flagged]
+    for photo in (typical[int(n)] for n in spread_out(len(typical), PHOTOS, CPU)):
         original = training_set.sources[photo].read(extractor.image_size, extractor.area)
         finding = model.judge_held_out([original], [photo], job)[0]
-        trials += [(photo, *fault) for fault in _faults(original, finding, model.structure, random)]
+        if finding.ok:  # or any fault would count as caught
+            trials += [(photo, *fault) for fault in _faults(original, finding, model.structure, random)]
+    if not trials:
+        raise LearningError("the model raises an alarm for its own training photos; add more photos like them")
 
     def judged(some: Sequence[tuple[int, str, float, Photo]]) -> list[bool]:
         findings = model.judge_held_out([each[3] for each in some], [each[0] for each in some], job)
@@ -54,7 +57,7 @@ def self_test(model: SceneModel, training_set: TrainingSet, good: Tensor, job: J
         for (kind, _), hits in sorted(caught.items())
     ]
     patches = [row for row in rows if row["fault"] == "patch"]
-    if not patches or not patches[-1]["caught"]:
+    if not patches[-1]["caught"]:
         raise LearningError(
             "the model would pass a photo with half of it covered, so it was not kept. Nothing stays the same in these "
             "photos: use good photos of one scene or product, and remove others from the folder"

@@ -1,7 +1,9 @@
 """Learns a scene: features, correspondences, objects, their hierarchy, and the limits of what is normal."""
 
+import itertools
 import json
 import os
+from collections.abc import Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -9,7 +11,7 @@ import torch
 
 from hstorch.anomaly.calibration import calibrate, odd_photos
 from hstorch.anomaly.quality import is_blank
-from hstorch.errors import LearningError
+from hstorch.errors import LearningError, SettingError
 from hstorch.features.base import Extractor
 from hstorch.features.factory import FeatureChoice, choose_extractor
 from hstorch.hso.batch import Keypoints
@@ -21,7 +23,7 @@ from hstorch.hso.messages import listed
 from hstorch.hso.model import SceneModel
 from hstorch.hso.naming import as_shares, read_boxes, reference_photo, renamed
 from hstorch.hso.selftest import self_test
-from hstorch.hso.training_set import TrainingSet, need_three, read_training_set
+from hstorch.hso.training_set import TrainingSet, need_three, read_training_set, reference_size
 from hstorch.images.collection import Collection, Images, OnError
 from hstorch.ops.flat import flattened, rebuilt
 from hstorch.pipeline import Job
@@ -33,6 +35,7 @@ from hstorch.settings.base import checked_seed
 from hstorch.settings.hso import HsoSettings
 from hstorch.storage.state import State
 
+FEWEST_TOKENS = 16
 EVERYWHERE = [-1.0, -1.0, 2.0, 2.0]
 
 
@@ -66,18 +69,27 @@ def learn_hso(
     saved = State.open(state, collection, [seed, asdict(method), asdict(extractor.settings)], workers.first)
 
     with frozen_float32(where):
+        if method.region and (size := reference_size(collection, method)):
+            extractor.restrict(as_shares(method.region, "region", *size))
         training_set = read_training_set(collection, extractor, method, job, where)
         photo = reference_photo(method.reference, training_set.names)
         boxes = {name: as_shares(box, f"the box of {name}", *training_set.sizes[photo]) for name, box in boxes.items()}
         region = as_shares(method.region, "region", *training_set.sizes[photo]) if method.region else EVERYWHERE
         training_set = replace(training_set, batch=training_set.batch.in_region(region))
+        if (grid := training_set.batch.grid) is not None and grid.tokens[:, -1].any(2).sum(1).min() < FEWEST_TOKENS:
+            raise SettingError(
+                f"fewer than {FEWEST_TOKENS} tokens of some photo lie in the region; "
+                "widen it, or raise features.image_size"
+            )
         links = _links(training_set.batch.points, seed, method, job, saved)
         with progress_bar(progress, "Learning", 3, "step") as bar:
             finder = ObjectFinder(training_set, links, method)
             found = finder.find(boxes, photo)
             bar.update()
-            fit, good = SceneLearner(training_set, finder, found, region, seed % 2**64).learn()
+            learner = SceneLearner(training_set, finder, found, region, seed % 2**64)
+            fit, good = learner.learn()
             model = _assembled(extractor, fit, found, training_set, workers)
+            _note_odd_photos(model, training_set.names, learner.other_scenes)
             model.record |= {"pairs": len(links), "seed": seed}
             bar.update()
             if training_set.has_pixels:
@@ -105,21 +117,28 @@ def _assembled(
     scores = fit.scores
     learnt = inspector.scene.structure, names, calibrate(scores, inspector.checks, settings)
     structure, names, calibration, tensors = workers.agreed((*learnt, inspector.tensors() | stored_scores(scores)))
-    model = SceneModel(extractor, settings, structure, names, calibration, tensors, {"images": len(paths), "notes": []})
+    return SceneModel(extractor, settings, structure, names, calibration, tensors, {"images": len(paths), "notes": []})
 
-    odd = odd_photos(scores, inspector.checks, settings).nonzero()[:, 0].tolist()
-    model.record["odd_photos"] = [paths[photo] for photo in odd]
+
+def _note_odd_photos(model: SceneModel, paths: Sequence[str], other_scenes: Sequence[int]) -> None:
+    settings, advice = model.settings, "Remove faulty photos, masks and other scenes from the folder, and learn again."
+    odd = list(itertools.compress(paths, odd_photos(model.scores, model.inspector.checks, settings).tolist()))
+    model.record["odd_photos"] = odd
     if odd:
         model.add_note(
-            "These training photos look unlike the rest and were left out; "
-            f"check that they are good: {listed(model.record['odd_photos'])}."
+            f"These training photos look unlike the rest and were left out; check that they are good: {listed(odd)}."
         )
     if len(odd) > max(1, settings.odd_count(len(paths))):
         model.add_note(
-            f"That is more than {settings.odd_share:.0%} of them, so others like them may have been learnt as good. "
-            "Remove faulty photos, masks and other scenes from the folder, and learn again."
+            f"That is over {settings.odd_share:.0%} of them, so others may have been learnt as good. {advice}"
         )
-    return model
+    if other_scenes:
+        model.add_note(
+            f"These {len(other_scenes)} photos show another scene than the rest, and were learnt as good: "
+            f"{listed([paths[photo] for photo in other_scenes])}. Unless that is meant, {advice.lower()}"
+        )
+    if settings.odd_share and not settings.odd_count(len(paths)):
+        model.add_note(f"{len(paths)} photos are too few to tell a faulty one among them, so all were learnt as good.")
 
 
 def _links(points: Keypoints, seed: int, settings: HsoSettings, job: Job, saved: State) -> Links:

@@ -2,6 +2,7 @@
 
 import itertools
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
@@ -36,6 +37,21 @@ class TrainingSet:
 def need_three(count: int) -> None:
     if count < 3:
         raise LearningError(f"a scene needs at least three readable photos, and there are {count}; about 30 work well")
+
+
+def reference_size(images: Collection, settings: HsoSettings) -> tuple[int, int] | None:
+    """The width and height of the photo in whose pixels the user's boxes are given. None if it can't be read."""
+    named = settings.reference is not None
+    order = (
+        [reference_photo(settings.reference, images.names)]
+        if named
+        else spread_out(len(images), settings.max_images, CPU).tolist()
+    )
+    for source in images.sources(order):
+        with suppress(ImageError):  # the pass over all photos reports it
+            photo = source.read(32)
+            return photo.width, photo.height
+    return None
 
 
 def read_training_set(

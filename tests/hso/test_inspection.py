@@ -146,3 +146,11 @@ def test_a_map_peaks_on_the_fault_at_the_photos_score(tray_model, random):
     row, column = np.unravel_index(finding.map.argmax(), finding.map.shape)
     assert finding.map.shape == (192, 256) and abs(complex(column, row) * SIZE[0] / 256 - WASHER) < 25
     assert finding.map.max() == pytest.approx(finding.anomaly_score, rel=0.1) and finding.checks["changed"] > 1
+
+
+def test_recalibration_cannot_make_a_black_photo_good_and_voids_the_self_test(tray_model, random):
+    dim = [tray(random) // 60 for _ in range(3)]
+    half_black = [np.concatenate([tray(random)[:, :150], np.zeros((SIZE[1], 202, 3), np.uint8)], 1) for _ in range(3)]
+    model = tray_model.recalibrated(half_black, keep=False)
+    assert "self_test" in tray_model.summary() and "self_test" not in model.summary()
+    assert model.calibration.limits["exposure"] == 3 and model.inspect(dim)[0].reasons[0].kind == "unjudged"

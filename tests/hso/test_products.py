@@ -121,3 +121,18 @@ def test_a_texture_of_any_size_learns_without_objects_and_a_long_photo_keeps_its
     good, bad = model.inspect([strip(600), strip(600, fault=True)])
     assert good.ok and bad.reasons[0].kind == "changed" and points_at(bad.reasons[0], (390, 4, 424, 38))
     assert bad.map.shape == (18, 256) and bad.map.max(0).argmax() == pytest.approx(407 / 600 * 256, abs=5)
+
+
+def test_nothing_outside_the_region_counts_and_a_second_scene_is_named(real_weights, device, random, tmp_path):
+    photos = [
+        *(bottle(random) for _ in range(4)),
+        *(photographed(photograph("coffee").resize(SIZE), random) for _ in range(3)),
+    ]
+    model = learn(photos, real_weights, device, size=200, region=(0, 0, 280, 200), token_views=7)
+    assert "another scene than the rest, and were learnt as good: 4, 5, 6" in " ".join(model.summary()["notes"])
+    photo = bottle(random)
+    busy = np.concatenate([photo[:215], data.astronaut()[:65, :280]])
+    plain, other = hstorch.load(model.save(tmp_path), device).inspect([photo, busy])
+    assert other.checks["appearance"] == pytest.approx(plain.checks["appearance"], abs=1e-3)
+    with pytest.raises(hstorch.SettingError, match="widen it"):
+        learn(photos, real_weights, device, size=200, region=(50, 50, 54, 54))

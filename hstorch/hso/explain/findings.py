@@ -4,6 +4,7 @@ import math
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -11,12 +12,14 @@ from hstorch.anomaly.calibration import COMBINED, Calibration
 from hstorch.anomaly.check import MAP_SIDE, Evidence, Region, share_inside
 from hstorch.anomaly.components import GROUND
 from hstorch.anomaly.quality import QUALITY_CHECKS
+from hstorch.errors import HstorchError
 from hstorch.hso.checks.presence import RARE, absence_of
 from hstorch.hso.explain.causes import Causes
 from hstorch.hso.explain.maps import combined_map, painted
 from hstorch.hso.explain.sightings import in_pixels, sightings
 from hstorch.hso.inspector import Inspector
 from hstorch.hso.localise.observation import Observation
+from hstorch.hso.messages import called
 from hstorch.hso.results import Finding, Reason, Sighting
 from hstorch.images.decoding import Photo
 from hstorch.runtime.arrays import to_numpy
@@ -45,8 +48,10 @@ class Judge:
         )
         findings = []
         for row, (path, photo) in enumerate(zip(paths, photos, strict=True)):
+            if not np.isfinite(table[row]).all():
+                raise HstorchError(f"a check gave no score for {path}, so it can't be judged; learn the model again")
             checks = dict(zip(scaled, table[row].tolist(), strict=True))
-            regions = self._regions(seen, row, evidence, checks)
+            regions = [*self._covered(objects[row], photo), *self._regions(seen, row, evidence, checks)]
             if causes is not None and checks[COMBINED] > self.threshold:
                 regions = [*causes.borne_out(row, regions, heat[row]), *causes(row, checks[COMBINED], heat[row])]
             regions = self._unjudged(seen, bool(lost[row]), regions) or regions
@@ -86,7 +91,7 @@ class Judge:
         self, seen: Observation, row: int, evidence: Mapping[str, Evidence], checks: Mapping[str, float]
     ) -> list[Region]:
         """Of the checks that stand alone, on the scale of the anomaly score. A reason that two give stands once."""
-        regions = list(self._covered(seen, row))
+        regions: list[Region] = []
         for name, each in evidence.items():
             # No threshold makes a photo fit to be judged, or unfit.
             least = 1.0 if name in QUALITY_CHECKS else self.threshold
@@ -106,14 +111,15 @@ class Judge:
             texts = ["this model watches no area of the scene, so it can't pass a photo; learn it again"]
         return [Region("unjudged", (), None, text, max(UNJUDGED_SCORE, 2 * self.threshold)) for text in texts[:1]]
 
-    def _covered(self, seen: Observation, row: int) -> Iterator[Region]:
-        for number, visible in enumerate(seen.host.visible[row].tolist()):
-            if seen.host.present[row, number] and visible < self.min_visible:
-                text = (
-                    f"only {visible:.0%} of {seen.called(number)} is visible; at least {self.min_visible:.0%} must be"
+    def _covered(self, objects: Sequence[Sighting], photo: Photo) -> Iterator[Region]:
+        for each in objects:
+            if each.box is not None and each.visible < self.min_visible:
+                text = f"only {each.visible:.0%} of {called(each.name)} is visible; "
+                x1, y1, x2, y2 = (value / max(photo.width, photo.height) for value in each.box)
+                score = max(self.threshold, 1) * (1.01 + self.min_visible - each.visible)
+                yield Region(
+                    "covered", (each.id,), (x1, y1, x2, y2), f"{text}at least {self.min_visible:.0%} must be", score
                 )
-                score = max(self.threshold, 1) * (1.01 + self.min_visible - visible)
-                yield Region("covered", (number,), seen.host.box(row, number), text, score)
 
 
 def _on_product(seen: Observation) -> Tensor | None:

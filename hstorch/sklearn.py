@@ -27,7 +27,7 @@ class RuleEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         self,
         descriptor: str = "embedding",
         *,
-        features: FeatureChoice = "sift",
+        features: FeatureChoice = "dinov2",
         settings: dict[str, Any] | None = None,
         seed: int = 0,
         device: Device = "auto",

@@ -1,14 +1,13 @@
 """What the rule model says about an image. Coordinates are pixels of the upright original."""
 
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from hstorch.rules.masks import Box, Rle, decode
 from hstorch.steiner.dag import Dag
-
-Box = tuple[float, float, float, float]  # x1, y1, x2, y2
 
 
 @dataclass(frozen=True)
@@ -22,6 +21,38 @@ class Part:
     scale: float  # 1 where the part takes as much of the image as the rule did in training
     box: Box
     gain: float  # of its subtree: log-likelihood over the background
+    rle: Rle | None = field(default=None, repr=False, hash=False)  # None where the features give no masks
+
+    @property
+    def mask(self) -> NDArray[np.bool_] | None:
+        """(height, width)"""
+        return decode(self.rle)
+
+    def row(self) -> dict[str, Any]:
+        names = ("id", "rule", "level", "parent", "x", "y", "scale", "box", "gain")
+        return {name: getattr(self, name) for name in names} | {"mask": self.rle}
+
+
+@dataclass(frozen=True)
+class Object:
+    id: int
+    kind: int
+    name: str  # of its kind
+    score: float  # from 0 to 1
+    box: Box
+    parts: tuple[int, ...]  # the ids of its nodes in the tree, the topmost first
+    one_off: bool = False  # it is of no kind that recurs
+    rle: Rle | None = field(default=None, repr=False, hash=False)  # None where the features give no masks
+    vector: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)  # of unit length
+
+    @property
+    def mask(self) -> NDArray[np.bool_] | None:
+        """(height, width)"""
+        return decode(self.rle)
+
+    def row(self) -> dict[str, Any]:
+        names = ("id", "kind", "name", "one_off", "score", "box", "parts")
+        return {name: getattr(self, name) for name in names} | {"mask": self.rle}
 
 
 @dataclass(frozen=True)
@@ -50,11 +81,14 @@ class Parse:
     dag: Dag | None = field(repr=False, compare=False)  # if it was asked for
     image: Any = field(repr=False, compare=False)  # the Photo that was parsed, if it was kept
     status: str = "ok"
+    objects: tuple[Object, ...] = ()  # the surest first; `box` is the first one's
+    at_limit: bool = False  # the model's limit on instances was reached, so there may be more
 
     def row(self) -> dict[str, Any]:
         """The line of results.jsonl."""
         names = ("path", "status", "width", "height", "box", "cluster", "mirrored")
-        return {name: getattr(self, name) for name in names} | {"parts": [asdict(part) for part in self.parts]}
+        found = {"objects": [each.row() for each in self.objects], "parts": [part.row() for part in self.parts]}
+        return {name: getattr(self, name) for name in names} | found
 
     def _repr_html_(self) -> str:
         from hstorch.drawing.notebook import parse_html

@@ -1,7 +1,7 @@
 """Settings of the rule model and its solvers. docs/settings-rules.md describes each."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Any, Self
 
 from hstorch.errors import SettingError
@@ -12,7 +12,8 @@ DESCRIPTORS = ("words", "rules", "words_rules", "tree", "embedding")
 
 # The defaults below suit SIFT's many precise points. Other extractors give fewer, and place them more roughly.
 FOR_FEATURES: dict[str, dict[str, Any]] = {
-    "dinov2": {
+    "dinov2": {"dimensions": 128, "iterations": 3, "min_images": 5},
+    "attended tokens": {
         "dimensions": 32,
         "merge_radius": 0.075,
         "radius": 0.3,
@@ -56,6 +57,13 @@ FOR_FEATURES: dict[str, dict[str, Any]] = {
         "min_members": 3,
     },
 }
+
+# The fields of RuleSettings that rules over regions use.
+FOR_REGIONS = (
+    "words", "dimensions", "vocabulary_sample", "vocabulary_iterations", "levels", "iterations", "held_out",
+    "max_images", "burst_likeness", "min_images", "min_share", "min_members", "significance", "max_objects", "parts",
+    "kinds", "kind_likeness",
+)  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -134,6 +142,12 @@ class RuleSettings(Settings):
     max_sigma: float = setting(0.06, above=0)
     size_sigma: float = setting(0.25, above=0)
 
+    # Regions
+    max_objects: int = setting(256, low=1)
+    parts: int = setting(12, low=1, high=64)
+    kinds: int | None = setting(None, low=1)
+    kind_likeness: float = setting(0.5, above=0, high=1)
+
     # Embedding
     focus: float = setting(8.0, low=0)
 
@@ -143,9 +157,18 @@ class RuleSettings(Settings):
             raise SettingError(f"min_sigma ({self.min_sigma}) must not exceed max_sigma ({self.max_sigma})")
 
     @classmethod
-    def for_features(cls, name: str) -> Self:
-        """The defaults that suit an extractor."""
-        return cls(**FOR_FEATURES.get(name, {}))
+    def for_features(cls, name: str, tokens: int | None = None) -> Self:
+        """The defaults that suit an extractor. With 0 `tokens`, DINOv2 gives points instead of a grid."""
+        return cls(**FOR_FEATURES.get("attended tokens" if (name, tokens) == ("dinov2", 0) else name, {}))
+
+    def images_needed(self, images: int) -> int:
+        """How many of so many images a rule must be found in. Growing with them, it would erase rare things."""
+        return min(self.min_images, images, max(self.min_members, math.ceil(self.min_share * images)))
+
+    def changed_for_points(self, features: str) -> list[str]:
+        """The settings that differ from their defaults, though only rules over points use them."""
+        defaults = asdict(self.for_features(features))
+        return [name for name, value in asdict(self).items() if value != defaults[name] and name not in FOR_REGIONS]
 
     @property
     def log_scales(self) -> tuple[float, float]:

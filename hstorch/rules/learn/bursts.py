@@ -13,8 +13,8 @@ PEERS, PEER_SHARE = 30, 1 / 8  # the neighbour of this rank shows how alike mere
 MAX_SHARE = 0.25  # a collection with more repeats than this is about the things that it repeats
 
 
-def repeats(words: Nodes, likeness: float) -> Tensor:
-    """(B,) The images (B, N) that nearly repeat an earlier one, by having the same words in the same places.
+def originals(words: Nodes, likeness: float) -> Tensor:
+    """(B,) The earlier image that each one (B, N) nearly repeats, with the same words in the same places, or -1.
 
     `likeness` runs from 0, for an image's peers, to 1, for the image itself, which marks nothing.
     """
@@ -24,11 +24,11 @@ def repeats(words: Nodes, likeness: float) -> Tensor:
     for rows in order.split(ROWS_AT_ONCE):
         similarity = sketch[rows] @ sketch.T
         usual = similarity.topk(peers).values[:, -1]
-        nearest = (similarity * (order < rows[:, None])).amax(1).clamp(max=1)
+        nearest, earlier = (similarity * (order < rows[:, None])).clamp(max=1).max(1)
         # Among exact copies, the difference is rounding alone.
-        found.append((nearest - usual > likeness * (1 - usual)) & (usual < 0.99))
-    repeated = torch.cat(found)
-    return repeated & (repeated.float().mean() <= MAX_SHARE)
+        found.append(earlier.where((nearest - usual > likeness * (1 - usual)) & (usual < 0.99), -1))
+    original = torch.cat(found)
+    return original.where((original >= 0).float().mean() <= MAX_SHARE, -1)
 
 
 def _sketch(words: Nodes) -> Tensor:

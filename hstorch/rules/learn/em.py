@@ -32,9 +32,7 @@ class HardEM:
 
     @property
     def min_images(self) -> int:
-        """How many images a rule must be found in. Growing with the collection, it would erase rare things."""
-        settings, images = self.settings, len(self.words)
-        return min(settings.min_images, images, max(settings.min_members, math.ceil(settings.min_share * images)))
+        return self.settings.images_needed(len(self.words))
 
     def iterate(self, grammar: Grammar, birth_level: int | None, generator: torch.Generator) -> tuple[Grammar, Forest]:
         """The next grammar, and the parses under this one."""

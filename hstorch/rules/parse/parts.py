@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hstorch.rules.results import Box, Leaves, Part
+from hstorch.rules.masks import Box
+from hstorch.rules.results import Leaves, Part
 from hstorch.steiner.dag import ROOT, UNUSED
 
 Array = NDArray[Any]

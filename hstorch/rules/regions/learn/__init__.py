@@ -1,0 +1,1 @@
+"""Learning the rules over regions from a collection."""

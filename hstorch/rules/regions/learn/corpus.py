@@ -1,0 +1,64 @@
+"""A training collection as objects. Whole grids are kept only for the few photos that the detector is learnt from."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hstorch.ops.batch import Batch
+from hstorch.ops.flat import saved
+from hstorch.rules.regions.detector import Detector, Instance, placeless
+from hstorch.rules.regions.embedding import photo_vectors
+from hstorch.rules.regions.grid import Grid
+from hstorch.rules.regions.learn.repeats import signatures
+from hstorch.rules.regions.learn.stars import Examples
+from hstorch.rules.regions.tree import offsets_in
+from hstorch.runtime.arrays import CPU
+from hstorch.settings.rules import RuleSettings, SolverSettings
+
+TOKENS = 96  # kept of an object
+OBJECTS = 12_000  # kept of a collection, the strongest of each photo
+
+
+@dataclass(frozen=True)
+class Photos(Batch):
+    index: Tensor = saved("index")  # (B,) in the collection
+    vectors: Tensor = saved("vectors")  # (B, 2, D) for the embedding
+    thumbnail: Tensor = saved("thumbnail")  # (B, T)
+
+
+def describe(
+    grids: Sequence[tuple[int, Grid]], detector: Detector, images: int, settings: RuleSettings, solver: SolverSettings
+) -> tuple[Photos, Examples]:
+    """What learning keeps of some photos, each with its index among the collection's `images`."""
+    vectors, examples = [], []
+    for index, grid in grids:
+        flat = grid.tokens.flatten(0, 1)[None], grid.attention.flatten()[None], grid.class_token[None]
+        vectors.append(photo_vectors(*flat, detector.foreground))
+        found = detector.detect(grid, detector.foreground.fine(grid), None, settings, solver).instances
+        examples.append(_examples(index, grid, found[: max(OBJECTS // images, 1)], detector))
+    indices = torch.tensor([index for index, _ in grids], device=CPU)
+    return Photos(indices, torch.cat(vectors), signatures([grid for _, grid in grids])[1]), Examples.cat(examples)
+
+
+def _examples(index: int, grid: Grid, found: Sequence[Instance], detector: Detector) -> Examples:
+    projected = detector.layout.projection(placeless(grid.tokens, detector.place_axes)).flatten(0, 1)
+    new, count, columns = projected.new_zeros, len(found), grid.shape[1]
+    box, vector, offsets = new(count, 4), new(count, grid.tokens.shape[2]), new(count, TOKENS, 2)
+    tokens, attention = new(count, TOKENS, projected.shape[1]), new(count, TOKENS)
+    mean = new(count, projected.shape[1])
+    for number, each in enumerate(found):
+        x, y, kept = each.tokens % columns, each.tokens // columns, min(len(each.tokens), TOKENS)
+        some = each.tokens[torch.linspace(0, len(each.tokens) - 1, kept, device=CPU).long()]
+        box[number], vector[number] = torch.stack([x.min(), y.min(), x.max() + 1, y.max() + 1]), each.vector
+        mean[number] = projected[each.tokens].mean(0)
+        tokens[number, :kept] = projected[some] - mean[number]
+        attention[number, :kept] = F.normalize(grid.attention.flatten()[some] + 1e-9, p=1, dim=0) * kept
+        offsets[number, :kept] = offsets_in(box[number].tolist(), some, columns)
+    area, strength, contrast = (
+        projected.new_tensor([(len(each.tokens), each.strength, each.contrast) for each in found]).view(-1, 3).T
+    )
+    photo, extent = torch.full((count,), index, device=CPU), area / len(projected)
+    return Examples(photo, box, area, extent, strength, contrast, vector, mean, tokens.half(), offsets, attention)

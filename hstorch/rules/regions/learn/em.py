@@ -1,0 +1,148 @@
+"""Hard EM for the layout. It starts from the connected pieces of the foreground, of which enough are single objects.
+
+Each half of the photos is parsed with the layout of the other half. A layout that had seen a clump would remember it
+as one object, and confirm it for ever.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from hstorch.errors import LearningError
+from hstorch.ops.flat import flattened, rebuilt, saved
+from hstorch.rules.regions.detector import Detector, Instance
+from hstorch.rules.regions.foreground import per_token
+from hstorch.rules.regions.grid import Grid
+from hstorch.rules.regions.layout import Layout
+from hstorch.rules.regions.learn.foreground import learn_foreground, learn_place_axes
+from hstorch.rules.regions.learn.layout import connected_regions, fit_layout
+from hstorch.rules.regions.learn.peers import rank_among_peers
+from hstorch.runtime.arrays import CPU
+from hstorch.runtime.progress import progress_bar
+from hstorch.runtime.workers import Workers
+from hstorch.settings.rules import RuleSettings, SolverSettings
+from hstorch.storage.state import State
+
+TRIMMED = 0.3  # the share of the objects that the M step leaves out
+HALF_PHOTOS = 4  # with objects, that each half needs for a layout of its own
+
+
+@dataclass(frozen=True)
+class Progress:
+    """What a run has after each iteration."""
+
+    even: Detector = saved("even")  # for one half of the photos; after the last iteration, for all
+    odd: Detector = saved("odd")
+    plain: Tensor = saved("plain")  # () the objects are silhouettes on a plain backdrop
+    curve: Tensor = saved("curve")  # (iterations, 2) the gain and the objects of a photo
+    score: Tensor = saved("score")  # (1,) on the held-out photos, or (0,)
+
+
+@dataclass(frozen=True)
+class Example:
+    number: int
+    grid: Grid
+    fine: Tensor  # its foreground
+
+    @property
+    def half(self) -> int:
+        """The parity of its number's bits. Taking turns would part the left and the right camera of a rig."""
+        return self.number.bit_count() % 2
+
+
+@dataclass(frozen=True)
+class HardEM:
+    settings: RuleSettings
+    solver: SolverSettings
+    workers: Workers
+    state: State
+
+    def run(self, grids: Sequence[Grid], held_out: Sequence[bool], show: bool) -> Progress:
+        """The held-out photos join for the last iteration."""
+        kept, steps = self.state.read("detector", CPU), self.settings.iterations
+        progress = self._start(grids, held_out) if self.workers.agreed(kept is None) else self._agreed(kept or {})
+        if len(progress.curve) == steps:
+            return progress
+        photos = [Example(number, grid, progress.even.foreground.fine(grid)) for number, grid in enumerate(grids)]
+        with progress_bar(show, "learning", steps, "iteration") as bar:
+            bar.update(len(progress.curve))
+            for step in range(len(progress.curve), steps):
+                last = step == steps - 1
+                if last and any(held_out):
+                    progress = replace(progress, score=self._score(progress, [p for p in photos if held_out[p.number]]))
+                some = [photo for photo in photos if last or not held_out[photo.number]]
+                found = self._expect(progress, some)
+                point = progress.curve.new_tensor([[_mean_gain(found), sum(map(len, found)) / len(found)]])
+                layouts = self._maximise(
+                    some, _best_fitting(found, self.settings.kind_likeness), progress.even.place_axes, last
+                )
+                even, odd = (replace(progress.even, layout=layout) for layout in layouts)
+                progress = self._kept(replace(progress, even=even, odd=odd, curve=torch.cat([progress.curve, point])))
+                bar.update()
+        return progress
+
+    def _start(self, grids: Sequence[Grid], held_out: Sequence[bool]) -> Progress:
+        """The score is about the layout, so the foreground may learn from the held-out photos too."""
+        (foreground, plain), place_axes = learn_foreground(grids), learn_place_axes(grids)
+        photos = [Example(n, grid, foreground.fine(grid)) for n, grid in enumerate(grids) if not held_out[n]]
+        layouts = self._maximise(photos, [connected_regions(photo.fine) for photo in photos], place_axes, False)
+        even, odd = (Detector(foreground, layout, place_axes) for layout in layouts)
+        new = place_axes.new_zeros
+        return self._kept(Progress(even, odd, torch.tensor(plain, device=CPU), new(0, 2), new(0)))
+
+    def _expect(self, progress: Progress, photos: Sequence[Example]) -> list[list[Instance]]:
+        def parse(some: Sequence[Example]) -> list[list[Instance]]:
+            halves, options = (progress.even, progress.odd), (None, self.settings, self.solver)
+            return [halves[each.half].detect(each.grid, each.fine, *options).instances for each in some]
+
+        return [found for batch in self.workers.map(parse, photos) for found in batch]
+
+    def _maximise(
+        self, photos: Sequence[Example], objects: Sequence[Sequence[Tensor]], place_axes: Tensor, last: bool
+    ) -> list[Layout]:
+        """The layouts for the even half and for the odd one."""
+
+        def fitted(some: list[tuple[Example, Sequence[Tensor]]]) -> Layout:
+            grids, found = [photo.grid for photo, _ in some], [own for _, own in some]
+            return fit_layout(grids, found, place_axes, self.settings)
+
+        if not (pairs := [(photo, own) for photo, own in zip(photos, objects, strict=True) if own]):
+            raise nothing_found()
+        halves = [[pair for pair in pairs if pair[0].half != half] for half in (0, 1)]
+        return [fitted(pairs)] * 2 if last or min(map(len, halves)) < HALF_PHOTOS else list(map(fitted, halves))
+
+    def _score(self, progress: Progress, photos: Sequence[Example]) -> Tensor:
+        """(1,) The mean gain, less what the photos still gain with the tokens of their foreground shuffled."""
+        null = [replace(each, grid=each.grid.shuffled(per_token(each.fine) > 0.5)) for each in photos]
+        real, chance = (_mean_gain(self._expect(progress, each)) for each in (photos, null))
+        return torch.tensor([real - chance], device=CPU)
+
+    def _kept(self, progress: Progress) -> Progress:
+        agreed = self._agreed(flattened(progress))
+        self.state.write("detector", flattened(agreed))
+        return agreed
+
+    def _agreed(self, tensors: dict[str, Tensor]) -> Progress:
+        return rebuilt(Progress, {key: tensor.to(CPU) for key, tensor in self.workers.agreed(tensors).items()})
+
+
+def _best_fitting(found: Sequence[Sequence[Instance]], likeness: float) -> list[list[Tensor]]:
+    """The tokens of each photo's objects, without those that fit worse than their peers: mostly clumps."""
+    if not (every := [each for photo in found for each in photo]):
+        return [[] for _ in found]
+    fits = torch.tensor([each.gain / len(each.tokens) for each in every], device=CPU)
+    ranks = iter(rank_among_peers(fits, torch.stack([each.vector for each in every]), likeness).tolist())
+    return [[each.tokens for each in photo if next(ranks) > TRIMMED] for photo in found]
+
+
+def nothing_found() -> LearningError:
+    return LearningError(
+        "nothing recurs in these images beyond chance, and no object stands out from its background; "
+        "add photos that show objects"
+    )
+
+
+def _mean_gain(found: Sequence[Sequence[Instance]]) -> float:
+    return sum(instance.gain for photo in found for instance in photo) / len(found)

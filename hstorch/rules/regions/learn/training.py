@@ -1,0 +1,185 @@
+"""From a collection of images to a RegionModel."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import torch
+from torch import Tensor
+
+from hstorch.errors import LearningError
+from hstorch.features.base import Features
+from hstorch.features.vocabulary import Vocabulary
+from hstorch.images.collection import Source
+from hstorch.images.decoding import Photo
+from hstorch.ops.flat import flattened, rebuilt, saved
+from hstorch.rules.learn.corpus import FEWEST_IMAGES
+from hstorch.rules.learn.run import Run
+from hstorch.rules.regions.embedding import Embedding
+from hstorch.rules.regions.gate import Gate
+from hstorch.rules.regions.grid import Grid, has_content
+from hstorch.rules.regions.learn.corpus import Photos, describe
+from hstorch.rules.regions.learn.em import HardEM, Progress, nothing_found
+from hstorch.rules.regions.learn.groups import learn_groups
+from hstorch.rules.regions.learn.repeats import originals, signatures
+from hstorch.rules.regions.learn.stars import Examples, learn_stars
+from hstorch.rules.regions.model import RegionModel
+from hstorch.rules.regions.rules import RegionRules
+from hstorch.rules.regions.stars import Stars
+from hstorch.runtime.arrays import CPU
+
+DETECTOR_TOKENS = 200_000  # the detector is learnt from the photos that have about this many
+CONTRAST = 0.15  # under this, a region of noise or of a texture stands out as much
+AKIN = 0.6  # of `kind_likeness`: a one-off this like something seen is an odd member of its sort
+MAX_SEEN = 4096
+VARIED = 0.15  # where this share of the photos' strongest objects are one-offs, little recurs
+
+
+@dataclass(frozen=True)
+class Corpus:
+    photos: Photos = saved("photos")
+    examples: Examples = saved("examples")
+    unreadable: Tensor = saved("unreadable")  # (U,) indices in the collection
+
+
+def learn_regions(run: Run) -> RegionModel:
+    settings = run.settings
+    corpus, fitted = _read(run)
+    original = originals(corpus.photos.vectors[:, 0], corpus.photos.thumbnail, settings.burst_likeness)
+    original = original.where((original < 0).sum() >= run.fewest_distinct, -1)
+    photos = corpus.photos[original < 0]
+    examples = corpus.examples[torch.isin(corpus.examples.photo, photos.index)]
+    rules = _learn_rules(run, photos, examples, fitted)
+    tensors = flattened(rules) | {"cluster_centres": run.cluster_centres(rules.embedding(photos.vectors))}
+    tensors = run.workers.agreed({key: tensor.to(run.device) for key, tensor in tensors.items()})
+
+    pairs = torch.stack([corpus.photos.index, corpus.photos.index[original]], 1)[original >= 0].tolist()
+    count = len(rules.grammar())
+    curve = [(count, gain, objects) for gain, objects in fitted.curve.tolist()]
+    record = run.record(run.images_drawn - len(corpus.unreadable), curve, fitted.score, dict(pairs))
+    record["notes"] += _notes(run, rules)
+    return RegionModel(run.extractor, settings, run.solver, tensors, record)
+
+
+def _read(run: Run) -> tuple[Corpus, Progress]:
+    """Learns the detector from a sample, and then finds the objects of every photo with it."""
+    settings, state, job = run.settings, run.state, run.job
+    em = HardEM(settings, run.solver, run.workers, state)
+    order = torch.randperm(len(run.images), generator=run.generator(0), device=CPU)[: settings.max_images].tolist()
+    if (kept := state.read("corpus", CPU)) is not None and state.read("detector", CPU) is not None:
+        _report_again(run, kept["unreadable"].tolist())
+        return rebuilt(Corpus, kept), em.run([], [], False)
+
+    sample_size = max(DETECTOR_TOKENS // (run.extractor.settings.tokens or 1), 32)
+    first, rest = sorted(order[:sample_size]), sorted(order[sample_size:])
+    readable, sample = _read_sample(run, first)
+    if len(sample) < FEWEST_IMAGES:
+        raise LearningError(
+            f"learning rules needs at least {FEWEST_IMAGES} images with features, and works from about 20; "
+            f"of the {len(readable)} that could be read, {len(sample)} have any"
+        )
+    repeated = originals(*signatures([grid for _, grid in sample]), settings.burst_likeness) >= 0
+    distinct = [each for each, repeat in zip(sample, repeated.tolist(), strict=True) if not repeat]
+    held_out = run.held_out(len(run.images))[[index for index, _ in distinct]]
+    held_out &= (~held_out).sum() >= FEWEST_IMAGES
+    fitted = em.run([grid for _, grid in distinct], held_out.tolist(), job.progress)
+
+    def summarised(grids: Sequence[tuple[int, Grid]]) -> list[tuple[Photos, Examples]]:
+        return [describe(grids, fitted.even, len(order), settings, run.solver)] if grids else []
+
+    def work(
+        sources: list[Source], photos: list[Photo], features: Features
+    ) -> tuple[list[int], list[tuple[Photos, Examples]]]:
+        return [source.index for source in sources], summarised(_grids(run, sources, photos, features))
+
+    batches = [each for batch in run.workers.map(summarised, sample) for each in batch]
+    if rest:
+        for indices, batch in job.process("objects", run.images.sources(rest), run.extractor, run.device, work):
+            readable, batches = readable + indices, batches + batch
+    photos, examples = Photos.cat([each.to(CPU) for each, _ in batches]), Examples.cat([e.to(CPU) for _, e in batches])
+    unreadable = photos.index.new_tensor(sorted(set(order) - set(readable)))
+    corpus = Corpus(photos[photos.index.argsort()], examples[examples.photo.argsort(stable=True)], unreadable)
+    state.write("corpus", flattened(corpus))
+    return corpus, fitted
+
+
+def _read_sample(run: Run, indices: list[int]) -> tuple[list[int], list[tuple[int, Grid]]]:
+    """The indices that could be read, and the grids of those that show anything."""
+
+    def work(
+        sources: list[Source], photos: list[Photo], features: Features
+    ) -> tuple[list[int], list[tuple[int, Grid]]]:
+        return [source.index for source in sources], _grids(run, sources, photos, features)
+
+    if (kept := run.state.read("sample", CPU)) is not None:
+        readable = kept["readable"].tolist()
+        _report_again(run, sorted(set(indices) - set(readable)))
+        return readable, [(index, rebuilt(Grid, kept, str(index))) for index in kept["shown"].tolist()]
+    batches = list(run.job.process("features", run.images.sources(indices), run.extractor, run.device, work))
+    readable, sample = [index for some, _ in batches for index in some], [each for _, some in batches for each in some]
+    if run.state.folder is not None:
+        lists = {"readable": readable, "shown": [index for index, _ in sample]}
+        tensors = {key: torch.tensor(each, dtype=torch.long, device=CPU) for key, each in lists.items()}
+        run.state.write(
+            "sample", tensors | {k: t for index, grid in sample for k, t in flattened(grid, str(index)).items()}
+        )
+    return readable, sample
+
+
+def _grids(run: Run, sources: list[Source], photos: list[Photo], features: Features) -> list[tuple[int, Grid]]:
+    rows = zip(sources, photos, Grid.each(photos, features), strict=True)
+    return [(source.index, grid) for source, photo, grid in rows if has_content(photo, run.extractor.settings.contrast)]
+
+
+def _report_again(run: Run, unreadable: list[int]) -> None:
+    """Tries the unreadable images again, only so that they are reported as in an unbroken run."""
+    quiet = replace(run.job, progress=False)
+    list(quiet.process("", run.images.sources(unreadable), run.extractor, run.device, lambda *_: None))
+
+
+def _learn_rules(run: Run, photos: Photos, examples: Examples, fitted: Progress) -> RegionRules:
+    settings, min_images = run.settings, run.settings.images_needed(len(photos))
+    # A silhouette has stood out by its colour already, however like its backdrop its tokens are.
+    faint = float(examples.contrast.quantile(0.02)) / 2 if fitted.plain and len(examples) else CONTRAST
+    examples = examples[examples.contrast >= (least_contrast := min(faint, CONTRAST))]
+    if not len(examples):
+        raise nothing_found()
+    stars = learn_stars(examples, min_images, settings, run.seed)
+    kind = stars.kinds(examples.vector, settings.kind_likeness)
+
+    grouped = (kind != stars.one_off) & (settings.levels > 2)
+    groups = learn_groups(
+        examples.photo[grouped], kind[grouped], examples.box[grouped], min_images, settings.significance
+    )
+    gate = _learn_gate(examples, stars, kind == stars.one_off, least_contrast, settings.kind_likeness)
+    return RegionRules(fitted.even, stars, groups, gate, Embedding.learn(photos.vectors), _vocabulary(run, examples))
+
+
+def _learn_gate(examples: Examples, stars: Stars, one_off: Tensor, least_contrast: float, likeness: float) -> Gate:
+    strongest = examples.photo.diff(prepend=examples.photo[:1] - 1) > 0
+    return Gate(
+        varied=one_off[strongest].float().mean() >= VARIED,
+        usual_area=examples.area[strongest].median(),
+        usual_strength=examples.strength[strongest].median(),
+        least_contrast=examples.contrast.new_tensor(least_contrast),
+        least_likeness=examples.contrast.new_tensor(AKIN * likeness),
+        seen=torch.cat([stars.centres, examples.vector[one_off][:MAX_SEEN]]).half(),
+    )
+
+
+def _vocabulary(run: Run, examples: Examples) -> Vocabulary:
+    settings, generator = run.settings, run.generator(1)
+    tokens = examples.tokens[examples.valid].float() + examples.mean.repeat_interleave(examples.valid.sum(1), 0)
+    sample = tokens[torch.randperm(len(tokens), generator=generator, device=CPU)[: settings.vocabulary_sample]]
+    words = settings.words or max(2, min(run.extractor.words, len(sample) // 10))
+    return Vocabulary.learn(sample, words, settings.dimensions, settings.vocabulary_iterations, generator)
+
+
+def _notes(run: Run, rules: RegionRules) -> list[str]:
+    notes = []
+    if not rules.stars.one_off:
+        notes.append("No kind of object recurs in enough photos, so every object is reported as a one-off.")
+    if (top := 3 if len(rules.groups.kind) else 2) < run.settings.levels:
+        notes.append(f"No rule above level {top} recurred often enough to be kept.")
+    if ignored := run.settings.changed_for_points(run.extractor.settings.name):
+        notes.append(f"Rules over regions don't use model.{', model.'.join(ignored)}; only rules over points do.")
+    return notes

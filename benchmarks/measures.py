@@ -55,7 +55,7 @@ def learnt(options, name, images, **settings):
     path = options.models and options.models / name
     if path and (path / "model.safetensors").exists():
         return hstorch.load(path)
-    model = hstorch.learn_rules(images, cache=options.cache, **settings)
+    model = hstorch.learn_rules(images, cache=options.cache, **{"features": "sift"} | settings)
     if path:
         model.save(path)
     return model

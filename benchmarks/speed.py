@@ -101,7 +101,8 @@ def main(options):
     for name, runs in rows.items():
         print("| {} | {:.2f} | {:.2f} |".format(name, *map(statistics.median, zip(*runs, strict=True))))
     if model.device.type == "cuda":
-        print(f"\nTraining after warm-up: {seconds(lambda: hstorch.learn_rules(paths, device=model.device)):.1f} s")
+        taken = seconds(lambda: hstorch.learn_rules(paths, features="sift", device=model.device))
+        print(f"\nTraining after warm-up: {taken:.1f} s")
 
 
 if __name__ == "__main__":

@@ -15,7 +15,7 @@ def batches(per_class, seed):
 
 
 device = "cuda" if torch.cuda.is_available() else "cpu"
-rules = hstorch.learn_rules(demo_categories(8, seed=0), iterations=3)  # no labels
+rules = hstorch.learn_rules(demo_categories(8, seed=0), features="sift", iterations=3)  # no labels
 network = nn.Sequential(rules, nn.Linear(rules.embedding_dim, 4)).to(device)
 optimiser = torch.optim.Adam(network[1].parameters(), lr=0.2)
 

@@ -10,6 +10,6 @@ from hstorch.sklearn import RuleEmbedder
 demo = demo_categories(10, seed=0)
 images, labels = demo.items, [name.split("/")[0] for name in demo.names]  # or a list of paths
 
-pipeline = make_pipeline(RuleEmbedder(settings={"iterations": 3}), LinearSVC())
+pipeline = make_pipeline(RuleEmbedder(features="sift", settings={"iterations": 3}), LinearSVC())
 accuracy = cross_val_score(pipeline, images, labels, cv=2).mean()
 print(f"cross-validated accuracy: {accuracy:.0%}")

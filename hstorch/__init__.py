@@ -18,7 +18,7 @@ _MODULES = {
     "hso.which": ["which_scene"],
     "images.points": ["Points"],
     "rules.model": ["RuleModel"],
-    "rules.results": ["Parse", "Part"],
+    "rules.results": ["Object", "Parse", "Part"],
     "rules.training": ["learn_rules"],
     "settings.features": ["FeatureSettings"],
     "settings.hso": ["HsoSettings"],
@@ -27,9 +27,9 @@ _MODULES = {
 _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 
 __all__ = [
-    "FeatureSettings", "Finding", "FormatError", "HsoSettings", "HstorchError", "ImageError", "LearningError", "Parse",
-    "Part", "Points", "RuleModel", "RuleSettings", "SceneModel", "SettingError", "SolverSettings", "learn_hierarchy",
-    "learn_hso", "learn_rules", "load", "which_scene",
+    "FeatureSettings", "Finding", "FormatError", "HsoSettings", "HstorchError", "ImageError", "LearningError", "Object",
+    "Parse", "Part", "Points", "RuleModel", "RuleSettings", "SceneModel", "SettingError", "SolverSettings",
+    "learn_hierarchy", "learn_hso", "learn_rules", "load", "which_scene",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ if TYPE_CHECKING:
     from hstorch.hso.which import which_scene
     from hstorch.images.points import Points
     from hstorch.rules.model import RuleModel
-    from hstorch.rules.results import Parse, Part
+    from hstorch.rules.results import Object, Parse, Part
     from hstorch.rules.training import learn_rules
     from hstorch.settings.features import FeatureSettings
     from hstorch.settings.hso import HsoSettings

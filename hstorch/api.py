@@ -24,9 +24,9 @@ def load(
     model: RuleModel | SceneModel
     try:
         if checkpoint.kind == "rules":
-            from hstorch.rules import model as rules
+            from hstorch.rules.loading import restore_rules
 
-            model = rules.RuleModel.from_checkpoint(checkpoint, features)
+            model = restore_rules(checkpoint, features)
         elif checkpoint.kind == "hso":
             from hstorch.hso import model as hso
 

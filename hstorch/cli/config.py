@@ -53,7 +53,7 @@ ABOUT = {
 class Run(Generic[Chosen]):
     options: Chosen
     groups: dict[str, Any]  # the Settings of each config group
-    names: dict[int, str]  # of a scene's objects, by id
+    names: dict[int, str]  # of a scene's objects or a rule model's kinds, by id
     overrides: Overrides
     in_sweep: bool
 
@@ -149,7 +149,7 @@ def _compose(command: str, overrides: Overrides, folders: list[Path]) -> Tree:
         tree = _composed(command, words, RuleSettings())
     # The rule model's defaults depend on the features, which a config file may have chosen.
     if (extractor := str(tree.get("features", {}).get("name"))) in FOR_FEATURES:
-        tree = _composed(command, words, RuleSettings.for_features(extractor))
+        tree = _composed(command, words, RuleSettings.for_features(extractor, tree["features"].get("tokens")))
     for key, text in overrides.literal.items():
         group, _, name = key.partition(".")
         if name:

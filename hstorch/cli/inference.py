@@ -57,7 +57,7 @@ def _check_outs(runs: Sequence[InferRun], outs: Sequence[Path]) -> None:
 def _infer(run: InferRun, model: Any, kind: str, out: Path, group: Processes) -> int:
     options, start, unreadable = run.options, time.monotonic(), Unreadable(group)
     images = open_images(run.groups["data"], kind, True, group)
-    if options.clusters is not None and options.clusters > len(images):
+    if isinstance(options.clusters, int) and options.clusters > len(images):
         raise SettingError(f"clusters={options.clusters} needs as many images, but there are {len(images)}")
     if options.export_maps:
         group.by_leader(lambda: check_maps(out, images.names))
@@ -123,7 +123,7 @@ def _write_parses(
     from hstorch.cli.parses import write_parses
 
     dims = {name: model.descriptor_dims[name] for name in options.descriptors}
-    return write_parses(stage, outcomes, dims, options.clusters, options.seed)
+    return write_parses(stage, outcomes, model, dims, options.clusters, options.seed)
 
 
 def _write_findings(stage: Path, outcomes: Iterator[Any], model: "SceneModel", options: InferOptions) -> dict[str, Any]:

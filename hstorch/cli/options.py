@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+from hstorch.errors import SettingError
 from hstorch.settings.base import Settings, setting
 from hstorch.settings.hso import CONTEXTS
 from hstorch.settings.rules import DESCRIPTORS
@@ -31,7 +32,12 @@ class Options(Settings):
     cache: str | None = None
     progress: bool = True
     report_images: int = setting(150, low=0, high=400)
-    clusters: int | None = setting(None, low=1)
+    clusters: int | str | None = None
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.clusters not in (None, "auto") and (isinstance(self.clusters, str) or (self.clusters or 0) < 1):
+            raise SettingError(f"clusters must be at least 1, or auto, not {self.clusters!r}")
 
 
 @dataclass(frozen=True)
@@ -39,6 +45,7 @@ class TrainOptions(Options):
     resume: bool = False
     checkpoint: str | None = None
     keep_calibration: bool = True
+    drop: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -58,7 +65,7 @@ class InferOptions(Options):
 
 # The keys that only one kind of model takes.
 ONLY_FOR = {
-    "rules": ("clusters", "solver", "descriptors", "export_dags"),
+    "rules": ("clusters", "drop", "solver", "descriptors", "export_dags"),
     "hso": ("context", "threshold", "min_visible", "fail_on", "export_coco", "export_maps"),
 }
 # The keys that say how a run goes, and not what it gives.

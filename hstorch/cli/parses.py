@@ -9,7 +9,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hstorch.errors import SettingError
-from hstorch.rules.clusters import assign_clusters, fit_clusters
+from hstorch.rules.clusters import Count, assign_clusters, fit_clusters
+from hstorch.rules.model import RuleModel
 from hstorch.rules.results import Parse
 from hstorch.steiner.stp import format_stp
 from hstorch.storage.descriptors import DescriptorWriter
@@ -18,10 +19,17 @@ from hstorch.storage.results import Failure, Row, amend_lines, write_lines
 
 
 def write_parses(
-    folder: Path, outcomes: Iterable[Parse | Failure], dims: Mapping[str, int], clusters: int | None, seed: int
+    folder: Path,
+    outcomes: Iterable[Parse | Failure],
+    model: RuleModel,
+    dims: Mapping[str, int],
+    clusters: Count | None,
+    seed: int,
 ) -> tuple[dict[str, Any], dict[str, int]]:
     """Facts for the summary, and the cluster of each path if a count of `clusters` is to be fitted."""
     paths, embeddings, sizes, tally = list[str](), dict[str, NDArray[np.float32]](), Counter[int](), Counter[str]()
+
+    kinds, crowded = Counter[int](), list[str]()
 
     def rows(descriptors: DescriptorWriter) -> Iterator[Row]:
         for outcome in outcomes:
@@ -29,6 +37,8 @@ def write_parses(
             descriptors.add(outcome.descriptors if isinstance(outcome, Parse) and outcome.valid else None)
             if isinstance(outcome, Parse):
                 tally.update(parts=len(outcome.parts), featureless=not outcome.valid)
+                kinds.update(each.kind for each in outcome.objects)
+                crowded.extend([outcome.path] * outcome.at_limit)
                 if outcome.cluster is not None:
                     sizes[outcome.cluster] += 1
                 if clusters is not None and outcome.valid:
@@ -44,6 +54,10 @@ def write_parses(
         descriptors.finish(paths)
 
     notes, fitted = [], dict[str, int]()
+    if crowded:
+        notes.append(
+            f"{len(crowded)} images, such as {crowded[0]}, reach the limit of {model.limit}; they may hold more."
+        )
     if clusters is not None:
         try:
             fitted = _fitted(embeddings, clusters, seed)
@@ -53,10 +67,13 @@ def write_parses(
         sizes = Counter(fitted.values())
     cluster_sizes = [sizes[cluster] for cluster in range(max(sizes, default=-1) + 1)]
     facts = {"parts": tally["parts"], "featureless": int(tally["featureless"]), "cluster_sizes": cluster_sizes}
+    facts["objects"] = kinds.total()
+    facts["kinds"] = {str(kind): name for kind, name in model.kinds.items()}
+    facts["kind_sizes"] = {str(kind): kinds[kind] for kind in model.kinds}
     return facts | {"notes": notes}, fitted
 
 
-def _fitted(embeddings: Mapping[str, NDArray[np.float32]], count: int, seed: int) -> dict[str, int]:
+def _fitted(embeddings: Mapping[str, NDArray[np.float32]], count: Count, seed: int) -> dict[str, int]:
     if not embeddings:
         raise SettingError("no image has features")
     table = np.stack(list(embeddings.values()))

@@ -1,4 +1,4 @@
-"""Training with `checkpoint=`: a learnt scene gets new names or a new calibration, without learning again."""
+"""Training with `checkpoint=`: a learnt model gets new names, fewer kinds or a new calibration, without learning."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -9,34 +9,67 @@ from hstorch.cli.inputs import Unreadable, job_options
 from hstorch.cli.options import TrainOptions
 from hstorch.errors import ImageError, SettingError
 from hstorch.images.collection import Collection
+from hstorch.settings.rules import RuleSettings
+from hstorch.storage.checkpoint import Checkpoint
 
 if TYPE_CHECKING:
     from hstorch.hso.model import SceneModel
+    from hstorch.rules.model import RuleModel
 
 REVISABLE = ("model", "model.names", "model.false_alarm_rate")
+FIXED_IN_RULES = ("model", "features", "experiment", "solver", "clusters", "keep_calibration")
+
+
+def as_its_checkpoint(run: Run[TrainOptions]) -> Run[TrainOptions]:
+    """A revision is composed as a scene's, since only the file knows what it holds."""
+    changes = any(run.gives(key) for key in ("names", "drop", "data.root"))
+    if run.options.checkpoint is None or run.gives("model") or not changes:
+        return run
+    if Checkpoint.read(run.options.checkpoint).kind != "rules":
+        return run
+    return replace(run, groups=run.groups | {"model": RuleSettings()})
 
 
 def check_revision(run: Run[TrainOptions]) -> None:
     if run.options.checkpoint is None:
-        if run.names or run.gives("keep_calibration"):
-            raise SettingError("names.ID and keep_calibration change a learnt scene; name it with checkpoint=FOLDER")
+        if run.names or run.gives("drop") or run.gives("keep_calibration"):
+            raise SettingError(
+                "names.ID, drop and keep_calibration change a learnt scene or rule model; give checkpoint=FOLDER"
+            )
         return
-    if run.kind != "hso":
-        raise SettingError("checkpoint= renames or recalibrates a scene; to go on with a stopped run, use resume=true")
+    if run.kind == "rules":
+        _check_rules(run)
+        return
     for key in run.given:
         if key.split(".")[0] in ("model", "features", "experiment") and key not in REVISABLE:
             raise SettingError(f"{key} cannot be changed in a learnt scene; leave out checkpoint to learn anew")
     if not any(run.gives(key) for key in ("data.root", "names", *REVISABLE[1:])):
-        raise SettingError("checkpoint= needs something to change: data.root, names.ID or model.false_alarm_rate")
+        raise SettingError("checkpoint= needs something to change: data.root, names.ID, drop or model.false_alarm_rate")
 
 
-def revised(run: Run[TrainOptions], images: Collection, unreadable: Unreadable) -> "SceneModel":
-    from hstorch.hso.model import SceneModel
+def _check_rules(run: Run[TrainOptions]) -> None:
+    if not run.names and not run.options.drop:
+        raise SettingError(
+            "checkpoint= changes a rule model's kinds, with names.ID=NAME or drop=[ID,...]; "
+            "to go on with a stopped run, use resume=true"
+        )
+    for key in run.given:
+        if key != "model" and key.split(".")[0] in FIXED_IN_RULES:
+            raise SettingError(f"{key} cannot be changed in a learnt rule model; leave out checkpoint to learn anew")
+
+
+def revised(run: Run[TrainOptions], images: Collection, unreadable: Unreadable) -> "RuleModel | SceneModel":
+    """A rule model only shows the `images` in its report; a scene is calibrated on them."""
+    from hstorch.rules.model import RuleModel
 
     options, settings = run.options, run.groups["model"]
     model = load(str(options.checkpoint), unreadable.group.device(options.device))
-    if not isinstance(model, SceneModel):
-        raise SettingError(f"{options.checkpoint} is a rule model; only a scene can be renamed or recalibrated")
+    if model.kind != run.kind:
+        held = "a rule model" if model.kind == "rules" else "a scene"
+        raise SettingError(f"{options.checkpoint} is {held}; leave out model={run.kind} and its settings")
+    if isinstance(model, RuleModel):
+        # Dropping comes first, so that an id means what it meant in the results that the user looked at.
+        return model.without(options.drop).renamed(run.names)
     model = model.renamed(settings.names).renamed(run.names)
     rate = settings.false_alarm_rate if run.gives("model.false_alarm_rate") else None
     job = job_options(options, unreadable)
@@ -46,6 +79,7 @@ def revised(run: Run[TrainOptions], images: Collection, unreadable: Unreadable) 
     return model
 
 
-def with_settings_of(run: Run[TrainOptions], model: "SceneModel") -> Run[TrainOptions]:
-    """For config.yaml, which would otherwise show the defaults in place of what the scene was learnt with."""
-    return replace(run, groups=run.groups | {"model": model.settings, "features": model.extractor.settings})
+def with_settings_of(run: Run[TrainOptions], model: "RuleModel | SceneModel") -> Run[TrainOptions]:
+    """For config.yaml, which would otherwise show the defaults in place of what the model was learnt with."""
+    learnt = {"model": model.settings, "features": model.extractor.settings}
+    return replace(run, groups=run.groups | learnt | {"solver": getattr(model, "solver", run.groups["solver"])})

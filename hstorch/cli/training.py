@@ -18,7 +18,7 @@ from hstorch.cli.folders import out_folders, stage_for, write_config
 from hstorch.cli.inputs import Unreadable, job_options, open_images
 from hstorch.cli.options import INCIDENTAL, TrainOptions
 from hstorch.cli.processes import Processes, processes
-from hstorch.cli.revising import check_revision, revised, with_settings_of
+from hstorch.cli.revising import as_its_checkpoint, check_revision, revised, with_settings_of
 from hstorch.cli.sweep import rank_runs
 from hstorch.drawing.page import write_page
 from hstorch.errors import LearningError, SettingError
@@ -33,6 +33,7 @@ TrainRun = Run[TrainOptions]
 
 
 def train_all(runs: Sequence[TrainRun]) -> int:
+    runs = [as_its_checkpoint(run) for run in runs]
     for run in runs:
         _check(run)
     with processes(runs[0].options.device) as group, out_folders(runs, "runs", group) as outs:

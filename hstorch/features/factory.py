@@ -40,11 +40,12 @@ def _build(settings: FeatureSettings, model: str, pretrained: bool) -> Extractor
 
             return Segments(settings)
         case "dinov2":
+            from hstorch.features.backbone import Backbone
             from hstorch.features.tokens import AttendedTokens, SiftAndTokens
 
             if model == "hso":
                 return SiftAndTokens(settings, pretrained)
-            return AttendedTokens(settings, pretrained)
+            return (Backbone if settings.tokens else AttendedTokens)(settings, pretrained)
     return Custom(settings, None)
 
 

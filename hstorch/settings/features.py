@@ -12,8 +12,8 @@ PIXELS_A_TOKEN = 20  # of image_size, on the grid of a square photo of a scene
 
 # Categories want few, upright, tolerant features. A scene's own objects want many that turn with them.
 DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
-    ("rules", "dinov2"): {"image_size": 280, "attention": 0.93},
     ("hso", "dinov2"): {"blocks": ()},
+    ("rules", "dinov2"): {"image_size": 640, "tokens": 768, "attention": 0.93},
     ("rules", "sift"): {"size_bias": 1.0},
     ("rules", "*"): {"image_size": 300, "max_points": 1000, "upright": True, "support": 9.0, "edge_ratio": 20.0},
     ("hso", "*"): {"image_size": 640, "max_points": 3000, "upright": False, "support": 6.0, "edge_ratio": 10.0},
@@ -58,4 +58,6 @@ class FeatureSettings(Settings):
         )
         if (model, self.name) == ("hso", "dinov2"):
             defaults["tokens"] = round((self.image_size or defaults["image_size"]) / PIXELS_A_TOKEN) ** 2
+        if (model, self.name, self.tokens) == ("rules", "dinov2", 0):
+            defaults["image_size"] = 280  # the square canvas has a token for every 14 pixels
         return self.updated({name: value for name, value in defaults.items() if getattr(self, name) in (None, ())})

@@ -13,6 +13,7 @@ from hstorch.errors import SettingError
 from hstorch.settings.rules import RuleSettings
 
 LISTS = {
+    "drop": [2],
     "blocks": [3, -1],
     "names": ["a b", "é"],
     "region": [1, 2, 30, 40],
@@ -35,7 +36,7 @@ def other_values(field):
     if "bool" in str(field.type):
         return [not field.default]
     if "str" in str(field.type):
-        return ["text"]
+        return ["text", "auto"]
     base = field.default or max(field.metadata.get("low", -math.inf), 1)
     return [int(base) + 1, int(base) - 1] if "int" in str(field.type) else [base * 0.9, base * 1.1]
 

@@ -132,9 +132,8 @@ def test_recalibrating_on_more_photos(revise, tmp_path, keep, photos):
 
 def test_mistakes_in_revising_leave_nothing(revise, checkpoint, tmp_path, capsys):
     (tmp_path / "cut.jpg").touch()
-    assert (
-        revise("names.99=fuse") == revise("data.root=cut.jpg") == revise(f"checkpoint={checkpoint}", "names.0=a") == 1
-    )
+    as_scene = revise(f"checkpoint={checkpoint}", "model=hso", "names.0=a")
+    assert revise("names.99=fuse") == revise("data.root=cut.jpg") == as_scene == 1
     said = capsys.readouterr().err
     assert all(cause in said for cause in ("no object 99", "no image could be read", "is a rule model"))
     assert not (tmp_path / "out").exists()

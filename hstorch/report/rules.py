@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,6 +11,7 @@ from hstorch.drawing.parses import ParseView
 from hstorch.drawing.pictures import photo_uris, square_around
 from hstorch.report.stars import Slot, star_graphs
 from hstorch.rules.model import RuleModel
+from hstorch.rules.point_model import PointModel
 from hstorch.rules.results import Parse, Part
 
 PATCHES = 5
@@ -22,6 +23,14 @@ class Patch:
     photo: int
     part: Part
     crop: str
+
+
+@dataclass(frozen=True)
+class KindView:
+    id: int
+    name: str
+    objects: int  # in the images shown
+    patches: list[Patch]  # the surest, each from another image
 
 
 @dataclass(frozen=True)
@@ -52,8 +61,27 @@ def rules_report(
         features=model.extractor.settings.name,
         photos=[ParseView.of(parse, uri) for parse, uri in zip(parses, uris, strict=True)],
         rules=_rules(model, parses),
+        over_points=isinstance(model, PointModel),
+        kinds=_kinds(model, parses),
         clusters=dict(sorted(clusters.items())),
     )
+
+
+def _kinds(model: RuleModel, parses: Sequence[Parse]) -> list[KindView]:
+    """Those that the images show, the commonest first; without images, all."""
+    found = defaultdict(list)
+    for number, parse in enumerate(parses):
+        for each in parse.objects:
+            top = replace(parse.parts[each.parts[0]], box=each.box)
+            found[each.kind].append((each.score, Patch(number, top, square_around(each.box))))
+    views = []
+    for kind, name in model.kinds.items():
+        best: dict[int, Patch] = {}
+        for _, patch in sorted(found[kind], key=lambda each: -each[0]):
+            best.setdefault(patch.photo, patch)
+        if best or not parses:
+            views.append(KindView(kind, name, len(found[kind]), list(best.values())[: PATCHES + 1]))
+    return sorted(views, key=lambda view: -view.objects)
 
 
 def _rules(model: RuleModel, parses: Sequence[Parse]) -> dict[int, RuleView]:

@@ -96,7 +96,7 @@ def test_a_large_run_of_noisy_photos_stays_under_20_mb_and_says_that_it_samples(
     noise = torch.randint(256, (3, 400, 400), dtype=torch.uint8, generator=torch.Generator().manual_seed(0))
     parses = [replace(parse, image=Photo(noise, 400, 400))] * 400
     facts = {"command": "infer", "model_id": "0", "images": 10_000, "counts": {"ok": 10_000}, "parts": 1, "notes": []}
-    page = rules_report(rule_model, parses, facts, {})
+    page = rules_report(rule_model, parses, facts | {"objects": 1}, {})
     assert len(page.encode()) < 20e6 and "400 of the 10,000" in page
 
 

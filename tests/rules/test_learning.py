@@ -7,8 +7,7 @@ import torch
 from planted import PART_WORDS, SETTINGS, SIDE, WORDS, collection, scene
 
 from hstorch.errors import HstorchError, LearningError, SettingError
-from hstorch.rules import training
-from hstorch.rules.learn import em
+from hstorch.rules.learn import em, training
 from hstorch.rules.training import learn_rules
 from hstorch.settings.features import FeatureSettings
 
@@ -143,7 +142,7 @@ def test_noise_gives_no_model():
 
 def test_images_without_features_give_no_model():
     with pytest.raises(LearningError, match="of the 5 that could be read, 0 have any"):
-        learn_rules([np.zeros((40, 40), np.uint8)] * 5)
+        learn_rules([np.zeros((40, 40), np.uint8)] * 5, features="sift")
 
 
 @pytest.mark.parametrize(

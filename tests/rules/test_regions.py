@@ -1,0 +1,255 @@
+"""The rule model over regions, from photos to results, with generated tokens."""
+
+import json
+from dataclasses import replace
+
+import figures
+import numpy as np
+import pytest
+import torch
+from cli.commands import COMMON
+from device_checks import no_default_device
+from figures import RARE, TALL, WIDE, box, collection, photo
+from PIL import Image
+from scipy import ndimage
+from torchvision.ops import box_iou
+
+import hstorch
+from hstorch.cli import infer, train
+from hstorch.errors import LearningError, SettingError
+from hstorch.rules.regions.learn import training
+from hstorch.rules.regions.learn.em import HardEM
+from hstorch.sklearn import RuleEmbedder
+
+CROWD = [(TALL, 2, 4), (TALL, 5, 4), (TALL, 8, 5), (WIDE, 13, 2), (WIDE, 13, 5)]  # in two clumps
+PAIR = [(TALL, 3, 3), (WIDE, 11, 8)]
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _generated_tokens():
+    with figures.standing_in():
+        yield
+
+
+def learn(images=None, **options):
+    features = hstorch.FeatureSettings(**figures.FEATURES)
+    return hstorch.learn_rules(images or collection(), features=features, device="cpu", **figures.SETTINGS | options)
+
+
+@pytest.fixture(scope="module")
+def model(_generated_tokens):
+    return learn()
+
+
+def matched(parse, placed):
+    """The object on each figure."""
+    overlap = box_iou(torch.tensor([box(*each) for each in placed]), torch.tensor([o.box for o in parse.objects]))
+    assert len(parse.objects) == len(placed) and overlap.amax(1).min() > 0.7
+    return [parse.objects[number] for number in overlap.argmax(1)]
+
+
+def rows(model, images, **options):
+    return [parse.row() for parse in model.stream(images, **options)]
+
+
+@pytest.mark.parametrize("solver", ["greedy", "exact", "charikar"])
+def test_the_parse_splits_touching_figures(model, solver):
+    (parse,) = model.parse(photo(CROWD), solver=solver)
+    kinds = [each.kind for each in matched(parse, CROWD)]
+    assert ndimage.label(np.any([each.mask for each in parse.objects], 0))[1] == 2
+    assert kinds[0] == kinds[1] == kinds[2] != kinds[3] == kinds[4]
+
+
+def test_parts_tile_their_object_and_mean_the_same_in_each(model):
+    (parse,) = model.parse(photo(CROWD))
+    assert [part.id for part in parse.parts] == list(range(len(parse.parts)))
+    assert [each.score for each in parse.objects] == sorted((each.score for each in parse.objects), reverse=True)
+    assert parse.box == parse.objects[0].box and np.sum([each.mask for each in parse.objects], 0).max() == 1
+    tops = set()
+    for each in matched(parse, CROWD)[:3]:
+        whole, *parts = (parse.parts[id] for id in each.parts)
+        assert (whole.level, whole.parent, whole.box) == (2, None, each.box) and 0.5 < each.score <= 1
+        assert len(parts) > 1 and {(part.level, part.parent) for part in parts} == {(1, whole.id)}
+        assert np.array_equal(np.sum([part.mask for part in parts], 0), each.mask)
+        tops.add(min(parts, key=lambda part: part.y).rule)
+    assert len(tops) == 1
+
+
+def test_masks_have_the_size_of_the_original(model):
+    (parse,) = model.parse(Image.fromarray(photo(PAIR)).resize((800, 600), Image.Resampling.NEAREST))
+    truth = np.zeros((2, 600, 800), bool)
+    for mask, (x1, y1, x2, y2) in zip(truth, (5 * np.array(box(*each)) for each in PAIR), strict=True):
+        mask[y1:y2, x1:x2] = True
+    assert all(max((o.mask & mask).sum() / (o.mask | mask).sum() for o in parse.objects) > 0.8 for mask in truth)
+
+
+def test_objects_have_vectors_and_the_embedding_ignores_their_place(model):
+    first, second, _, wide, _ = (each.vector for each in matched(model.parse(photo(CROWD))[0], CROWD))
+    assert first @ second > 0.95 > 0.5 > first @ wide
+    images = [photo([(TALL, 2, 2)], 1), photo([(TALL, 15, 6)], 2), photo([(WIDE, 2, 2)], 1)]
+    here, there, other = embeddings = model(images)
+    assert here @ there > 0.9 > 0.5 > here @ other
+    assert np.allclose([parse.descriptors["embedding"] for parse in model.stream(images)], embeddings, atol=1e-6)
+
+
+def test_descriptors_count_the_tree(model):
+    (parse,) = model.parse(photo(CROWD), keep_dags=True)
+    assert {name: len(row) for name, row in parse.descriptors.items()} == model.descriptor_dims
+    assert np.array_equal(
+        np.repeat(*zip(*enumerate(parse.descriptors["rules"].astype(int)), strict=True)),
+        sorted(p.rule for p in parse.parts),
+    )
+    assert parse.descriptors["tree"].sum() == len(
+        {(parse.parts[p.parent].rule, p.rule) for p in parse.parts if p.level == 1}
+    )
+    assert parse.dag.terminals >= 0.9 * len(parse.leaves.xy) > 80
+    assert all(parse.parts[part].level == 1 for part in parse.leaves.part)
+
+
+def test_shuffling_keeps_the_words_and_loses_the_gain(model):
+    (real,), (shuffled,) = (model.parse(photo(CROWD), shuffle_positions=each) for each in (False, True))
+    assert np.array_equal(real.descriptors["words"], shuffled.descriptors["words"])
+    gains = [sum(part.gain for part in parse.parts if part.parent is None) for parse in (real, shuffled)]
+    assert gains[1] < gains[0] / 3 and model.summary()["held_out_score"] > 10
+
+
+@pytest.mark.parametrize("image", [photo([]), np.zeros((30, 40), np.uint8), photo([])[:1], photo([])[:9, :1]])
+def test_a_photo_with_nothing_gets_nothing(model, image):
+    (parse,) = model.parse(image)
+    assert (parse.box, parse.objects, parse.parts) == (None, (), ())
+    assert parse.valid == bool(image.any()) == bool(parse.descriptors["embedding"].any())
+
+
+def test_photos_with_nothing_give_no_model():
+    with pytest.raises(LearningError, match="no object stands out"):
+        learn([photo([], seed) for seed in range(12)])
+    with pytest.raises(LearningError, match="at least 3 images"):
+        learn([np.zeros((40, 40), np.uint8)] * 5)
+
+
+def test_a_rare_figure_is_a_one_off_and_its_copies_are_named():
+    rare = photo([(RARE, 8, 5)], 99)
+    model = learn([*collection(), rare, rare, rare, rare], clusters="auto")
+    (found,) = matched(model.parse(rare)[0], [(RARE, 8, 5)])
+    assert (found.one_off, found.name, found.kind) == (True, "one-off", 2)
+    summary = model.summary()
+    assert summary["repeats"] == {"25": "24", "26": "24", "27": "24"} and "25 repeats 24" in summary["notes"][0]
+    assert summary["clusters"] >= 1
+    # Counted as four photos, it would be a kind.
+    assert len(learn([*collection(), rare, rare, rare, rare], burst_likeness=1, iterations=1).kinds) == 4
+
+
+def test_figures_that_keep_together_make_a_group(model):
+    grouped = learn(collection(together=True), levels=3, kinds=2)
+    near, apart = grouped.parse([photo([(TALL, 3, 3), (WIDE, 8, 5)]), photo([(TALL, 12, 3), (WIDE, 2, 9)])])
+    (group,) = (part for part in near.parts if part.level == 3)
+    assert [near.parts[each.parts[0]].parent for each in near.objects] == [group.id] * 2
+    assert np.array_equal(group.mask, near.objects[0].mask | near.objects[1].mask)
+    assert len(apart.objects) == 2 and all(part.level < 3 for part in apart.parts)
+    (alone,) = grouped.without([0]).parse(photo([(TALL, 3, 3), (WIDE, 8, 5)]))
+    assert [part.level for part in alone.parts if part.parent is None] == [2]
+    assert "No rule above level 2" in learn(levels=3, iterations=1).summary()["notes"][0]
+
+
+def test_the_limit_keeps_the_surest_objects_and_says_so(model):
+    (every,), limited = model.parse(photo(CROWD)), model.renamed({})
+    limited.settings = replace(model.settings, max_objects=4)
+    (parse,) = limited.parse(photo(CROWD))
+    assert parse.at_limit and not every.at_limit
+    assert [each.score for each in parse.objects] == [each.score for each in every.objects[:4]]
+
+
+def test_kinds_are_named_merged_and_dropped(model, tmp_path):
+    image = photo(CROWD)
+    tall = matched(model.parse(image)[0], CROWD)[0].kind
+    merged = hstorch.load(model.renamed({0: "toy", "kind 1": "toy"}).save(tmp_path), "cpu")
+    assert {(each.kind, each.name) for each in merged.parse(image)[0].objects} == {(0, "toy")}
+    assert (merged.kinds, model.kinds[1]) == ({0: "toy", 2: "one-off"}, "kind 1") and merged.model_id != model.model_id
+    assert merged.renamed({0: "doll"}).kinds == {0: "doll", 2: "one-off"}
+    assert merged.renamed({1: "car"}).kinds == {0: "toy", 1: "car", 2: "one-off"}
+    assert merged.without([0]).parse(image)[0].box is None
+
+    (parse,) = model.without([tall]).parse(image)
+    assert {each.kind for each in matched(parse, CROWD[3:])} == {1 - tall} and parse.box == parse.objects[0].box
+    assert sorted(id for each in parse.objects for id in each.parts) == [part.id for part in parse.parts]
+    assert all(parse.parts[id].parent == each.parts[0] for each in parse.objects for id in each.parts[1:])
+    assert set(parse.leaves.part) == {part.id for part in parse.parts if part.level == 1}
+
+
+@pytest.mark.parametrize(
+    ("call", "cause"),
+    [
+        (lambda model: model.renamed({7: "a"}), "no kind 7"),
+        (lambda model: model.renamed({0: " "}), "must be a word"),
+        (lambda model: model.renamed("cat"), "not the text"),
+        (lambda model: model.without([0, 1, 2]), "every kind"),
+        (lambda model: model.without(1), "must be a list"),
+        (lambda model: learn(clusters="many"), "auto"),
+        (lambda model: learn(kinds=999, iterations=1), "kinds=999"),
+    ],
+)
+def test_bad_requests_are_refused(model, call, cause):
+    with pytest.raises(SettingError, match=cause):
+        call(model)
+
+
+def test_results_depend_on_no_batch_file_or_default_device(model, tmp_path, device):
+    images = [photo(CROWD), photo(PAIR), photo([])]
+    with no_default_device():
+        assert rows(hstorch.load(model.save(tmp_path), device), images, batch_size=1) == rows(model, images)
+        assert learn(batch_size=5).model_id == model.model_id
+
+
+@pytest.mark.parametrize(("owner", "step"), [(HardEM, "_score"), (training, "_learn_rules")])
+def test_a_stopped_run_goes_on_to_the_same_model(model, tmp_path, monkeypatch, owner, step):
+    def stop(*_):
+        raise KeyboardInterrupt
+
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(owner, step, stop)
+        learn(state=tmp_path)
+    monkeypatch.setattr(figures.Colours, "extract", None)  # no photo is read again
+    resumed = learn(state=tmp_path)
+    assert (resumed.model_id, resumed.summary()) == (model.model_id, model.summary())
+
+
+def test_photos_beyond_the_detector_s_sample_count_too(monkeypatch):
+    monkeypatch.setattr(training, "DETECTOR_TOKENS", 0)
+    errors = []
+    model = learn(
+        [*collection(40), "missing.jpg"], iterations=1, mirror=True, on_error=lambda *each: errors.append(each)
+    )
+    assert (model.summary()["images"], len(model.rules.embedding.known), len(errors)) == (40, 40, 1)
+    assert "don't use model.mirror" in model.summary()["notes"][-1]
+
+
+def test_it_is_the_transformer_s_default():
+    embedder = RuleEmbedder("tree", settings=figures.SETTINGS | {"iterations": 1}, device="cpu").fit(collection(12))
+    tall, wide = embedder.transform([photo([(TALL, 2, 2)]), photo([(WIDE, 2, 2)])])
+    assert embedder.model_.extractor.settings.name == "dinov2" and tall.any() and wide.any() and not tall @ wide
+
+
+def test_the_commands_learn_revise_and_infer(tmp_path, monkeypatch, capsys):
+    monkeypatch.chdir(tmp_path)
+    for folder, images in {"photos": collection(16), "new": [photo([(n % 2, 2 + n, 3)], n) for n in range(8)]}.items():
+        (tmp_path / folder).mkdir()
+        for number, image in enumerate(images):
+            Image.fromarray(image).save(tmp_path / folder / f"{number}.png")
+    keys = [f"model.{key}={value}" for key, value in figures.SETTINGS.items()] + ["features.image_size=160"]
+    assert train.main(["features=dinov2", "data.root=photos", "out=a", *keys, *COMMON]) == 0
+    assert train.main(["checkpoint=a", "names.0=<toy>", "drop=[1]", "out=b", *COMMON]) == 0
+    assert infer.main(["checkpoint=b", "data.root=new", "clusters=auto", "export_dags=true", "out=c", *COMMON]) == 0
+
+    found = [json.loads(line) for line in (tmp_path / "c" / "results.jsonl").read_text().splitlines()]
+    assert sorted([each["name"] for each in row["objects"]] for row in found) == [[]] * 4 + [["<toy>"]] * 4
+    assert len({(row["cluster"], len(row["objects"])) for row in found}) == len({row["cluster"] for row in found}) == 2
+    assert all(each["mask"]["size"] == [120, 160] for row in found for each in row["objects"] + row["parts"])
+    assert json.loads((tmp_path / "c" / "summary.json").read_text())["kind_sizes"] == {"0": 4, "2": 0}
+    page = (tmp_path / "c" / "report.html").read_text()
+    assert "&lt;toy&gt;" in page and "<toy>" not in page and 'class="mask"' in page
+
+    capsys.readouterr()
+    wrong = {"drop=[9]": "no kind 9", "data.root=new": "names.ID=NAME", "drop=[0] features=sift": "cannot be changed"}
+    for words, cause in wrong.items():
+        assert train.main(["checkpoint=a", *words.split(), "out=d", *COMMON]) == 1
+        assert cause in capsys.readouterr().err

@@ -57,26 +57,28 @@ class Calibration:
 def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings, suspects: bool = False) -> Tensor:
     """(P,) Those that can't be judged, or lie far above the rest.
 
-    More of them than the wanted rate explains show that faulty photos got in, so those less far above count too. With
-    `suspects`, so do those that only one pooled check singles out: they should be no example, but may be good.
+    If the pool finds more of them than the wanted rate explains, faulty photos got in, so those less far above in the
+    pool count too. With `suspects`, so do those that only one pooled check singles out: they should be no example, but
+    may be good. The other checks have no lower bar, since a rare place or a hidden object is often normal.
     """
-    oddness, alone = _oddness(scores, checks, settings)
-    gross = oddness > ODD
-    if gross.sum() <= max(1, settings.false_alarm_rate * (len(gross) + 1) - 1):
+    by_others, combined, alone = _oddness(scores, checks, settings)
+    gross = by_others.maximum(combined) > ODD
+    if (combined > ODD).sum() <= max(1, settings.false_alarm_rate * (len(gross) + 1) - 1):
         return gross
-    return (oddness > SUSPECT) | ((alone > SUSPECT_ALONE) & suspects)
+    return gross | (combined > SUSPECT) | ((alone > SUSPECT_ALONE) & suspects)
 
 
-def _oddness(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> tuple[Tensor, Tensor]:
-    """(P,) Each photo's anomaly score, and its highest pooled score, by statistics that a few photos don't move.
+def _oddness(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> tuple[Tensor, ...]:
+    """(P,) Each photo's highest score outside the pool, COMBINED, and its highest in the pool, by robust statistics.
 
     The pool is standardised by median and MAD. Any other check has the limit that it would have without its highest
     `odd_share`.
     """
     judged = torch.stack(list(scores.values())).amin(0) >= 0
-    oddness, alone = torch.where(judged, 0.0, torch.inf), torch.zeros_like(judged, dtype=torch.float32)
+    oddness = torch.where(judged, 0.0, torch.inf)
+    combined = alone = torch.zeros_like(oddness)
     if not (spare := settings.odd_count(int(judged.sum()))):
-        return oddness, alone
+        return oddness, combined, alone
     robust, ceilings = {}, {check.name: check.ceiling() for check in checks}
     for check in checks:
         if check.least_spread is not None:
@@ -87,11 +89,11 @@ def _oddness(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings
         if name in robust:
             alone = alone.maximum(score)
         elif name == COMBINED:
-            oddness = oddness.maximum(score)
+            combined = score
         else:
             limit = max(1.0, settings.margin * float(score[judged].topk(spare + 1).values[-1]))
             oddness = oddness.maximum((score / limit).masked_fill(score > ceilings[name], torch.inf))
-    return oddness, alone
+    return oddness, combined, alone
 
 
 def calibrate(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Calibration:

@@ -161,8 +161,7 @@ def _compose(command: str, overrides: Overrides, folders: list[Path]) -> Tree:
 
 def _wants_tokens(tree: Tree, overrides: Overrides) -> bool:
     """DINOv2 is the default on a user's photos. The demo images keep SIFT, which needs no download."""
-    own_photos = overrides.literal.get("data.root", tree["data"].get("root")) is not None
-    return own_photos and tree["model"].get("kind") == "hso"
+    return overrides.literal.get("data.root", tree["data"].get("root")) is not None
 
 
 def _composed(command: str, words: list[str], rules: RuleSettings) -> Tree:

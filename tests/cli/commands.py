@@ -15,6 +15,7 @@ from hstorch.images.demo_scenes import demo_scene
 ROOT = Path(__file__).resolve().parents[2]
 COMMON = ["device=cpu", "progress=false"]
 TINY_RULES = [
+    "features=sift",
     *(f"model.{key}={value}" for key, value in (QUICK | {"words": 100, "levels": 1, "held_out": 0.2}).items()),
     *(f"features.{key}={value}" for key, value in (QUICK_FEATURES | {"image_size": 160}).items()),
     *COMMON,

@@ -190,5 +190,11 @@ def test_importing_and_help_load_no_torch():
         ("data.root=a features.name=edges", "edges"),
     ],
 )
-def test_a_scene_of_the_users_photos_gets_dinov2_and_the_demo_gets_sift(words, name):
-    assert training("model=hso", *words.split()).groups["features"].name == name
+@pytest.mark.parametrize("model", ["rules", "hso"])
+def test_the_users_photos_get_dinov2_and_the_demo_gets_sift(model, words, name):
+    assert training(f"model={model}", *words.split()).groups["features"].name == name
+
+
+def test_the_papers_settings_keep_sift_on_the_users_photos():
+    paper, named = (training("experiment=paper", "data.root=a", *words).groups for words in ([], ["features=sift"]))
+    assert paper == named and paper["features"].name == "sift"

@@ -134,7 +134,7 @@ def test_a_rare_figure_is_a_one_off_and_its_copies_are_named():
     assert (found.one_off, found.name, found.kind) == (True, "one-off", 2)
     summary = model.summary()
     assert summary["repeats"] == {"25": "24", "26": "24", "27": "24"} and "25 repeats 24" in summary["notes"][0]
-    assert summary["clusters"] >= 1
+    assert summary["clusters"] == len({parse.cluster for parse in model.parse([*collection(), rare])})
     # Counted as four photos, it would be a kind.
     assert len(learn([*collection(), rare, rare, rare, rare], burst_likeness=1, iterations=1).kinds) == 4
 

@@ -67,7 +67,8 @@ class Detector:
 
         things = to_numpy(foreground) > 0.5
         owner = _continued(np.where(things, solved.owner.reshape(grid.shape), -1), things, tokens).ravel()
-        rest, instances = flat[to_torch(~things.ravel(), CPU)].sum(0), []
+        # With one mean token added, a photo that is all foreground is compared with itself, and doesn't stand out.
+        rest, instances = flat[to_torch(~things.ravel(), CPU)].sum(0) + flat.mean(0), []
         for number in np.unique(owner[owner >= 0]):
             own = to_torch(np.flatnonzero(owner == number), CPU)
             gains = to_torch(solved.token_gains * (solved.owner == number), CPU).float()[own]

@@ -103,6 +103,7 @@ class RegionModel(RuleModel):
         kept.sort(key=lambda each: -rules.gate.score(each[0]))
         if valid and not kept and (subject := find_subject(grid, detector.place_axes)):
             kept, fine = [(subject[0], kind_of(subject[0]))], subject[1]
+            things = per_token(fine) > 0.5
 
         projected = detector.layout.projection(placeless(grid.tokens, detector.place_axes))
         enlarger = Enlarger((photo.pixels.shape[1], photo.pixels.shape[2]), (photo.height, photo.width))

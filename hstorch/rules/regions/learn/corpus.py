@@ -19,7 +19,7 @@ from hstorch.runtime.arrays import CPU
 from hstorch.settings.rules import RuleSettings, SolverSettings
 
 TOKENS = 96  # kept of an object
-OBJECTS = 12_000  # kept of a collection, the strongest of each photo
+OBJECTS = 12_000  # kept of a collection: of each photo the strongest, and an even sample of the rest
 
 
 @dataclass(frozen=True)
@@ -38,7 +38,8 @@ def describe(
         flat = grid.tokens.flatten(0, 1)[None], grid.attention.flatten()[None], grid.class_token[None]
         vectors.append(photo_vectors(*flat, detector.foreground))
         found = detector.detect(grid, detector.foreground.fine(grid), None, settings, solver).instances
-        examples.append(_examples(index, grid, found[: max(OBJECTS // images, 1)], detector))
+        kept = torch.linspace(0, len(found) - 1, min(len(found), max(OBJECTS // images, 1)), device=CPU).round().long()
+        examples.append(_examples(index, grid, [found[each] for each in kept.tolist()], detector))
     indices = torch.tensor([index for index, _ in grids], device=CPU)
     return Photos(indices, torch.cat(vectors), signatures([grid for _, grid in grids])[1]), Examples.cat(examples)
 

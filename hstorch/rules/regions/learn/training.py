@@ -56,7 +56,7 @@ def learn_regions(run: Run) -> RegionModel:
     count = len(rules.grammar())
     curve = [(count, gain, objects) for gain, objects in fitted.curve.tolist()]
     record = run.record(run.images_drawn - len(corpus.unreadable), curve, fitted.score, dict(pairs))
-    record["notes"] += _notes(run, rules)
+    record["notes"] += _notes(run, rules, bool(fitted.plain))
     return RegionModel(run.extractor, settings, run.solver, tensors, record)
 
 
@@ -174,8 +174,12 @@ def _vocabulary(run: Run, examples: Examples) -> Vocabulary:
     return Vocabulary.learn(sample, words, settings.dimensions, settings.vocabulary_iterations, generator)
 
 
-def _notes(run: Run, rules: RegionRules) -> list[str]:
+def _notes(run: Run, rules: RegionRules, plain: bool) -> list[str]:
     notes = []
+    if plain:
+        notes.append("The objects lie on a plain backdrop, so the foreground was learnt from their silhouettes.")
+    if rules.gate.varied:
+        notes.append("Little recurs in these photos, so objects unlike any in them are reported too.")
     if not rules.stars.one_off:
         notes.append("No kind of object recurs in enough photos, so every object is reported as a one-off.")
     if (top := 3 if len(rules.groups.kind) else 2) < run.settings.levels:

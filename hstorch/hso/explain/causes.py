@@ -92,6 +92,8 @@ class Causes:
         # The product may lie anywhere, so a component's move is taken against that of the whole ones.
         moves = places - middle - _median((places - middle).T)[:, None]
         common = _median((place - middle)[whole]) if whole.any() else 0
+        # The centre of several pieces also moves when one of them is lost, so it shows no misplacement.
+        single = to_numpy(usual.count.mode(0).values) <= 1
         for number in range(len(area)):
             shift = np.array([np.real(common), np.imag(common)] * 2)
             expected = tuple((np.median(boxes[:, number], 0) + shift).tolist())
@@ -101,7 +103,7 @@ class Causes:
             name, radius = self.seen.called(own), min(expected[2] - expected[0], expected[3] - expected[1]) / 2
             if area[number] < LOST * areas[:, number].min():
                 yield Region("missing", (own,), expected, f"{name} is missing", score, expected)
-            elif whole[number] and abs(move) > max(LEEWAY * np.abs(moves[:, number]).max(), radius):
+            elif (whole & single)[number] and abs(move) > max(LEEWAY * np.abs(moves[:, number]).max(), radius):
                 text = misplacement(name, None, complex(move), 0)
                 yield Region("misplaced", (own,), tuple(box[number].tolist()), text, score, expected)
 

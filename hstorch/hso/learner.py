@@ -175,7 +175,9 @@ def _misses_are_real(seen: Sequence[Observation], dense: Dense | None) -> Tensor
     """(O,) A detector that misses an object which is there also barely finds it at times."""
     chosen = Detections.cat([each.chosen for each in seen])
     if dense is None:
-        return mean_of((chosen.visible < WHOLE).float(), chosen.score > 0, 0) <= 0.05
+        # Points can't show that an object is hidden, so where any is at times half hidden, no miss is trusted.
+        whole = mean_of((chosen.visible < WHOLE).float(), chosen.score > 0, 0) <= 0.05
+        return whole & whole.all()
     support = [dense.memory.support(each.tokens, each.scene.appearance)[0] for each in seen if each.tokens is not None]
     return mean_of((torch.cat(support) < 0.5).float(), chosen.score > 0, 0) <= 0.15
 

@@ -38,7 +38,8 @@ def extract(name, images, device=CPU, **settings):
 def test_points_lie_in_their_image_and_ignore_the_batch(name, weights, device):
     photo, other = demo_categories(1, seed=0).items[:2]
     photo, blank = photo.crop((0, 50, 320, 210)), np.full((30, 50), 77, np.uint8)
-    extractor = choose_extractor(FeatureSettings(name=name, image_size=SIZE, weights=weights), "rules").to(device)
+    settings = FeatureSettings(name=name, image_size=SIZE, weights=weights, tokens=0)
+    extractor = choose_extractor(settings, "rules").to(device)
     with no_default_device():
         together = extractor([Photo.read(image, SIZE) for image in (other, photo, blank)], device).points
         alone = extractor([Photo.read(photo, SIZE)], device).points[0]
@@ -78,7 +79,7 @@ def test_a_dinov2_model_carries_its_weights(weights, tmp_path):
 
 def test_dinov2_names_what_is_wrong(tmp_path):
     with pytest.raises(SettingError, match="multiple of 14 for dinov2, such as 294"):
-        choose_extractor(FeatureSettings(name="dinov2", image_size=300), "rules")
+        choose_extractor(FeatureSettings(name="dinov2", image_size=300, tokens=0), "rules")
     with pytest.raises(HstorchError, match=r"cannot load .*missing"):
         extract("dinov2", [], weights=str(tmp_path / "missing.safetensors"))
 

@@ -3,6 +3,7 @@
 import argparse
 import contextlib
 import json
+from dataclasses import replace
 from pathlib import Path
 from unittest import mock
 
@@ -13,7 +14,6 @@ from scene_measures import size, verdicts
 from sklearn.metrics import roc_auc_score
 
 import hstorch
-from hstorch.anomaly.bank import Frames
 from hstorch.anomaly.calibration import COMBINED
 from hstorch.hso.localise import memory
 
@@ -58,9 +58,12 @@ def ablation(model, findings, faulty):
 def without_alignment():
     """Every token is compared in the photo's own frame."""
     aligned = memory.on_objects
-    return mock.patch.object(
-        memory, "on_objects", lambda patches, *rest: (aligned(patches, *rest)[0], Frames.none(patches.cells))
-    )
+
+    def unaligned(*arguments):
+        objects, frames = aligned(*arguments)
+        return objects, replace(frames, known=frames.known & False)
+
+    return mock.patch.object(memory, "on_objects", unaligned)
 
 
 def run(options, folder, seed):

@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hstorch.ops.batch import Batch
 from hstorch.ops.flat import saved
+from hstorch.ops.selection import spread_out
 from hstorch.rules.regions.detector import Detector, Instance, placeless
 from hstorch.rules.regions.embedding import photo_vectors
 from hstorch.rules.regions.grid import Grid
@@ -38,7 +39,7 @@ def describe(
         flat = grid.tokens.flatten(0, 1)[None], grid.attention.flatten()[None], grid.class_token[None]
         vectors.append(photo_vectors(*flat, detector.foreground))
         found = detector.detect(grid, detector.foreground.fine(grid), None, settings, solver).instances
-        kept = torch.linspace(0, len(found) - 1, min(len(found), max(OBJECTS // images, 1)), device=CPU).round().long()
+        kept = spread_out(len(found), max(OBJECTS // images, 1), CPU)
         examples.append(_examples(index, grid, [found[each] for each in kept.tolist()], detector))
     indices = torch.tensor([index for index, _ in grids], device=CPU)
     return Photos(indices, torch.cat(vectors), signatures([grid for _, grid in grids])[1]), Examples.cat(examples)

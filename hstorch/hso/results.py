@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hstorch.images.decoding import Photo
+from hstorch.images.masks import Rle, decode
 
 Box = tuple[float, float, float, float]  # x1, y1, x2, y2
 Tree = int | list["Tree"]  # an object's id, or a pair of trees; empty for a scene without objects
@@ -27,6 +28,12 @@ class Sighting:
     scale: float | None  # 1 where it takes as much of the photo as it usually did
     visible: float  # the share of it that looks as it did
     confidence: float  # the belief in this answer, be it a place or absence
+    rle: Rle | None = field(default=None, repr=False, hash=False)  # its mask, at the size of the original
+
+    @property
+    def mask(self) -> NDArray[np.bool_] | None:
+        """(height, width)"""
+        return decode(self.rle)
 
     @classmethod
     def absent(cls, id: int, name: str, confidence: float) -> Self:
@@ -56,6 +63,8 @@ class Finding:
     map: NDArray[np.float32] | None = field(default=None, repr=False, compare=False)  # (h, w) likewise
     evidence: float = field(default=0.0, repr=False)  # in nats, that the photo is of this scene; see which_scene
     image: Photo | None = field(default=None, repr=False, compare=False)  # if it was kept
+    nearest: str | None = None  # the good training photo that is most like it; see SceneModel.good_photo
+    time: float | None = None  # of a video's frame, in seconds
 
     @property
     def ok(self) -> bool:
@@ -64,6 +73,7 @@ class Finding:
     def row(self) -> dict[str, Any]:
         """The line of results.jsonl."""
         row = {name: getattr(self, name) for name in ("path", "status", "width", "height", "anomaly_score", "checks")}
+        row |= {"nearest": self.nearest} | ({} if self.time is None else {"time": self.time})
         return row | {"objects": list(map(_plain, self.objects)), "reasons": list(map(_plain, self.reasons))}
 
     def _repr_html_(self) -> str:
@@ -97,4 +107,7 @@ class WatchedArea:
 
 
 def _plain(record: Sighting | Reason) -> dict[str, Any]:
-    return {name: list(value) if isinstance(value, tuple) else value for name, value in asdict(record).items()}
+    return {
+        "mask" if name == "rle" else name: list(value) if isinstance(value, tuple) else value
+        for name, value in asdict(record).items()
+    }

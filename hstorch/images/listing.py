@@ -14,6 +14,8 @@ SUFFIXES = frozenset({
 SYSTEM_FOLDERS = frozenset(
     ["__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "lost+found"]
 )
+OUTPUT_MARK = ".hstorch-output"  # a file in each folder of images that a command wrote
+DRAWN = b"drawn by hstorch"  # the comment of a drawn copy, which stays with it when it is moved
 
 
 def list_images(root: str | os.PathLike[str]) -> dict[str, Path]:

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hstorch.rules.masks import Box, Rle, decode
+from hstorch.images.masks import Box, Rle, decode
 from hstorch.steiner.dag import Dag
 
 
@@ -83,12 +83,13 @@ class Parse:
     status: str = "ok"
     objects: tuple[Object, ...] = ()  # the surest first; `box` is the first one's
     at_limit: bool = False  # the model's limit on instances was reached, so there may be more
+    time: float | None = None  # of a video's frame, in seconds
 
     def row(self) -> dict[str, Any]:
         """The line of results.jsonl."""
         names = ("path", "status", "width", "height", "box", "cluster", "mirrored")
         found = {"objects": [each.row() for each in self.objects], "parts": [part.row() for part in self.parts]}
-        return {name: getattr(self, name) for name in names} | found
+        return {name: getattr(self, name) for name in names} | ({} if self.time is None else {"time": self.time}) | found
 
     def _repr_html_(self) -> str:
         from hstorch.drawing.notebook import parse_html

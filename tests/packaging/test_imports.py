@@ -9,8 +9,8 @@ from cli.commands import ROOT
 # The lowest first. Those in one row don't import each other.
 LAYERS = {
     "hstorch": "errors < settings < ops < runtime < images < features < storage < pipeline model "
-    "< steiner anomaly drawing < rules hso < api sklearn report < cli",
-    "hstorch.hso": "results messages naming batch detections < matching training_set < hierarchy < localise "
+    "< steiner anomaly drawing < rules hso < api sklearn evaluation < exports report < cli",
+    "hstorch.hso": "results messages naming boxes batch detections < matching training_set < hierarchy < localise "
     "< discovery checks < inspector < explain < learner model < selftest < training which",
 }
 

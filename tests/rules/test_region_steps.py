@@ -10,9 +10,9 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import silhouette_score
 from sklearn.preprocessing import normalize
 
+from hstorch.images.masks import Enlarger, decode
 from hstorch.ops.pca import Projection
 from hstorch.rules.clusters import fit_clusters, silhouette
-from hstorch.rules.masks import Enlarger, decode
 from hstorch.rules.regions import votes
 from hstorch.rules.regions.foreground import refined
 from hstorch.rules.regions.grid import Grid

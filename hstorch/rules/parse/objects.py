@@ -5,8 +5,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from hstorch.images.masks import Box
 from hstorch.rules.boxes import TRUST_POWER
-from hstorch.rules.masks import Box
 from hstorch.rules.parse.parts import Array, Frame
 from hstorch.rules.results import Object, Part
 

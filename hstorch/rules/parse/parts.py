@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from hstorch.rules.masks import Box
+from hstorch.images.masks import Box
 from hstorch.rules.results import Leaves, Part
 from hstorch.steiner.dag import ROOT, UNUSED
 

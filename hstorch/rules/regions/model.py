@@ -9,10 +9,10 @@ from torch import Tensor
 
 from hstorch.features.base import Extractor, Features
 from hstorch.images.decoding import Photo
+from hstorch.images.masks import Enlarger
 from hstorch.ops.flat import rebuilt
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.kinds import Kinds
-from hstorch.rules.masks import Enlarger
 from hstorch.rules.model import Request, RuleModel
 from hstorch.rules.regions.detector import Instance, placeless
 from hstorch.rules.regions.embedding import photo_vectors

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 
 from hstorch.images.decoding import Photo
-from hstorch.rules.masks import Box, Enlarger, Rle, union
+from hstorch.images.masks import Box, Enlarger, Rle, union
 from hstorch.rules.regions.detector import Instance
 from hstorch.rules.regions.groups import Group
 from hstorch.rules.regions.outlines import Outline

@@ -1,0 +1,1 @@
+"""Results as other tools take them: COCO, YOLO and drawn copies."""

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from hstorch.errors import SettingError
+from hstorch.images.names import meant_by
 from hstorch.settings.hso import is_box
 
 Boxes = dict[str, list[float]]
@@ -35,11 +36,9 @@ def read_boxes(boxes: Any) -> Boxes:
 def reference_photo(reference: str | None, photos: Sequence[str]) -> int:
     if reference is None:
         return 0
-    matching = [number for number, name in enumerate(photos) if reference == name]
-    matching = matching or [number for number, name in enumerate(photos) if Path(reference).name == Path(name).name]
-    if len(matching) != 1:
+    if len(matching := meant_by(reference, photos)) != 1:
         raise SettingError(f"reference must name one readable training photo, such as {photos[0]}, not {reference}")
-    return matching[0]
+    return photos.index(matching[0])
 
 
 def as_shares(box: Sequence[float], what: str, width: int, height: int) -> list[float]:

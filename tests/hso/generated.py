@@ -129,3 +129,7 @@ def points_at(reason, box):
 def nearest(finding, place):
     present = [each for each in finding.objects if each.present]
     return min(present, key=lambda each: abs(complex(each.x, each.y) - place))
+
+
+def overlap(mask, other):
+    return (mask & other).sum() / (mask | other).sum()

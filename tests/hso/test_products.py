@@ -5,7 +5,7 @@ import functools
 import numpy as np
 import pytest
 from device_checks import no_default_device
-from hso.generated import photographed, points_at
+from hso.generated import overlap, photographed, points_at
 from PIL import Image, ImageDraw, ImageFilter
 from scipy import ndimage
 from skimage import data
@@ -75,6 +75,12 @@ def test_components_are_objects_of_the_hierarchy_and_a_lost_one_is_named(bottles
     assert (
         bottles.renamed({number: "cap"}).inspect(bottle(random, cap=False))[0].reasons[0].text == "the cap is missing"
     )
+
+
+def test_a_component_has_the_mask_of_its_tokens(bottles, random):
+    [finding], cap = bottles.inspect(bottle(random)), np.zeros(SIZE, bool)
+    cap[CAP[1] : CAP[3], CAP[0] : CAP[2]] = True
+    assert max(overlap(each.mask, cap) for each in finding.objects if each.name.startswith("part")) > 0.6
 
 
 def test_a_label_on_the_wrong_juice_is_a_mismatch_that_names_both(bottles, random):

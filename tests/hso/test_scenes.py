@@ -15,6 +15,7 @@ from hso.generated import (
     jitter,
     learn,
     nearest,
+    overlap,
     photographed,
     two_pairs_and_a_rover,
 )
@@ -110,6 +111,20 @@ def test_answers_are_in_pixels_of_the_original(cards_model, random):
     small, large = cards_model.inspect([photo, photo.resize((1056, 792), Image.Resampling.BICUBIC)])
     assert (large.width, large.height) == (1056, 792)
     assert [3 * each.x for each in small.objects] == pytest.approx([each.x for each in large.objects], abs=4)
+
+
+def test_masks_are_the_cards_at_any_size_and_angle(cards_model, ids, random):
+    scene, truth = clutter(random), []
+    for number, place in USUAL[1:]:
+        truth.append(Image.new("RGB", scene.size))
+        for image, on in ((card(number), scene), (Image.new("RGB", card(number).size, "white"), truth[-1])):
+            paste(on, image, place.real, place.imag, SIDE, 15 * number)
+    photo = Image.fromarray(photographed(scene, random))
+    for finding in cards_model.inspect([photo, photo.resize((1056, 792), Image.Resampling.BICUBIC)]):
+        assert finding.objects[ids[0]].mask is None
+        for number, drawn in zip(ids[1:], truth, strict=True):
+            true = np.asarray(drawn.resize((finding.width, finding.height)))[..., 0] > 127
+            assert overlap(finding.objects[number].mask, true) > 0.85
 
 
 def test_strangers_are_never_ok(cards_model, random):

@@ -4,7 +4,10 @@ import cmath
 import math
 from collections.abc import Sequence
 
+from hstorch.anomaly.components import pieces_of
+from hstorch.hso.explain.polygons import filled, outline_of, stretched
 from hstorch.hso.localise.observation import Observation
+from hstorch.hso.localise.templates import SIDE
 from hstorch.hso.results import Box, Sighting
 from hstorch.images.decoding import Photo
 from hstorch.runtime.arrays import to_numpy
@@ -14,30 +17,46 @@ def sightings(
     seen: Observation, photos: Sequence[Photo], symmetric: Sequence[bool], usual_areas: Sequence[float]
 ) -> list[list[Sighting]]:
     """`symmetric` is for each object, and `usual_areas` for each component."""
-    host, confidence, rows = seen.host, to_numpy(seen.confidence), []
-    parts = seen.tokens.shapes if seen.tokens is not None else None
-    columns = [] if parts is None else [to_numpy(each) for each in (parts.area, parts.place, parts.box)]
-    for row, photo in enumerate(photos):
-        found = []
-        for number, name in enumerate(seen.names[: len(symmetric)]):
-            belief = round(float(confidence[row, number]), 4)
-            if not host.present[row, number]:
-                found.append(Sighting.absent(number, name, belief))
-                continue
-            turn, visible = complex(host.turn[row, number]), round(float(host.visible[row, number]), 3)
-            known = host.located[row, number] and not symmetric[number]
-            angle = round(math.degrees(cmath.phase(turn)), 2) if known else None
-            where = _where(host.place[row, number], host.box(row, number), photo)
-            found.append(Sighting(number, name, True, *where, angle, round(abs(turn), 3), visible, belief))
-        for area, place, box, usual in zip(*(column[row] for column in columns), usual_areas, strict=True):
-            number, share = len(found), float(area / usual)
-            if not area:
-                found.append(Sighting.absent(number, seen.names[number], 1.0))
-                continue
-            size = round(math.sqrt(share), 3), round(min(share, 1.0), 3)
-            found.append(Sighting(number, seen.names[number], True, *_where(place, box, photo), None, *size, size[1]))
-        rows.append(found)
-    return rows
+    pairs = zip(_objects(seen, photos, symmetric), _components(seen, photos, usual_areas), strict=True)
+    return [objects + components for objects, components in pairs]
+
+
+def _objects(seen: Observation, photos: Sequence[Photo], symmetric: Sequence[bool]) -> list[list[Sighting]]:
+    host, confidence, half = seen.host, to_numpy(seen.confidence), to_numpy(seen.chosen.half)
+    outlines = [outline_of(mask) * 2 / SIDE - (1 + 1j) for mask in to_numpy(seen.scene.appearance.mask)]
+
+    def sighting(row: int, number: int) -> Sighting:
+        name, belief = seen.names[number], round(float(confidence[row, number]), 4)
+        if not host.present[row, number]:
+            return Sighting.absent(number, name, belief)
+        turn, place = complex(host.turn[row, number]), complex(host.place[row, number])
+        known = host.located[row, number] and not symmetric[number]
+        angle = round(math.degrees(cmath.phase(turn)), 2) if known else None
+        where = _where(place, host.box(row, number), photos[row])
+        size = round(abs(turn), 3), round(float(host.visible[row, number]), 3)
+        rle = filled(stretched(outlines[number], half[row, number]) * turn + place, photos[row])
+        return Sighting(number, name, True, *where, angle, *size, belief, rle)
+
+    return [[sighting(row, number) for number in range(len(symmetric))] for row in range(len(photos))]
+
+
+def _components(seen: Observation, photos: Sequence[Photo], usual_areas: Sequence[float]) -> list[list[Sighting]]:
+    if (tokens := seen.tokens) is None or tokens.shapes is None or tokens.components is None:
+        return [[] for _ in photos]
+    area, place, box = map(to_numpy, (tokens.shapes.area, tokens.shapes.place, tokens.shapes.box))
+    labels, shape, cell = map(to_numpy, (tokens.components, tokens.patches.cells.shape, tokens.patches.cells.size))
+
+    def sighting(row: int, part: int) -> Sighting:
+        number, share = seen.present.shape[1] + part, float(area[row, part] / usual_areas[part])
+        if not share:
+            return Sighting.absent(number, seen.names[number], 1.0)
+        where = _where(place[row, part], box[row, part], photos[row])
+        scale, visible = round(math.sqrt(share), 3), round(min(share, 1.0), 3)
+        pieces = pieces_of(labels[row, : shape[row].prod()].reshape(shape[row]) == part)
+        rle = filled(stretched(outline_of(pieces > 0), complex(*cell[row])), photos[row])
+        return Sighting(number, seen.names[number], True, *where, None, scale, visible, visible, rle)
+
+    return [[sighting(row, part) for part in range(len(usual_areas))] for row in range(len(photos))]
 
 
 def _where(place: complex, box: Sequence[float], photo: Photo) -> tuple[float, float, Box]:

@@ -16,6 +16,7 @@ _MODULES = {
     "hso.results": ["Finding"],
     "hso.training": ["learn_hso"],
     "hso.which": ["which_scene"],
+    "images.collection": ["frames"],
     "images.points": ["Points"],
     "rules.model": ["RuleModel"],
     "rules.results": ["Object", "Parse", "Part"],
@@ -29,7 +30,7 @@ _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = [
     "FeatureSettings", "Finding", "FormatError", "HsoSettings", "HstorchError", "ImageError", "LearningError", "Object",
     "Parse", "Part", "Points", "RuleModel", "RuleSettings", "SceneModel", "SettingError", "SolverSettings",
-    "learn_hierarchy", "learn_hso", "learn_rules", "load", "which_scene",
+    "frames", "learn_hierarchy", "learn_hso", "learn_rules", "load", "which_scene",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -40,6 +41,7 @@ if TYPE_CHECKING:
     from hstorch.hso.results import Finding
     from hstorch.hso.training import learn_hso
     from hstorch.hso.which import which_scene
+    from hstorch.images.collection import frames
     from hstorch.images.points import Points
     from hstorch.rules.model import RuleModel
     from hstorch.rules.results import Object, Parse, Part

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from dataclasses import dataclass, fields
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -10,7 +11,7 @@ import torch
 
 from hstorch.errors import ImageError, SettingError
 from hstorch.features.base import Extractor, Features
-from hstorch.images.collection import OnError, Source
+from hstorch.images.collection import Feed, OnError, Source
 from hstorch.images.decoding import Photo
 from hstorch.runtime.devices import resolve_batch_size
 from hstorch.runtime.progress import progress_bar
@@ -56,15 +57,17 @@ class Job:
             readable, photos, errors = [], [], []
             for source in some:
                 try:
-                    photos.append(source.read(extractor.image_size, extractor.area))
+                    photos.append(extractor.read(source))
                     readable.append(source)
                 except ImageError as error:
                     errors.append((source.name, str(error)))
             result = work(readable, photos, self.features(extractor, photos, device)) if photos else None
             return len(some), errors, result
 
+        workers = self.workers(device, extractor.image_size)
+        groups = sources.arrivals if isinstance(sources, Feed) and sources.live and not workers.shared else [sources]
         with progress_bar(self.progress, title, len(sources) if isinstance(sources, Sized) else None) as bar:
-            for count, errors, result in self.workers(device, extractor.image_size).map(batch, sources):
+            for count, errors, result in chain.from_iterable(workers.map(batch, each) for each in groups):
                 for name, cause in errors:
                     if self.on_error is None:
                         raise ImageError(f"cannot read image {name}: {cause}")

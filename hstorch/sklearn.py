@@ -9,7 +9,7 @@ from sklearn.utils.validation import check_is_fitted
 
 from hstorch.errors import SettingError
 from hstorch.features.factory import FeatureChoice
-from hstorch.images.collection import Images
+from hstorch.images.collection import Images, as_batch, in_full_batches
 from hstorch.rules.training import learn_rules
 from hstorch.runtime.arrays import to_numpy
 from hstorch.runtime.devices import Device
@@ -54,7 +54,7 @@ class RuleEmbedder(ClassNamePrefixFeaturesOutMixin, TransformerMixin, BaseEstima
         check_is_fitted(self)
         if self.descriptor == "embedding":
             return to_numpy(self.model_(X, **self._job()))
-        parses = self.model_.stream(X, descriptors=[self.descriptor], **self._job())
+        parses = self.model_.stream(in_full_batches(as_batch(X)), descriptors=[self.descriptor], **self._job())
         return np.array([parse.descriptors[self.descriptor] for parse in parses]).reshape(-1, self._n_features_out)
 
     def _job(self) -> dict[str, Any]:

@@ -7,7 +7,9 @@ import torch
 from torch import Tensor, nn
 
 from hstorch.errors import ImageError
+from hstorch.images.collection import Source
 from hstorch.images.decoding import Photo
+from hstorch.images.levels import Levels
 from hstorch.ops.batch import Batch
 from hstorch.ops.cells import Cells
 from hstorch.ops.flat import saved
@@ -69,6 +71,7 @@ class Extractor(nn.Module):
     words: int = 1000  # the size of vocabulary that suits its descriptors
     takes_points = False
     area = 0  # the pixels that it can use of a photo of any shape
+    levels = Levels()  # by which photos are read
 
     def __init__(self, settings: FeatureSettings) -> None:
         super().__init__()
@@ -79,6 +82,10 @@ class Extractor(nn.Module):
     def fingerprint(self) -> str | None:
         """All that the features depend on besides the pixels, or None if that can't be known."""
         return f"{REVISION} {type(self).__name__} {self.settings}"
+
+    def read(self, source: Source, size: int | None = None) -> Photo:
+        """The photo as this extractor takes it, or with its longer side at another `size`."""
+        return source.read(size or self.image_size, 0 if size else self.area, self.levels)
 
     def restrict(self, region: Sequence[float]) -> None:
         """Asks that features within a box, in shares of the longer side, depend on nothing far outside it."""

@@ -28,8 +28,9 @@ from hstorch.hso.localise.scene import Scene
 from hstorch.hso.messages import BLIND, listed
 from hstorch.hso.naming import renamed
 from hstorch.hso.results import Expectation, Finding, Tree, WatchedArea
-from hstorch.images.collection import Images, Source, sources_of
+from hstorch.images.collection import Images, Source, as_batch, in_full_batches, sources_of
 from hstorch.images.decoding import Photo
+from hstorch.images.levels import Levels
 from hstorch.model import LearntModel
 from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
@@ -81,12 +82,12 @@ class SceneModel(LearntModel):
 
     def forward(self, images: Images, **job: Any) -> Tensor:
         """(batch,) Anomaly scores."""
-        scores = [finding.anomaly_score for finding in self.stream(images, **job)]
+        scores = [finding.anomaly_score for finding in self.stream(in_full_batches(as_batch(images)), **job)]
         return torch.tensor(scores, dtype=self.like_output.dtype, device=self.device)
 
     def inspect(self, images: Images, *, keep_images: bool = True, **options: Any) -> list[Finding]:
         """A finding for each image, which keeps its photo for drawing. The options are those of `stream`."""
-        return list(self.stream(images, keep_images=keep_images, **options))
+        return list(self.stream(in_full_batches(images), keep_images=keep_images, **options))
 
     def stream(
         self,
@@ -243,11 +244,12 @@ class SceneModel(LearntModel):
 
     def facts(self) -> dict[str, Any]:
         facts = {"model": asdict(self.settings), "structure": asdict(self.structure), "names": list(self.names)}
-        return facts | {"calibration": asdict(self.calibration)}
+        return facts | {"calibration": asdict(self.calibration), "levels": asdict(self.extractor.levels)}
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, features: PointFinder | None = None) -> "SceneModel":
         facts, (extractor, tensors) = checkpoint.settings, cls.unpack(checkpoint, features)
+        extractor.levels = Levels(**facts.get("levels", {}))
         settings, structure = HsoSettings(**facts["model"]), Structure.from_json(facts["structure"])
         return cls(
             extractor,

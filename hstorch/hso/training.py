@@ -24,7 +24,7 @@ from hstorch.hso.model import SceneModel
 from hstorch.hso.naming import as_shares, read_boxes, reference_photo, renamed
 from hstorch.hso.selftest import self_test
 from hstorch.hso.training_set import TrainingSet, need_three, read_training_set, reference_size
-from hstorch.images.collection import Collection, Images, OnError
+from hstorch.images.collection import Collection, Images, OnError, as_batch
 from hstorch.ops.flat import flattened, rebuilt
 from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
@@ -61,12 +61,13 @@ def learn_hso(
     boxes = read_boxes(settings.get("boxes"))
     method = HsoSettings().updated(settings | {"boxes": json.dumps(boxes) if boxes else None})
     seed = checked_seed(seed)
-    collection, where = Collection.of(images), resolve_device(device)
+    collection, where = Collection.of(as_batch(images)), resolve_device(device)
     need_three(len(collection))
     extractor = choose_extractor(features, "hso").to(where)
     job = Job(batch_size, progress, on_error, cache, distributed)
     workers = job.workers(where, extractor.image_size)
     saved = State.open(state, collection, [seed, asdict(method), asdict(extractor.settings)], workers.first)
+    extractor.levels = workers.agreed(collection.levels())
 
     with frozen_float32(where):
         if method.region and (size := reference_size(collection, method)):

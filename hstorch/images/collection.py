@@ -1,10 +1,13 @@
 """Everything that users may pass as images."""
 
+import itertools
 import os
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import partial
+from pathlib import Path
 from typing import Any, cast
 
 import numpy as np
@@ -12,15 +15,26 @@ from PIL import Image
 from torch import Tensor
 from torch.utils.data import Dataset, IterableDataset, Subset
 
-from hstorch.errors import ImageError
-from hstorch.images.decoding import Photo
+from hstorch.errors import ImageError, SettingError
+from hstorch.images.arrays import check_unambiguous
+from hstorch.images.decoding import EACH_ITS_OWN, Photo, draft_for, load
+from hstorch.images.files import Frame, Refusal
+from hstorch.images.formats import IMAGES, VIDEOS, suffix_of
+from hstorch.images.items import arrivals, is_feed, is_one_image, unlabelled, unpacked
+from hstorch.images.levels import SAMPLE_SIDE, Levels
 from hstorch.images.listing import list_images
 from hstorch.images.points import Points
+from hstorch.images.raster import Raster
+from hstorch.ops.selection import spread_out
+from hstorch.runtime.arrays import CPU, to_numpy
 
 # Told the name of an unreadable image and the cause. Without one, such an image raises.
 OnError = Callable[[str, str], None] | None
 
 ONE_AT_A_TIME = threading.RLock()  # a user's Dataset need not be safe in threads
+LEVELS_SAMPLE = 16  # photos
+# Its frames would outnumber the photos by far.
+AMONG_PHOTOS = Refusal("a video among photos is not read; give it by itself, or in a folder of videos")
 
 
 @dataclass(frozen=True)
@@ -30,11 +44,25 @@ class Source:
     index: int
     name: str
     fetch: Callable[[], Any]
+    path: Path | None = None  # of its file, if it is all of that file
+    time: float | None = None  # in its video, in seconds
 
-    def read(self, size: int, area: int = 0) -> Photo:
+    @classmethod
+    def of(cls, index: int, name: str, item: Any) -> "Source":
+        path = Path(os.path.expanduser(item)) if isinstance(item, str | os.PathLike) else None
+        return cls(index, name, lambda: item, path, item.time if isinstance(item, Frame) else None)
+
+    @property
+    def clip(self) -> str | None:
+        """The name of the video that it is a frame of."""
+        return None if self.time is None else self.name.rpartition("#")[0]
+
+    def read(self, size: int, area: int = 0, levels: Levels = EACH_ITS_OWN) -> Photo:
+        return Photo.read(self.image(), size, area, levels)
+
+    def image(self) -> Any:
         with ONE_AT_A_TIME:
-            item = self.fetch()
-        return Photo.read(item[0] if isinstance(item, tuple | list) and item else item, size, area)
+            return unlabelled(self.fetch())
 
 
 @dataclass(frozen=True)
@@ -45,23 +73,19 @@ class Collection:
     items: Any  # anything that takes an index
 
     @classmethod
-    def of(cls, images: "Images") -> "Collection":
+    def of(cls, images: "Images", every: int = 1) -> "Collection":
+        """Of a file's pages or frames, `every` keeps each Nth."""
         if isinstance(images, Collection):
             return images
         if isinstance(images, str | os.PathLike):
-            paths = list_images(images)
-            return cls(list(paths), list(paths.values()))
-        items: Any = images
-        if isinstance(images, Image.Image | Points) or (
-            isinstance(images, np.ndarray | Tensor) and _is_one_image(images)
-        ):
-            items = [images]
+            named = _under(images, every)
         elif isinstance(images, Dataset) and not isinstance(images, IterableDataset):
-            return cls([str(index) for index in range(len(items))], images)
-        elif not isinstance(images, Iterable):
+            return cls([str(index) for index in range(len(cast(Any, images)))], images)
+        elif is_one_image(images) or isinstance(images, Iterable):
+            named = list(itertools.chain.from_iterable(_named([images] if is_one_image(images) else images)))
+        else:
             raise ImageError(f"expected a folder, images or a Dataset, not {type(images).__name__}")
-        items = list(map(_copied, items) if _is_stream(images) else items)
-        return cls([_name(index, item) for index, item in enumerate(items)], items)
+        return cls([name for name, _ in named], [item for _, item in named])
 
     def __len__(self) -> int:
         return len(self.names)
@@ -70,53 +94,107 @@ class Collection:
         return self.sources([index])[0].read(size)
 
     def sources(self, order: Iterable[int]) -> list[Source]:
+        if isinstance(self.items, list):
+            return [Source.of(index, self.names[index], self.items[index]) for index in order]
         return [Source(index, self.names[index], partial(self.items.__getitem__, index)) for index in order]
 
     def subset(self, indices: Sequence[int]) -> "Collection":
-        return Collection([self.names[index] for index in indices], Subset(self.items, indices))
+        listed = isinstance(self.items, list)
+        items = [self.items[index] for index in indices] if listed else Subset(self.items, indices)
+        return Collection([self.names[index] for index in indices], items)
 
     def fingerprint(self) -> list[Any]:
         """Changes when the images do: the names and, for files, their lengths and times."""
-        items = self.items if isinstance(self.items, list) else []
-        files = [os.path.expanduser(item) for item in items if isinstance(item, str | os.PathLike)]
+        items = [getattr(item, "path", item) for item in self.items] if isinstance(self.items, list) else []
+        files = dict.fromkeys(os.path.expanduser(item) for item in items if isinstance(item, str | os.PathLike))
         return [list(self.names), [os.path.exists(file) and os.stat(file)[6:9:2] for file in files]]
 
+    def levels(self) -> Levels:
+        """Those that suit a sample of the images."""
 
-# A folder or a file; one image; a batch (B, ...); an iterable of paths, PIL images, arrays or tensors; or a Dataset.
-Images = str | os.PathLike[str] | Image.Image | np.ndarray | Tensor | Points | Iterable[Any] | Dataset[Any] | Collection
+        def rasters() -> Iterator[Raster]:
+            for source in self.sources(spread_out(len(self), LEVELS_SAMPLE, CPU).tolist()):
+                with suppress(ImageError):  # the pass over all photos reports it
+                    stored = load(source.image(), EACH_ITS_OWN, draft_for(SAMPLE_SIDE // 2, 0))
+                    yield stored if isinstance(stored, Raster) else Raster(to_numpy(stored.permute(1, 2, 0)))
+
+        return Levels.fit(rasters())
 
 
-def sources_of(images: Images) -> Iterable[Source]:
-    """For one pass. An iterator is drawn from only as the pass goes on, so it may be endless."""
-    if not _is_stream(images):
+@dataclass(frozen=True)
+class Feed:
+    """Images that are drawn from an iterator only as a pass goes on, so that it may be endless."""
+
+    arrivals: Iterator[list[Source]]
+    live: bool = True  # each arrival is answered before the next is asked for
+
+    def __iter__(self) -> Iterator[Source]:
+        return itertools.chain.from_iterable(self.arrivals)
+
+
+# A folder or a file; one image or its bytes; a batch (B, ...); an iterable of those; a Dataset or a DataLoader.
+Images = (
+    str
+    | os.PathLike[str]
+    | bytes
+    | Image.Image
+    | np.ndarray
+    | Tensor
+    | Points
+    | Iterable[Any]
+    | Dataset[Any]
+    | Collection
+)
+
+
+def frames(path: str | os.PathLike[str], every: int = 1) -> Collection:
+    """Every Nth frame or page of a file, or of the files in a folder, for any call that takes images."""
+    if isinstance(every, bool) or not isinstance(every, int) or every < 1:
+        raise SettingError(f"every must be a whole number, at least 1, not {every!r}")
+    return Collection.of(path, every)
+
+
+def sources_of(images: Images) -> Sequence[Source] | Feed:
+    """For one pass."""
+    if isinstance(images, Feed):
+        return images
+    if not is_feed(images):
         collection = Collection.of(images)
         return collection.sources(range(len(collection)))
-    taken = enumerate(map(_copied, cast(Iterable[Any], images)))
-    return (Source(index, _name(index, item), partial(lambda held: held, item)) for index, item in taken)
+    index = itertools.count()
+    return Feed([Source.of(next(index), *each) for each in named] for named in _named(images))
 
 
-def _is_stream(images: Any) -> bool:
-    """Whether the images can only be had one after another."""
-    indexable = isinstance(images, Sequence | np.ndarray | Tensor | Dataset)
-    return isinstance(images, IterableDataset) or (isinstance(images, Iterable) and not indexable)
+def in_full_batches(images: Images) -> Images:
+    """For a call that answers only at its end, so that a frame may as well wait for later ones."""
+    return Feed(cast(Feed, sources_of(images)).arrivals, live=False) if is_feed(images) else images
 
 
-def _copied(item: Any) -> Any:
-    """A camera may refill its buffer before the frame is decoded."""
-    if isinstance(item, tuple | list) and item:
-        return _copied(item[0])
-    if isinstance(item, Tensor):
-        return item.detach().clone()
-    # An image that is only opened has no buffer yet, and copying would decode it outside the handling of errors.
-    if isinstance(item, np.ndarray) or (isinstance(item, Image.Image) and not getattr(item, "tile", None)):
-        return item.copy()
-    return item
+def as_batch(images: Images) -> Images:
+    """For a call that learns, or whose answer is a table with a row for each image."""
+    if isinstance(images, np.ndarray | Tensor):
+        check_unambiguous(images)
+    return images
 
 
-def _name(index: int, item: Any) -> str:
-    return os.fspath(item) if isinstance(item, str | os.PathLike) else str(index)
+def _under(root: str | os.PathLike[str], every: int) -> list[tuple[str, Any]]:
+    paths = list_images(root)
+    has_photos = any(suffix_of(path) in IMAGES for path in paths.values())
+    named = [
+        each
+        for name, path in paths.items()
+        for each in unpacked(name, AMONG_PHOTOS if has_photos and suffix_of(path) in VIDEOS else path, every)
+    ]
+    if every > 1 and not any(isinstance(item, Frame | Refusal) for _, item in named):
+        raise SettingError(f"every={every} picks frames of videos and pages of files, and {root} has none")
+    return named
 
 
-def _is_one_image(array: np.ndarray | Tensor) -> bool:
-    is_list = array.ndim == 1 and isinstance(array, np.ndarray) and array.dtype.kind in "OU"  # as scikit-learn makes
-    return array.ndim != 4 and not is_list
+def _named(images: Any) -> Iterator[list[tuple[str, Any]]]:
+    place = itertools.count()
+    for batch in arrivals(images):
+        yield [each for item in batch for each in unpacked(_name(next(place), item), item)]
+
+
+def _name(place: int, item: Any) -> str:
+    return os.fspath(item) if isinstance(item, str | os.PathLike) else str(place)

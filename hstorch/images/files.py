@@ -1,75 +1,127 @@
-"""Opens image files with Pillow, and words its failures for the user."""
+"""The images in a file: one, or its pages or frames. Words the readers' failures for the user."""
 
+import io
 import os
-import threading
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-
-from PIL import Image, UnidentifiedImageError
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import BinaryIO
 
 from hstorch.errors import ImageError
+from hstorch.images import pillow, tiff
+from hstorch.images.formats import CUT_SHORT, JPEGS, VIDEOS, suffix_of, why_unread
+from hstorch.images.pillow import Draft
+from hstorch.images.raster import Raster
+from hstorch.images.video import Video
 
-MAX_PIXELS = 500_000_000  # pixel-shift cameras reach 400 million
-# Whatever a file's name says. Pillow's other readers include one that runs Ghostscript.
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
-HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
-TOO_LARGE = f"the image has more than {MAX_PIXELS:,} pixels; scale it down"
-
-
-class _RaisedLimit:
-    """Pillow's own limit is a global, and below a phone's 200 megapixels. It is ours only while a file is open."""
-
-    def __init__(self) -> None:
-        self.lock, self.readers, self.theirs = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if self.readers == 0:
-                self.theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
-            self.readers += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.readers -= 1
-            if self.readers == 0:
-                Image.MAX_IMAGE_PIXELS = self.theirs
+File = str | os.PathLike[str] | bytes  # a path, or the content
 
 
-RAISED_LIMIT = _RaisedLimit()
+@dataclass(frozen=True)
+class Frame:
+    """One of several images in a file."""
+
+    path: Path
+    number: int
+    read: Callable[[], Raster]
+    time: float | None = None  # in a video, in seconds
+
+
+@dataclass(frozen=True)
+class Refusal:
+    """Stands for what can't be read, so that it gets its error in its turn."""
+
+    cause: str
+
+
+def frames_of(path: Path) -> list[Frame] | Refusal | None:
+    """None for a file of one image, and for one whose fault will show when it is read."""
+    if suffix_of(path) in VIDEOS:
+        try:
+            with worded():
+                return _video_frames(Video.open(path))
+        except ImageError as error:
+            return Refusal(str(error))
+    if suffix_of(path) in JPEGS:  # not opened, which keeps the listing of a large folder quick
+        return None
+    try:
+        with _opened(path) as file:
+            places = _places(file)
+    except ImageError:
+        return None
+    frames = [Frame(path, number, partial(_read_at, path, place)) for number, place in enumerate(places)]
+    return frames if len(frames) > 1 else None
+
+
+def named_frame(name: str | os.PathLike[str]) -> Frame | Refusal | None:
+    """The frame that a result's path such as `clip.mp4#12` stands for, if that is no file itself."""
+    path = os.path.expanduser(name)
+    if not (match := re.fullmatch(r"(.+)#(\d+)", path)) or os.path.lexists(path) or not os.path.isfile(match[1]):
+        return None
+    if isinstance(frames := frames_of(Path(match[1])), Refusal):
+        return frames
+    return frames[int(match[2])] if frames and int(match[2]) < len(frames) else Refusal("the file has no such frame")
+
+
+def read_file(source: File, draft: Draft | None = None) -> Raster:
+    """The only image of a file. One that has more is refused, since the others would go unseen."""
+    if not isinstance(source, bytes) and suffix_of(source) in VIDEOS:
+        raise ImageError("it is a video; pass its path by itself or in a list, and each frame is read")
+    with _opened(source) as file:
+        if len(places := _places(file)) > 1:
+            raise ImageError(
+                f"it holds {len(places)} images; pass its path, with the ending of its format, and each is read"
+            )
+        return _read(file, places[0], draft)
 
 
 @contextmanager
-def opened(image: str | os.PathLike[str] | Image.Image) -> Iterator[Image.Image]:
-    """The image with only its header read. What goes wrong in decoding it inside the block is an ImageError too."""
+def worded() -> Iterator[None]:
     try:
-        if isinstance(image, Image.Image):
-            yield image
-            return
-        with RAISED_LIMIT, _open(os.path.expanduser(image)) as file:
-            if file.width * file.height > MAX_PIXELS:
-                raise ImageError(TOO_LARGE)
-            yield file
-    except ImageError:
+        yield
+    except (ImageError, MemoryError):
         raise
-    except Image.DecompressionBombError:
-        raise ImageError(TOO_LARGE) from None
-    except Exception as error:  # Pillow's decoders raise many kinds on a damaged file
+    except Exception as error:  # decoders raise many kinds on a damaged file
         cause = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
-        raise ImageError("the file is cut short" if "truncated" in cause.lower() else cause) from error
+        raise ImageError(CUT_SHORT if "truncated" in cause.lower() else cause) from error
 
 
-def _open(path: str) -> Image.Image:
-    try:
-        return Image.open(path, formats=FORMATS)
-    except UnidentifiedImageError:
-        with open(path, "rb") as file:
-            start = file.read(12)
-    if not start:
+def _video_frames(video: Video) -> list[Frame]:
+    def refuse() -> Raster:
+        raise ImageError(video.fault or "the video has no frames")
+
+    frames = [Frame(video.path, n, partial(video.read, n), round(time, 4)) for n, time in enumerate(video.times)]
+    return frames if frames and not video.fault else [*frames, Frame(video.path, len(frames), refuse)]
+
+
+@contextmanager
+def _opened(source: File) -> Iterator[BinaryIO]:
+    if not isinstance(source, bytes) and (cause := why_unread(source)):
+        raise ImageError(cause)
+    with worded(), io.BytesIO(source) if isinstance(source, bytes) else open(os.path.expanduser(source), "rb") as file:
+        yield file
+
+
+def _is_tiff(file: BinaryIO) -> bool:
+    file.seek(0)
+    if not (start := file.read(4)):
         raise ImageError("the file is empty")
-    if start[4:8] != b"ftyp" or start[8:] not in HEIF_BRANDS:
-        raise ImageError("the file is damaged, or not an image")
-    try:
-        from pillow_heif import HeifImageFile
-    except ImportError:
-        raise ImageError('HEIC files need the heif extra: pip install ".[heif]"') from None
-    return HeifImageFile(path)
+    file.seek(0)
+    return start in tiff.SIGNATURES
+
+
+def _places(file: BinaryIO) -> list[int]:
+    """What each image's reader finds it by."""
+    return tiff.page_offsets(file) if _is_tiff(file) else list(range(pillow.count_frames(file)))
+
+
+def _read(file: BinaryIO, place: int, draft: Draft | None) -> Raster:
+    return tiff.read_page(file, place) if _is_tiff(file) else pillow.read_frame(file, place, draft)
+
+
+def _read_at(path: Path, place: int) -> Raster:
+    with _opened(path) as file:
+        return _read(file, place, None)

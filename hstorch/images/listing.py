@@ -5,11 +5,9 @@ from collections import deque
 from pathlib import Path
 
 from hstorch.errors import ImageError
+from hstorch.images.formats import IMAGES, UNREAD, VIDEOS, suffix_of
 
-SUFFIXES = frozenset({
-    ".avif", ".bmp", ".gif", ".heic", ".heif", ".jfif", ".jp2", ".jpe", ".jpeg", ".jpg",
-    ".pbm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp",
-})  # fmt: skip
+LISTED = IMAGES | VIDEOS | UNREAD
 # Bins and thumbnail stores that systems and file servers leave among photos.
 SYSTEM_FOLDERS = frozenset(
     ["__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "lost+found"]
@@ -19,15 +17,15 @@ DRAWN = b"drawn by hstorch"  # the comment of a drawn copy, which stays with it 
 
 
 def list_images(root: str | os.PathLike[str]) -> dict[str, Path]:
-    """Each image's path by its name, which is relative to `root` with `/` between folders. Sorted by name.
+    """Each file's path by its name, which is relative to `root` with `/` between folders. Sorted by name.
 
-    Hidden files and folders are passed over. Links are followed, but no folder is listed twice. A folder that may not
-    be read and a broken link to an image are listed, so that reading them tells the user.
+    Hidden files and folders, and our own output, are passed over. Links are followed, but no folder is listed twice.
+    A closed folder, a broken link and a picture of a kind that is not read are listed, so that they get an error.
     """
     if not os.fspath(root):
         raise ImageError("the path of the images is empty; give a folder of images, or one image")
     top = Path(os.path.expanduser(root))
-    if top.is_file():
+    if not top.is_dir() and (top.is_file() or top.with_name(top.name.rpartition("#")[0] or top.name).is_file()):
         return {top.name: top}
     if not top.is_dir():
         raise ImageError(f"{top} does not exist; give a folder of images, or one image")
@@ -44,6 +42,10 @@ def list_images(root: str | os.PathLike[str]) -> dict[str, Path]:
                 raise
             found[folder.relative_to(top).as_posix()] = folder
             continue
+        if any(entry.name == OUTPUT_MARK for entry in entries):
+            if folder == top:
+                raise ImageError(f"{top} holds images that hstorch wrote; give the folder of the originals")
+            continue
         for entry in entries:
             if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
                 continue
@@ -52,8 +54,8 @@ def list_images(root: str | os.PathLike[str]) -> dict[str, Path]:
                 pending.append(path)  # after the real folders, which so keep their own names
             elif entry.is_dir(follow_symlinks=False):
                 pending.appendleft(path)
-            elif path.suffix.lower() in SUFFIXES and (entry.is_symlink() or entry.is_file()):
+            elif suffix_of(path) in LISTED and (entry.is_symlink() or entry.is_file()):
                 found[path.relative_to(top).as_posix()] = path
     if not found:
-        raise ImageError(f"there are no images under {top}; looked for {' '.join(sorted(SUFFIXES))}")
+        raise ImageError(f"there are no images under {top}; looked for {' '.join(sorted(IMAGES))}")
     return dict(sorted(found.items()))

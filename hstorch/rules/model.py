@@ -4,14 +4,14 @@ import copy
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
-from typing import Any, Self
+from typing import TYPE_CHECKING, Any, Self
 
 import torch
 from torch import Tensor
 
 from hstorch.errors import SettingError
 from hstorch.features.base import Extractor, Features
-from hstorch.images.collection import Images, Source, sources_of
+from hstorch.images.collection import Images, Source, as_batch, in_full_batches, sources_of
 from hstorch.images.decoding import Photo
 from hstorch.model import LearntModel
 from hstorch.pipeline import Job
@@ -21,6 +21,9 @@ from hstorch.rules.kinds import Kinds
 from hstorch.rules.results import Parse
 from hstorch.runtime.arrays import CPU, to_numpy
 from hstorch.settings.rules import DESCRIPTORS, RuleSettings, SolverSettings
+
+if TYPE_CHECKING:
+    from hstorch.rules.index import Index
 
 
 @dataclass(frozen=True)
@@ -96,12 +99,13 @@ class RuleModel(LearntModel):
         def work(_: list[Source], photos: list[Photo], features: Features) -> Tensor:
             return self.embed(photos, features)
 
-        rows = Job.of(**job).process("embedding", sources_of(images), self.extractor, self.device, work)
+        sources = sources_of(in_full_batches(as_batch(images)))
+        rows = Job.of(**job).process("embedding", sources, self.extractor, self.device, work)
         return torch.cat([self.cluster_centres[:0], *rows]).to(self.like_output.dtype)
 
     def parse(self, images: Images, *, keep_images: bool = True, **options: Any) -> list[Parse]:
         """A record for each image, which can draw itself. Takes the options of `stream`."""
-        return list(self.stream(images, keep_images=keep_images, **options))
+        return list(self.stream(in_full_batches(images), keep_images=keep_images, **options))
 
     def stream(
         self,
@@ -129,6 +133,7 @@ class RuleModel(LearntModel):
             return replace(
                 self.naming.applied(parse),
                 path=source.name,
+                time=source.time,
                 cluster=int(assign_clusters(parse.descriptors["embedding"][None], centres)[0]) if grouped else None,
                 descriptors={name: parse.descriptors[name] for name in names},
                 dag=parse.dag if keep_dags else None,
@@ -141,6 +146,12 @@ class RuleModel(LearntModel):
         return itertools.chain.from_iterable(
             Job.of(**job).process("parsing", sources_of(images), self.extractor, self.device, work)
         )
+
+    def index(self, images: Images, **job: Any) -> "Index":
+        """Parses the images once, to find similar photos and the occurrences of a rule or a kind among them."""
+        from hstorch.rules.index import Index
+
+        return Index.build(self, in_full_batches(images), **job)
 
     def renamed(self, names: Mapping[Any, str] | Sequence[str]) -> Self:
         """A copy with other names for its kinds: a list in the order of ids, or new names by id or by old name.

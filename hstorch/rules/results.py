@@ -89,7 +89,9 @@ class Parse:
         """The line of results.jsonl."""
         names = ("path", "status", "width", "height", "box", "cluster", "mirrored")
         found = {"objects": [each.row() for each in self.objects], "parts": [part.row() for part in self.parts]}
-        return {name: getattr(self, name) for name in names} | ({} if self.time is None else {"time": self.time}) | found
+        return (
+            {name: getattr(self, name) for name in names} | ({} if self.time is None else {"time": self.time}) | found
+        )
 
     def _repr_html_(self) -> str:
         from hstorch.drawing.notebook import parse_html

@@ -5,7 +5,7 @@ from dataclasses import asdict
 from typing import Any
 
 from hstorch.features.factory import FeatureChoice, choose_extractor
-from hstorch.images.collection import Collection, Images, OnError
+from hstorch.images.collection import Collection, Images, OnError, as_batch
 from hstorch.pipeline import Job
 from hstorch.rules.clusters import Count, check_count
 from hstorch.rules.learn.run import Run
@@ -41,7 +41,7 @@ def learn_rules(
     describes the options after it.
     """
     solver = SolverSettings(name=solver) if isinstance(solver, str) else solver
-    collection, where = Collection.of(images), resolve_device(device)
+    collection, where = Collection.of(as_batch(images)), resolve_device(device)
     seed = checked_seed(seed)
     check_count(clusters, len(collection))
     extractor = choose_extractor(features, "rules").to(where)

@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, ImageOps
 from hstorch.errors import ImageError
 from hstorch.images.decoding import Photo, decode
 from hstorch.images.demo import photograph
-from hstorch.images.files import MAX_PIXELS
+from hstorch.images.formats import MAX_PIXELS
 
 SIZE = 96
 CLEAN = photograph("astronaut").resize((180, 120))

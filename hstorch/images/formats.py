@@ -1,0 +1,38 @@
+"""The kinds of file that are read, and those that hold pictures but are not."""
+
+import os
+from pathlib import PurePath
+
+JPEGS = frozenset({".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"})
+IMAGES = JPEGS | {
+    ".apng", ".avif", ".bmp", ".btf", ".gif", ".heic", ".heif", ".hif", ".j2k", ".jp2", ".jpx",
+    ".pbm", ".pfm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp",
+}  # fmt: skip
+VIDEOS = frozenset({
+    ".3gp", ".avi", ".flv", ".h264", ".h265", ".m2ts", ".m4v", ".mjpeg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg",
+    ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv",
+})  # fmt: skip
+CAMERA_RAW = frozenset({
+    ".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".gpr", ".iiq", ".kdc", ".mef", ".mos",
+    ".mrw", ".nef", ".nrw", ".orf", ".pef", ".raf", ".raw", ".rw2", ".rwl", ".sr2", ".srf", ".srw", ".x3f",
+})  # fmt: skip
+UNREAD = CAMERA_RAW | {
+    ".bpg", ".czi", ".dcm", ".dds", ".dicom", ".dpx", ".exr", ".fit", ".fits", ".hdr", ".ico", ".jls", ".jxl", ".jxr",
+    ".lif", ".lsm", ".nd2", ".ndpi", ".nii", ".pam", ".pcx", ".psb", ".psd", ".qoi", ".svg", ".svs", ".tga", ".xcf",
+}  # fmt: skip
+
+MAX_PIXELS = 500_000_000  # pixel-shift cameras reach 400 million
+TOO_LARGE = f"the image has more than {MAX_PIXELS:,} pixels; scale it down"
+CUT_SHORT = "the file is cut short"
+RAW = "camera raw files are not read; export it as JPEG or TIFF"
+
+
+def suffix_of(path: str | os.PathLike[str]) -> str:
+    return PurePath(path).suffix.lower()
+
+
+def why_unread(path: str | os.PathLike[str]) -> str | None:
+    """By its name alone, since most raw files would pass for a TIFF of their preview."""
+    if (suffix := suffix_of(path)) not in UNREAD:
+        return None
+    return RAW if suffix in CAMERA_RAW else f"{suffix} files are not read; export it as PNG or TIFF"

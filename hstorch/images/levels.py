@@ -1,0 +1,105 @@
+"""Which of a raster's values are black and white, and what shows through it."""
+
+import math
+from collections.abc import Iterable
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+from scipy import ndimage
+
+from hstorch.images.profiles import to_srgb
+from hstorch.images.raster import Raster, to_bytes
+
+DEPTHS = (1, 255, 1023, 4095, 16383, 65535)  # the white of floats, and of 8 to 16 bits
+HEADROOM = 0.25  # of a scene's range, on either side, so that a hot spot is still brighter than any good part
+PALE = 0.8  # of white: a shape this light would be lost on a white ground
+SAMPLE_SIDE = 320
+
+
+@dataclass(frozen=True)
+class Levels:
+    """A scene learns these, so that all its photos are read alike. What is None is chosen for each photo."""
+
+    black: float | None = None  # of deep images
+    white: float | None = None
+    brightness: float | None = None  # the root mean square of a usual photo, from 0 to 1, if none was deep
+    ground: int | None = None  # the grey behind transparent pixels
+
+    @classmethod
+    def fit(cls, rasters: Iterable[Raster]) -> Self:
+        """From good photos, of which a few may be odd."""
+        samples = list(map(_sample, rasters))
+        transparent = [_ground(cls().opaque(each), each.alpha) for each in samples if each.alpha is not None]
+        ground = int(np.quantile(transparent, 0.5, method="higher")) if transparent else None
+        if extremes := [_extremes(each.samples) for each in samples if each.deep]:
+            low, high = zip(*extremes, strict=True)
+            low, high = np.quantile(low, 0.2, method="lower"), np.quantile(high, 0.8, method="higher")
+            return cls(*_range(float(low), float(high), HEADROOM), ground=ground)
+        brightness = float(np.median([_root_mean_square(each.samples) for each in samples] or [0])) / 255
+        return cls(brightness=round(brightness, 4) or None, ground=ground)
+
+    def __call__(self, raster: Raster) -> NDArray[np.uint8]:
+        """(H, W, 1) or (H, W, 3) sRGB."""
+        pixels = self.opaque(raster)
+        if raster.alpha is None or raster.alpha.min() == 255:
+            return pixels
+        ground = _ground(pixels, raster.alpha) if self.ground is None else self.ground
+        alpha = raster.alpha[..., None].astype(np.uint16)
+        return ((pixels * alpha + ground * (255 - alpha) + 127) // 255).astype(np.uint8)
+
+    def opaque(self, raster: Raster) -> NDArray[np.uint8]:
+        pixels = to_bytes(raster.samples, *self._range_for(raster)) if raster.deep else raster.samples
+        return to_srgb(255 - pixels if raster.inverted else pixels, raster.profile)
+
+    def _range_for(self, raster: Raster) -> tuple[float, float]:
+        if self.black is not None and self.white is not None:
+            return self.black, self.white
+        values = _sample(raster).samples
+        low, high = _extremes(values)
+        if self.brightness is None:
+            return _range(low, high, 0.0)
+        # The scene knows no range, so the depth is the one that makes the photo as bright as its own were. Integers
+        # take 10 bits at least: with fewer, a frame that is nearly black would pass for a good one.
+        least = high if values.dtype.kind == "f" else max(high, DEPTHS[2])
+        wanted = max(_root_mean_square(values) / self.brightness, 1e-9)
+        depths = [depth for depth in DEPTHS if least <= 1.1 * depth and depth <= 2 * wanted]
+        too_dark = 1 if least <= 1 else DEPTHS[-1]  # at any depth, and it has to stay so
+        return 0, min(depths, key=lambda depth: abs(math.log(depth / wanted)), default=too_dark)
+
+
+def _range(low: float, high: float, headroom: float) -> tuple[float, float]:
+    """That of a usual depth if the values fill a third of it, and otherwise their own."""
+    top, spare = next((depth for depth in DEPTHS if high <= depth), high), headroom * (high - low)
+    fits = high + spare <= top or high == top  # values that reach the top have saturated, and can't rise
+    if high == low or (low >= 0 and high - low >= top / 3 and fits):
+        return 0.0, float(top)
+    least, most = 0.0 if low >= 0 else -math.inf, DEPTHS[-1] if high <= DEPTHS[-1] else math.inf
+    return max(low - spare, least), min(high + spare, most)
+
+
+def _sample(raster: Raster) -> Raster:
+    rows, columns = (slice(None, None, math.ceil(side / SAMPLE_SIDE)) for side in raster.samples.shape[:2])
+    alpha = None if raster.alpha is None or raster.alpha.min() == 255 else raster.alpha[rows, columns]
+    return Raster(raster.samples[rows, columns].copy(), alpha, raster.profile, raster.inverted)
+
+
+def _extremes(values: NDArray[Any]) -> tuple[float, float]:
+    """The lowest and the highest value, apart from hot and dead pixels, and those without a measurement."""
+    known = np.isfinite(values) & (np.abs(values.astype(float)) < 1e30)  # -3.4e38 is a common mark for no data
+    if not known.any():
+        return 0.0, 0.0
+    filled = np.where(known, values, np.median(values[known])).astype(float)
+    smooth = ndimage.median_filter(filled, (3, 3, 1), mode="mirror")
+    smooth = smooth if np.ptp(smooth) else filled  # such as a few stars on black
+    return float(smooth.min()), float(smooth.max())
+
+
+def _root_mean_square(values: NDArray[Any]) -> float:
+    return math.sqrt(np.square(np.nan_to_num(values.astype(float), posinf=0, neginf=0)).mean())
+
+
+def _ground(pixels: NDArray[np.uint8], alpha: NDArray[np.uint8]) -> int:
+    """White, unless what is visible is nearly white itself."""
+    return 0 if alpha.any() and np.average(pixels.min(2), weights=alpha.astype(np.float32)) > PALE * 255 else 255

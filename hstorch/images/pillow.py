@@ -1,0 +1,150 @@
+"""Every format but TIFF, by way of Pillow."""
+
+import struct
+import threading
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any, BinaryIO
+
+import numpy as np
+from numpy.typing import NDArray
+from PIL import ExifTags, Image, UnidentifiedImageError
+
+from hstorch.errors import ImageError
+from hstorch.images.formats import MAX_PIXELS, TOO_LARGE
+from hstorch.images.listing import DRAWN
+from hstorch.images.profiles import adobe_rgb, to_srgb
+from hstorch.images.raster import Raster
+
+# Whatever a file's name says. Pillow's other readers include one that runs Ghostscript.
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
+HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
+UNKNOWN = "it is not an image in a format that is read, such as 8-bit JPEG, PNG, TIFF or WebP, or its header is cut"
+
+Draft = Callable[[int, int], tuple[int, int]]  # from a width and a height, the least that is needed of them
+
+
+class _RaisedLimit:
+    """Pillow's own limit is a global, and below a phone's 200 megapixels. It is ours only while a file is open."""
+
+    def __init__(self) -> None:
+        self.lock, self.readers, self.theirs = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
+
+    def __enter__(self) -> None:
+        with self.lock:
+            if self.readers == 0:
+                self.theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
+            self.readers += 1
+
+    def __exit__(self, *_: object) -> None:
+        with self.lock:
+            self.readers -= 1
+            if self.readers == 0:
+                Image.MAX_IMAGE_PIXELS = self.theirs
+
+
+RAISED_LIMIT = _RaisedLimit()
+
+
+def count_frames(file: BinaryIO) -> int:
+    with _opened(file) as image:
+        return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # its others are previews or depth maps
+
+
+def read_frame(file: BinaryIO, frame: int, draft: Draft | None) -> Raster:
+    """A large JPEG gives only as much as `draft` asks for."""
+    with _opened(file) as image:
+        image.seek(frame)
+        if (size := image.size)[0] * size[1] > MAX_PIXELS:
+            raise ImageError(TOO_LARGE)
+        if image.info.get("comment") == DRAWN:
+            raise ImageError("it is a copy that hstorch has drawn on; give the original")
+        if draft is not None and image.format in ("JPEG", "MPO"):
+            image.draft(None, draft(*size))
+        deep = _deep_colour(file, image)
+        raster = _stored(image) if deep is None else Raster.of(deep, profile=_profile(image))
+        return replace(raster, original=size).upright(_orientation(image))
+
+
+def from_image(image: Image.Image) -> Raster:
+    return _stored(image).upright(_orientation(image))  # in this order: a TIFF turns itself as it loads
+
+
+@contextmanager
+def _opened(file: BinaryIO) -> Iterator[Image.Image]:
+    """With only its header read."""
+    start = file.read(12)
+    file.seek(0)
+    with RAISED_LIMIT:
+        try:
+            yield Image.open(file, formats=FORMATS)
+        except Image.DecompressionBombError:
+            raise ImageError(TOO_LARGE) from None
+        except UnidentifiedImageError:
+            if start[4:8] != b"ftyp" or start[8:] not in HEIF_BRANDS:
+                raise ImageError(UNKNOWN) from None
+            yield _heif(file)
+
+
+def _heif(file: BinaryIO) -> Image.Image:
+    try:
+        from pillow_heif import HeifImageFile
+    except ImportError:
+        raise ImageError('HEIC files need the heif extra: pip install ".[heif]"') from None
+    file.seek(0)
+    return HeifImageFile(file)
+
+
+def _stored(image: Image.Image) -> Raster:
+    image.load()
+    profile = _profile(image)
+    if image.mode == "CMYK":
+        return Raster(to_srgb(np.asarray(image), profile))
+    if image.mode.startswith(("I", "F")):  # convert() would clip these to white
+        levels, key = np.asarray(image), image.info.get("transparency")
+        alpha = None if key is None else (levels != key).astype(np.uint8) * 255
+        # Pillow inverts a TIFF whose zero is white only if it has 8 bits or fewer.
+        inverted = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
+        return Raster(levels[..., None], alpha, profile, inverted)
+    mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
+    return Raster.of(np.asarray(image if image.mode == mode else image.convert(mode)), profile=profile)
+
+
+def _deep_colour(file: BinaryIO, image: Any) -> NDArray[Any] | None:
+    """(H, W, C) Of colour with more than 8 bits, of which Pillow would keep the top 8, and so lose a 12-bit photo."""
+    if image.format not in ("PNG", "JPEG2000", "PPM") or image.mode not in ("RGB", "RGBA", "LA") or image.tell():
+        return None
+    tile = image.tile[0]
+    if tile.codec_name == "ppm" and tile.args[1] > 255:
+        file.seek(tile.offset)
+        levels = np.frombuffer(file.read(), ">u2", 3 * image.width * image.height).reshape(image.height, -1, 3)
+        return levels * np.float32(65535 / tile.args[1])
+    if image.format == "JPEG2000" or (image.format == "PNG" and tile.args.endswith(";16B")):
+        import imagecodecs
+
+        file.seek(0)
+        return (imagecodecs.png_decode if image.format == "PNG" else imagecodecs.jpeg2k_decode)(file.read())
+    return None
+
+
+def _tag(image: Image.Image, tag: int, directory: ExifTags.IFD | None = None) -> Any:
+    try:
+        return (image.getexif().get_ifd(directory) if directory else image.getexif()).get(tag)
+    except (SyntaxError, struct.error, KeyError, TypeError, ValueError):  # damaged tags don't harm the pixels
+        return None
+
+
+def _orientation(image: Image.Image) -> int:
+    """Some writers give the tag as text, as bytes or as a list."""
+    value = _tag(image, ExifTags.Base.Orientation)
+    value = value[0] if isinstance(value, bytes | tuple) and value else value
+    return next((number for number in range(2, 9) if value in (number, str(number))), 1)
+
+
+def _profile(image: Image.Image) -> bytes | None:
+    """A camera that is set to Adobe RGB embeds no profile, and says so in its tags."""
+    if profile := image.info.get("icc_profile"):
+        return bytes(profile)
+    adobe = "exif" in image.info and _tag(image, ExifTags.Interop.InteropIndex, ExifTags.IFD.Interop) == "R03"
+    return adobe_rgb() if adobe else None

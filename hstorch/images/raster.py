@@ -1,0 +1,59 @@
+"""An image's samples as its file holds them, which is what every reader gives."""
+
+from dataclasses import dataclass, replace
+from typing import Any, Self
+
+import numpy as np
+from numpy.typing import NDArray
+
+SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
+
+
+@dataclass(frozen=True)
+class Raster:
+    samples: NDArray[Any]  # (H, W, 1) or (H, W, 3). Bytes are ready to show; any other type is deep, and needs a range
+    alpha: NDArray[np.uint8] | None = None  # (H, W)
+    profile: bytes | None = None  # ICC
+    inverted: bool = False  # zero is white
+    original: tuple[int, int] | None = None  # the width and height, if the samples are a reduced copy
+
+    @classmethod
+    def of(cls, channels: NDArray[Any], **fields: Any) -> Self:
+        """From (H, W) or (H, W, C), where an even C ends in alpha."""
+        channels = np.atleast_3d(channels)
+        if channels.shape[2] % 2:
+            return cls(channels, **fields)
+        return cls(channels[..., :-1], to_bytes(channels[..., -1]), **fields)
+
+    @property
+    def deep(self) -> bool:
+        return self.samples.dtype != np.uint8
+
+    @property
+    def size(self) -> tuple[int, int]:
+        return self.original or (self.samples.shape[1], self.samples.shape[0])
+
+    def upright(self, orientation: int) -> Self:
+        """Undoes an EXIF orientation."""
+
+        def turned(array: NDArray[Any]) -> NDArray[Any]:
+            array = array.swapaxes(0, 1) if orientation in SIDEWAYS else array
+            return array[:: -1 if orientation in (3, 4, 7, 8) else 1, :: -1 if orientation in (2, 3, 6, 7) else 1]
+
+        return replace(
+            self,
+            samples=turned(self.samples),
+            alpha=None if self.alpha is None else turned(self.alpha),
+            original=self.size[::-1] if orientation in SIDEWAYS else self.size,
+        )
+
+
+def to_bytes(values: NDArray[Any], black: float = 0, white: float | None = None) -> NDArray[np.uint8]:
+    """Scales a range, by default that of the type, to bytes. NaN is black."""
+    if white is None:
+        if values.dtype == np.uint8:
+            return values
+        white = np.iinfo(values.dtype).max if values.dtype.kind in "iu" else 1
+    scaled = np.subtract(values, black, dtype=np.result_type(values, np.float32))
+    scaled *= 255 / (white - black)
+    return np.nan_to_num(scaled, copy=False).clip(0, 255, out=scaled).round(out=scaled).astype(np.uint8)

@@ -1,0 +1,111 @@
+"""The frames of a video file, through PyAV."""
+
+import bisect
+import itertools
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from hstorch.errors import ImageError
+from hstorch.images.formats import CUT_SHORT, MAX_PIXELS, TOO_LARGE
+from hstorch.images.raster import Raster
+
+# Whatever a file's name says. FFmpeg's other readers include playlists, which open other files and addresses.
+CONTAINERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,mpegvideo,mxf,ogg,h264,hevc,m4v,mjpeg,jpeg_pipe"
+ORIENTATIONS = {1: 8, 2: 3, 3: 6}  # EXIF's, by the quarter turns anticlockwise that a frame asks for
+SLACK = 0.5  # seconds by which a whole file may end before its header says
+
+
+@dataclass(frozen=True, eq=False)
+class Video:
+    path: Path
+    times: list[float]  # of each frame, in seconds from the first
+    stamps: list[int | None]  # of each frame, in the stream's own unit
+    keys: list[int]  # the frames that can be sought; none if the stamps don't tell frames apart
+    fault: str | None  # why the frames after these can't be read
+
+    @classmethod
+    def open(cls, path: Path) -> Self:
+        """Decodes the file once, since headers miscount frames and don't show where a file is damaged."""
+        stamps, keys, end, fault = list[int | None](), [], 0.0, None
+        with _opened(path) as (container, stream):
+            import av
+
+            try:
+                for packet in container.demux():
+                    if packet.pts is not None:
+                        end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                    for frame in packet.decode() if packet.stream.index == stream.index else ():
+                        keys += [len(stamps)] * frame.key_frame
+                        stamps.append(frame.pts)
+            except av.FFmpegError as error:
+                fault = f"the video can't be decoded from here on ({error.strerror})"
+            if end and (container.duration or 0) / av.time_base > end + SLACK:
+                fault = CUT_SHORT
+            known = [stamp for stamp in stamps if stamp is not None]
+            if len(known) == len(stamps) and all(a < b for a, b in itertools.pairwise(known)):
+                return cls(path, [float((each - known[0]) * stream.time_base) for each in known], stamps, keys, fault)
+            rate = float(stream.guessed_rate or 25)
+            return cls(path, [number / rate for number in range(len(stamps))], stamps, [], fault)
+
+    def read(self, number: int) -> Raster:
+        """Quick for frames that are asked for in order, however many threads take turns at them."""
+        key = self.keys[at - 1] if (at := bisect.bisect(self.keys, number)) else 0
+        if CURSOR.video is not self or not key <= CURSOR.next <= number:
+            CURSOR.frames, CURSOR.next = self._frames(key), key
+        CURSOR.video = None  # until the frame is in hand
+        frame = next(itertools.islice(CURSOR.frames, number - CURSOR.next, None), None)
+        if frame is None:
+            raise ImageError("the video has changed since it was listed")
+        CURSOR.video, CURSOR.next = self, number + 1
+        first = frame.format.components[0]
+        grey = len(frame.format.components) == 1 and first.bits > 8  # as thermal cameras record
+        pixels = frame.to_ndarray(format="gray16le" if grey else "rgb24")
+        return Raster.of(pixels).upright(ORIENTATIONS.get(round(frame.rotation / 90) % 4, 1))
+
+    def _frames(self, start: int) -> Generator[Any]:
+        """From a key frame on."""
+        for key in (start, 0):  # some containers overshoot when they seek
+            with _opened(self.path) as (container, stream):
+                if key:
+                    container.seek(self.stamps[key], stream=stream)
+                frames = container.decode(stream)
+                frames = itertools.dropwhile(lambda each: each.pts < self.stamps[start], frames) if start else frames
+                if (first := next(frames, None)) is not None and first.pts == self.stamps[start]:
+                    yield first
+                    yield from frames
+                    return
+
+
+class _Cursor(threading.local):
+    """Each thread keeps one video open, at the frame after the last that it read."""
+
+    video: Video | None = None
+    frames: Iterator[Any] = iter(())
+    next = 0
+
+
+CURSOR = _Cursor()
+
+
+@contextmanager
+def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
+    """The container and its main video stream."""
+    try:
+        import av
+    except ImportError:
+        raise ImageError('videos need the video extra: pip install ".[video]"') from None
+    with path.open("rb") as file:
+        try:
+            container = av.open(file, "r", container_options={"format_whitelist": CONTAINERS}, metadata_errors="ignore")
+        except av.FFmpegError:
+            raise ImageError("it is not a video in a format that is read, or its recording was not finished") from None
+        with container:
+            if (stream := container.streams.best("video")) is None:
+                raise ImageError("the file holds no video")
+            if stream.width * stream.height > MAX_PIXELS:  # type: ignore[attr-defined]
+                raise ImageError(TOO_LARGE)
+            yield container, stream

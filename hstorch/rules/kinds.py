@@ -32,6 +32,12 @@ class Kinds:
         """The id under which a kind that is not dropped is reported."""
         return next(id for id, name in enumerate(self.names) if name == self.names[kind] and id not in self.dropped)
 
+    def reported(self, key: int | str) -> int:
+        """The id that results give to a kind, which is named by any of its ids or by its name."""
+        if not (kept := [kind for kind in self._meant_by(key) if kind not in self.dropped]):
+            raise SettingError(f"the kind {key!r} was dropped from this model, so no result has it")
+        return self.merged(kept[0])
+
     def renamed(self, changes: Mapping[Any, str] | Sequence[str]) -> Self:
         """`changes` are names in the order of ids, or new names by id or by old name."""
         if isinstance(changes, str):

@@ -10,6 +10,7 @@ from hstorch.features.base import Extractor, Features
 from hstorch.features.vocabulary import Vocabulary
 from hstorch.images.decoding import Photo
 from hstorch.ops.flat import rebuilt
+from hstorch.pipeline import Job
 from hstorch.rules.boxes import ObjectBoxes
 from hstorch.rules.descriptors import descriptor_dims, filled_slots, symbol_counts
 from hstorch.rules.embedding import embed, graded_evidence
@@ -68,17 +69,17 @@ class PointModel(RuleModel):
     def limit(self) -> str:
         return f"{self.settings.peaks} parts of one rule (model.peaks)"
 
-    def words(self, photos: list[Photo], features: Features, shuffle: bool = False) -> Nodes:
-        """(B, views, N)"""
-        points = with_views(features, photos, self.extractor, self.settings.mirror)
+    def words(self, photos: list[Photo], features: Features, shuffle: bool = False, job: Job | None = None) -> Nodes:
+        """(B, views, N) The `job` has the cache for the mirrored view."""
+        points = with_views(features, photos, self.extractor, self.settings.mirror, job or Job())
         if self.extractor.takes_points and self.smallest is not None and (points.valid & (points.size == 0)).any():
             raise ImageError("the model was learnt on Points with sizes, so these need sizes too")
         words = to_words(points, self.vocabulary, self.settings)
         words = shuffled_alone(words) if shuffle else words
         return ready_to_parse(words, self.word_share, self.smallest is not None, self.settings)
 
-    def embed(self, photos: list[Photo], features: Features) -> Tensor:
-        views = self.words(photos, features)
+    def embed(self, photos: list[Photo], features: Features, job: Job | None = None) -> Tensor:
+        views = self.words(photos, features, job=job)
         nodes, _ = find_candidates(views.map(lambda tensor: tensor.flatten(0, 1)), self.grammar, self.settings)
         candidates = candidates_among(nodes, self.grammar, self.settings.peaks)
         return self._embedding(candidates.map(lambda tensor: tensor.unflatten(0, views.symbol.shape[:2])), views)
@@ -87,8 +88,10 @@ class PointModel(RuleModel):
         evidence = graded_evidence(candidates, self.grammar, self.boxes, self.settings.focus)
         return embed(evidence, self.evidence_mean, self.embedding_matrix) * views.valid[:, 0].any(1, keepdim=True)
 
-    def parse_batch(self, photos: list[Photo], features: Features, request: Request) -> list[Parse]:
-        grammar, views = self.grammar, self.words(photos, features, request.shuffle)
+    def parse_batch(
+        self, photos: list[Photo], features: Features, request: Request, job: Job | None = None
+    ) -> list[Parse]:
+        grammar, views = self.grammar, self.words(photos, features, request.shuffle, job)
         solution = parse_views(views, grammar, self.settings, request.solver)
         forest, nodes = solution.forest, solution.forest.nodes
         counts = to_numpy(symbol_counts(forest, grammar))

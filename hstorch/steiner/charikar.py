@@ -8,9 +8,9 @@ i - 1 anew for every number of terminals; this runs it once and takes the best p
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from hstorch.runtime.compiled import compiled
 from hstorch.steiner.dag import ROOT, UNUSED, Dag, Floats, Graph, Ints, Tree
 
 Mask = NDArray[np.bool_]
@@ -91,7 +91,7 @@ def _best_bundle(closure: Closure, level: int, source: int, toll: float, wanted:
     return best
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _nearest_terminals(distance: Floats, nearest: Ints, toll: float, wanted: Mask) -> tuple[float, Ints]:
     covered, count, cost = np.empty(len(nearest), np.int64), 0, toll
     for terminal in nearest:
@@ -102,7 +102,7 @@ def _nearest_terminals(distance: Floats, nearest: Ints, toll: float, wanted: Mas
     return cost, covered[:count]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _shortest_paths(graph: Graph, root_weight: Floats, weight: Floats) -> tuple[Floats, Ints]:
     nodes = len(root_weight)
     parts = nodes - graph.terminals
@@ -118,7 +118,7 @@ def _shortest_paths(graph: Graph, root_weight: Floats, weight: Floats) -> tuple[
     return distance, last_arc
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _follow(graph: Graph, last_arc: Ints, targets: Ints, arc: Ints, entered: Mask) -> None:
     """Adds the paths to the targets, each only as far back as the tree so far, so that a node keeps one parent."""
     for target in targets:
@@ -129,7 +129,7 @@ def _follow(graph: Graph, last_arc: Ints, targets: Ints, arc: Ints, entered: Mas
                 node = graph.tail[arc[node]]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _repair(graph: Graph, arc: Ints) -> Ints:
     """Keeps the likeliest child of each slot, gives the others to the root, and drops parts left without a child."""
     for part in range(graph.terminals, len(arc)):

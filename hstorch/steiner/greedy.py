@@ -10,9 +10,9 @@ Nothing here recurses, because numba crashes when it loads a recursive function 
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 from numpy.typing import NDArray
 
+from hstorch.runtime.compiled import compiled, inlined
 from hstorch.steiner.dag import ROOT, UNUSED, Dag, Floats, Graph, Ints, Tree
 
 EMPTY = -1
@@ -30,7 +30,7 @@ def solve_greedy(dag: Dag, rounds: int) -> Tree:
     return Tree.of(dag, _search(Graph.of(dag), rounds))
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _search(graph: Graph, rounds: int) -> Ints:
     nodes = len(graph.root_gain)
     best = State(np.full(nodes, UNUSED), np.zeros(nodes), np.full(len(graph.first_arc) - 1, EMPTY))
@@ -60,7 +60,7 @@ def _search(graph: Graph, rounds: int) -> Ints:
     return best.arc
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _descend(graph: Graph, state: State, backup: State, barred: NDArray[np.bool_]) -> None:
     """Adds the most promising part until none pays. Each is tried once, and is then marked in `barred`."""
     _tidy(graph, state)
@@ -84,7 +84,7 @@ def _descend(graph: Graph, state: State, backup: State, barred: NDArray[np.bool_
             _restore(state, backup)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _prospects(graph: Graph, state: State, price: float) -> Floats:
     """(nodes,) What each unused part's subtree would gain, if a terminal cost `price` times its present value."""
     prospect = np.zeros(len(state.arc))
@@ -101,7 +101,7 @@ def _prospects(graph: Graph, state: State, price: float) -> Floats:
     return prospect
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _insert(graph: Graph, state: State, top: int, prospect: Floats, price: float) -> None:
     """Adds a part and fills its subtree. With a `price` of 0 it takes terminals from other parts even at a loss."""
     _attach(graph, state, top, _best_entry(graph, state, top, -1)[0])
@@ -131,7 +131,7 @@ def _insert(graph: Graph, state: State, top: int, prospect: Floats, price: float
             _adopt(graph, state, last_resort, taken, pending)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _adopt(graph: Graph, state: State, arc: int, taken: NDArray[np.bool_], pending: list[int]) -> None:
     child = graph.head[arc]
     if state.arc[child] == UNUSED:
@@ -140,14 +140,14 @@ def _adopt(graph: Graph, state: State, arc: int, taken: NDArray[np.bool_], pendi
     _attach(graph, state, child, arc)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _tidy(graph: Graph, state: State) -> None:
     _exchange(graph, state)
     while _prune(graph, state, -1):
         _exchange(graph, state)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _exchange(graph: Graph, state: State) -> None:
     """Moves children into better slots, sending an evicted child to its best free place, until nothing gains."""
     improved = True
@@ -186,13 +186,13 @@ def _exchange(graph: Graph, state: State) -> None:
                     improved = True
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _has_sibling(graph: Graph, state: State, arc: int) -> bool:
     part = graph.tail[arc]
     return bool((state.holder[graph.first_slot[part] : graph.first_slot[part + 1]] != EMPTY).sum() > 1)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _prune(graph: Graph, state: State, spared: int) -> bool:
     """Removes the parts that have no child or don't pay, worst first. Returns whether it removed any."""
     inside = np.zeros(len(state.arc))  # what would be lost below each part without it
@@ -220,7 +220,7 @@ def _prune(graph: Graph, state: State, spared: int) -> bool:
         pruned = True
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _close(graph: Graph, state: State, part: int) -> None:
     _attach(graph, state, part, UNUSED)
     for slot in range(graph.first_slot[part], graph.first_slot[part + 1]):
@@ -229,7 +229,7 @@ def _close(graph: Graph, state: State, part: int) -> None:
             _attach(graph, state, child, _best_entry(graph, state, child, -1)[0])
 
 
-@njit(cache=True, nogil=True, inline="always")
+@inlined
 def _best_entry(graph: Graph, state: State, node: int, avoided: int) -> tuple[int, float]:
     """The best free arc into a node and its gain: from the root, or from a part in the tree other than `avoided`."""
     best, gain = ROOT, graph.root_gain[node]
@@ -242,7 +242,7 @@ def _best_entry(graph: Graph, state: State, node: int, avoided: int) -> tuple[in
     return best, gain
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _attach(graph: Graph, state: State, node: int, arc: int) -> None:
     if state.arc[node] >= 0:
         state.holder[graph.slot[state.arc[node]]] = EMPTY
@@ -254,12 +254,12 @@ def _attach(graph: Graph, state: State, node: int, arc: int) -> None:
         state.value[node] = graph.root_gain[node] if arc == ROOT else 0.0
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _copy(state: State) -> State:
     return State(state.arc.copy(), state.value.copy(), state.holder.copy())
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _restore(target: State, source: State) -> None:
     for node in range(len(source.arc)):
         target.arc[node], target.value[node] = source.arc[node], source.value[node]

@@ -1,4 +1,4 @@
-"""Features kept between runs, one file for each image, named by its pixels and the extractor's settings."""
+"""Features kept between runs, one file for each image, named by its pixels and the extractor's settings and weights."""
 
 import hashlib
 from collections.abc import Sequence
@@ -13,12 +13,15 @@ from hstorch.ops.flat import flattened, rebuilt
 from hstorch.runtime.arrays import CPU, to_numpy
 from hstorch.storage.files import write_whole
 
+SAMPLE = 256  # values of each tensor of weights
+
 
 def cached_features(folder: Path, extractor: Extractor, photos: Sequence[Photo], device: torch.device) -> Features:
     if extractor.fingerprint is None:
         features: Features = extractor(photos, device)
         return features
-    paths = [folder / f"{_key(extractor.fingerprint, photo)}.safetensors" for photo in photos]
+    fingerprint = extractor.fingerprint + _weights_digest(extractor)
+    paths = [folder / f"{_key(fingerprint, photo)}.safetensors" for photo in photos]
     found = {number: kept for number, path in enumerate(paths) if (kept := _read(path)) is not None}
     if missing := [number for number in range(len(photos)) if number not in found]:
         fresh = extractor([photos[number] for number in missing], device).to(CPU)
@@ -26,6 +29,12 @@ def cached_features(folder: Path, extractor: Extractor, photos: Sequence[Photo],
             found[number] = features
             write_whole(paths[number], safetensors.torch.save(flattened(features)))
     return Features.cat([found[number] for number in range(len(photos))]).to(device)
+
+
+def _weights_digest(extractor: Extractor) -> str:
+    """Settings don't tell two sets of weights apart. A sample does, and is cheap enough for every batch."""
+    samples = [each.detach().flatten()[:: 1 + each.numel() // SAMPLE].float() for each in extractor.parameters()]
+    return hashlib.sha256(to_numpy(torch.cat(samples)).tobytes()).hexdigest() if samples else ""
 
 
 def _key(fingerprint: str, photo: Photo) -> str:

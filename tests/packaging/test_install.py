@@ -26,6 +26,13 @@ assert sys.modules["hstorch"].__file__.startswith({site!r})
 """
 
 
+def homeless(site, tmp_path):
+    """The environment of a user with no home to write to. Even root can make no folder under a file."""
+    (tmp_path / "file").touch()
+    kept = {name: value for name, value in os.environ.items() if not name.startswith(("XDG_", "NUMBA_", "HF_"))}
+    return kept | {"PYTHONPATH": str(site), "OMP_NUM_THREADS": "1", "HOME": str(tmp_path / "file" / "home")}
+
+
 def pip(command, *words):
     subprocess.run([sys.executable, "-m", "pip", command, *OFFLINE, *map(str, words)], check=True)
 
@@ -65,7 +72,7 @@ def test_the_wheel_and_an_install_from_git_hold_the_whole_package(clone, site, t
         assert sorted(os.listdir(installed / "bin")) == ["hstorch-infer", "hstorch-steiner", "hstorch-train"]
 
 
-def test_the_installed_commands_run_both_models_from_another_folder(site, tmp_path):
+def test_the_installed_commands_run_both_models_from_another_folder_without_a_home(site, tmp_path):
     save_images(demo_categories(5, seed=3), tmp_path / "photos", ".jpg")
     save_images(desk_photos(), tmp_path / "desk", ".jpg")
     train, infer = (str(site / "bin" / f"hstorch-{name}") for name in ("train", "infer"))
@@ -77,7 +84,19 @@ def test_the_installed_commands_run_both_models_from_another_folder(site, tmp_pa
     ]
     script = SCRIPT.format(commands=commands, site=str(site))
     # The solver would be compiled anew for this folder, which takes longer than running it uncompiled.
-    environment = os.environ | {"PYTHONPATH": str(site), "OMP_NUM_THREADS": "1", "NUMBA_DISABLE_JIT": "1"}
+    environment = homeless(site, tmp_path) | {"NUMBA_DISABLE_JIT": "1"}
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
     assert any(row["parts"] for row in rows(tmp_path / "parses"))
     assert summary(tmp_path / "findings")["counts"]["ok"] == 1
+
+
+def test_loops_are_compiled_where_no_cache_can_be_written(site, tmp_path):
+    read_only = shutil.copytree(site, tmp_path / "site", ignore=CACHES)
+    for package in list(read_only.rglob("__init__.py")):
+        package.with_name("__pycache__").touch()
+    script = """
+import hstorch.rules.learn.modes, hstorch.steiner.solve
+from hstorch.steiner.greedy import State, _copy, np
+assert _copy(State(*np.eye(3))).value.tolist() == [0, 1, 0] and _copy.signatures and _copy.stats.cache_path is None
+"""
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=homeless(read_only, tmp_path), check=True)

@@ -60,11 +60,11 @@ def read_corpus(
     def keep_features(
         sources: list[Source], photos: list[Photo], features: Features
     ) -> tuple[list[int], PointFeatures]:
-        return [source.index for source in sources], with_views(features, photos, extractor, settings.mirror)
+        return [source.index for source in sources], with_views(features, photos, extractor, settings.mirror, job)
 
     def keep_words(sources: list[Source], photos: list[Photo], features: Features) -> tuple[list[int], Nodes]:
         return [source.index for source in sources], to_words(
-            with_views(features, photos, extractor, settings.mirror), vocabulary, settings
+            with_views(features, photos, extractor, settings.mirror, job), vocabulary, settings
         )
 
     first, rest = sorted(order[:VOCABULARY_IMAGES]), sorted(order[VOCABULARY_IMAGES:])

@@ -7,8 +7,8 @@ import math
 from typing import NamedTuple
 
 import numpy as np
-from numba import njit
 
+from hstorch.runtime.compiled import compiled
 from hstorch.steiner.dag import Floats, Ints
 
 MAX_SEEDS = 32
@@ -43,7 +43,7 @@ class Mode(NamedTuple):
     size_variance: float
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def find_modes(
     bounds: Ints, parts: Ints, sized: Ints, offset: Floats, part: Ints, density: Floats, limits: Limits
 ) -> Floats:
@@ -76,7 +76,7 @@ def find_modes(
     return rows[:count]
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _mean_shift(at: Floats, limits: Limits) -> Place:
     """The mode reached from the most crowded seed, under a flat kernel."""
     most, best = 0, (0.0, 0.0, 0.0)
@@ -89,7 +89,7 @@ def _mean_shift(at: Floats, limits: Limits) -> Place:
     return best
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _window(at: Floats, centre: Place, limits: Limits) -> tuple[int, Place]:
     x, y, size = centre
     stretch = limits.bandwidth / limits.size_sigma
@@ -100,7 +100,7 @@ def _window(at: Floats, centre: Place, limits: Limits) -> tuple[int, Place]:
     return count, (sum_x / count, sum_y / count, sum_size / count)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _fit(
     at: Floats, owner: Ints, chance: Floats, parts: int, sized: int, start: Place, limits: Limits
 ) -> tuple[Mode, Floats]:
@@ -136,7 +136,7 @@ def _fit(
     return Mode(evidence, p, x, y, xx, xy, yy, size, size_variance), ratio
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _weighted_sums(at: Floats, owner: Ints, ratio: Floats, mode: Mode, sums: Floats) -> float:
     """Fills `sums` with the moments about the mode of each part's likely child. Returns the parts' log odds."""
     sums[:], log_odds, start = 0.0, 0.0, 0
@@ -155,7 +155,7 @@ def _weighted_sums(at: Floats, owner: Ints, ratio: Floats, mode: Mode, sums: Flo
     return log_odds
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _clip_covariance(xx: float, xy: float, yy: float, limits: Limits) -> tuple[float, float, float]:
     """Holds the deviation along both principal axes within its limits."""
     middle, spread = (xx + yy) / 2, math.hypot((xx - yy) / 2, xy)
@@ -165,7 +165,7 @@ def _clip_covariance(xx: float, xy: float, yy: float, limits: Limits) -> tuple[f
     return (major + minor) / 2 + shrink * (xx - middle), shrink * xy, (major + minor) / 2 + shrink * (yy - middle)
 
 
-@njit(cache=True, nogil=True)
+@compiled
 def _members(owner: Ints, ratio: Floats, probability: float) -> np.ndarray:
     """Each part's likeliest sample, if a parse would put it in the slot."""
     member = np.zeros(len(owner), np.bool_)

@@ -10,6 +10,7 @@ from hstorch.errors import ImageError
 from hstorch.features.base import Extractor, Features, PointFeatures
 from hstorch.features.vocabulary import Vocabulary
 from hstorch.images.decoding import Photo
+from hstorch.pipeline import Job
 from hstorch.rules.grammar import NONE
 from hstorch.rules.nodes import Nodes
 from hstorch.rules.parse.background import with_background
@@ -17,7 +18,7 @@ from hstorch.runtime.arrays import to_numpy, to_torch
 from hstorch.settings.rules import RuleSettings
 
 
-def with_views(features: Features, photos: list[Photo], extractor: Extractor, mirror: bool) -> PointFeatures:
+def with_views(features: Features, photos: list[Photo], extractor: Extractor, mirror: bool, job: Job) -> PointFeatures:
     """(B, views, N) With `mirror`, the second view is of each photo flipped left to right."""
     assert features.points is not None
     views = features.points[:, None]
@@ -26,7 +27,9 @@ def with_views(features: Features, photos: list[Photo], extractor: Extractor, mi
     if any(photo.points is not None for photo in photos):
         raise ImageError("mirror=true needs images: descriptors that are given as Points can't be mirrored")
     flipped = [Photo(photo.pixels.flip(2), photo.width, photo.height) for photo in photos]
-    return PointFeatures.cat([views, extractor(flipped, views.xy.device).points[:, None]], dim=1)
+    mirrored = job.features(extractor, flipped, views.xy.device).points
+    assert mirrored is not None
+    return PointFeatures.cat([views, mirrored[:, None]], dim=1)
 
 
 def to_words(features: PointFeatures, vocabulary: Vocabulary, settings: RuleSettings) -> Nodes:

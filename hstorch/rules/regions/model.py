@@ -11,6 +11,7 @@ from hstorch.features.base import Extractor, Features
 from hstorch.images.decoding import Photo
 from hstorch.images.masks import Enlarger
 from hstorch.ops.flat import rebuilt
+from hstorch.pipeline import Job
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.kinds import Kinds
 from hstorch.rules.model import Request, RuleModel
@@ -60,7 +61,7 @@ class RegionModel(RuleModel):
     def limit(self) -> str:
         return f"{self.settings.max_objects} objects (model.max_objects)"
 
-    def embed(self, photos: list[Photo], features: Features) -> Tensor:
+    def embed(self, photos: list[Photo], features: Features, job: Job | None = None) -> Tensor:
         grid, rules = features.grid, self.rules
         assert grid is not None
         attention = grid.valid.float() if grid.attention is None else grid.attention
@@ -70,7 +71,9 @@ class RegionModel(RuleModel):
     def _valid(self, photos: list[Photo]) -> Tensor:
         return torch.stack([has_content(photo, self.extractor.settings.contrast).to(CPU) for photo in photos])
 
-    def parse_batch(self, photos: list[Photo], features: Features, request: Request) -> list[Parse]:
+    def parse_batch(
+        self, photos: list[Photo], features: Features, request: Request, job: Job | None = None
+    ) -> list[Parse]:
         rules = rebuilt(RegionRules, {key: tensor.to(CPU) for key, tensor in self.tensors.items()})
         grammar, embeddings = rules.grammar(), to_numpy(self.embed(photos, features))
         rows = zip(photos, Grid.each(photos, features), self._valid(photos).tolist(), embeddings, strict=True)

@@ -17,7 +17,9 @@ from torchvision.ops import box_iou
 import hstorch
 from hstorch.cli import infer, train
 from hstorch.errors import LearningError, SettingError
-from hstorch.rules.regions.learn import training
+from hstorch.images.decoding import Photo
+from hstorch.rules.regions.grid import Grid
+from hstorch.rules.regions.learn import corpus, training
 from hstorch.rules.regions.learn.em import HardEM
 from hstorch.sklearn import RuleEmbedder
 
@@ -118,6 +120,41 @@ def test_a_photo_with_nothing_gets_nothing(model, image):
     (parse,) = model.parse(image)
     assert (parse.box, parse.objects, parse.parts) == (None, (), ())
     assert parse.valid == bool(image.any()) == bool(parse.descriptors["embedding"].any())
+
+
+def grid_of(model, image):
+    photos = [Photo.read(image, model.extractor.image_size)]
+    return Grid.each(photos, model.extractor(photos, model.device))[0]
+
+
+def test_training_keeps_an_even_sample_of_a_crowded_photo_s_objects(model):
+    def strengths(images):
+        grids = [(0, grid_of(model, photo(CROWD)))]
+        return corpus.describe(grids, model.rules.detector, images, model.settings, model.solver)[1].strength.tolist()
+
+    every = strengths(1)
+    assert len(set(every)) == 5 and every == sorted(every, reverse=True)
+    assert strengths(corpus.OBJECTS // 3) == every[::2] and strengths(2 * corpus.OBJECTS) == every[:1]
+
+
+def test_a_photo_that_is_all_foreground_stands_out_from_nothing(model):
+    def found(grid):
+        detector = model.rules.detector
+        return detector.detect(grid, detector.foreground.fine(grid), None, model.settings, model.solver).instances[0]
+
+    grid = grid_of(model, photo([(TALL, 4, 4)]))
+    filled = Grid(grid.tokens[4:11, 4:7], grid.attention[4:11, 4:7], grid.class_token, grid.colours[16:44, 16:28])
+    whole, framed = found(filled), found(grid)
+    assert len(whole.tokens) == 21 and whole.contrast < 0.01 < model.rules.gate.least_contrast < framed.contrast
+
+
+def test_a_subject_that_the_foreground_misses_has_its_words_counted(model):
+    blind = model.renamed({})
+    blind.rules.detector.foreground.bias.sub_(1e3)
+    (usual,), (parse,) = (each.parse(photo([(TALL, 4, 4)])) for each in (model, blind))
+    (subject,) = matched(parse, [(TALL, 4, 4)])
+    assert subject.score <= 0.5 < usual.objects[0].score
+    assert parse.descriptors["words"].sum() == 21 and np.array_equal(*(p.descriptors["words"] for p in (parse, usual)))
 
 
 def test_photos_with_nothing_give_no_model():

@@ -5,7 +5,6 @@ import itertools
 import math
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
-from numbers import Real
 from typing import Any
 
 import torch
@@ -21,6 +20,7 @@ from hstorch.hso.checks.presence import Missing, surprise
 from hstorch.hso.explain.findings import Judge
 from hstorch.hso.explain.summary import expectations, whole_hierarchy
 from hstorch.hso.explain.watched import watched_areas
+from hstorch.hso.good_photos import SWAPPED, GoodPhotos, Likeness
 from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.inspector import Inspector, calibration_scores, joined_scores, stored_scores
 from hstorch.hso.localise.observation import Observation
@@ -28,10 +28,12 @@ from hstorch.hso.localise.scene import Scene
 from hstorch.hso.messages import BLIND, listed
 from hstorch.hso.naming import renamed
 from hstorch.hso.results import Expectation, Finding, Tree, WatchedArea
+from hstorch.hso.tuning import Tuning, checked_threshold
 from hstorch.images.collection import Images, Source, as_batch, in_full_batches, sources_of
 from hstorch.images.decoding import Photo
 from hstorch.images.levels import Levels
 from hstorch.model import LearntModel
+from hstorch.ops.flat import rebuilt
 from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
 from hstorch.runtime.workers import Result
@@ -43,7 +45,6 @@ class SceneModel(LearntModel):
     """Made by `hstorch.learn_hso` or `hstorch.load`. Its buffers are an Inspector and the scores of good photos."""
 
     kind = "hso"
-    threshold = 1.0  # calibration scales each kind of anomaly, so that this suits them all
 
     def __init__(
         self,
@@ -54,10 +55,11 @@ class SceneModel(LearntModel):
         calibration: Calibration,
         tensors: dict[str, Tensor],
         record: dict[str, Any],
+        tuning: Tuning,
     ) -> None:
         super().__init__(extractor, tensors, record)
         self.settings, self.structure, self.names = settings, structure, tuple(names)
-        self.calibration = calibration
+        self.calibration, self.tuning = calibration, tuning
         if settings.region:
             extractor.restrict(structure.region)
         if self.scores.keys() != {*calibration.limits, *calibration.pooled} - {COMBINED}:
@@ -75,6 +77,26 @@ class SceneModel(LearntModel):
     def scores(self) -> dict[str, Tensor]:
         """(photos,) by check: good photos, each scored as if unseen."""
         return {check.name: self.get_buffer(f"scores_{check.name}") for check in self.inspector.checks}
+
+    @property
+    def threshold(self) -> float:
+        return self.tuning.threshold
+
+    @property
+    def tolerances(self) -> dict[str, float]:
+        """By the name of an object or a check."""
+        return {self.names[int(number)]: factor for number, factor in self.tuning.objects.items()} | self.tuning.checks
+
+    @property
+    def good_photos(self) -> GoodPhotos | None:
+        """None in format 1, and for points without their images."""
+        return rebuilt(GoodPhotos, self.tensors, "good") if "good_ends" in self.tensors else None
+
+    def good_photo(self, name: str) -> Photo:
+        """A small copy of the training photo that a finding names as its `nearest`."""
+        if (good := self.good_photos) is None or name not in self.record["good_photos"]:
+            raise SettingError(f"the model keeps no photo {name!r}; give the `nearest` of a finding")
+        return good.photo(self.record["good_photos"].index(name))
 
     @property
     def hierarchy(self) -> Tree:
@@ -102,20 +124,28 @@ class SceneModel(LearntModel):
         """The findings in order, in bounded memory. `job` are the fields of Job."""
         if context not in CONTEXTS:
             raise SettingError(f"context must be one of {', '.join(CONTEXTS)}, not {context!r}")
-        threshold = self.threshold if threshold is None else threshold
-        if isinstance(threshold, bool) or not isinstance(threshold, Real) or not 0 <= threshold < math.inf:
-            raise SettingError(f"threshold must be a number, at least 0, not {threshold!r}")
+        threshold = self.threshold if threshold is None else checked_threshold(threshold)
         settings = self.settings if min_visible is None else replace(self.settings, min_visible=min_visible)
-        judge = Judge(self.inspector, self.calibration, float(threshold), settings.min_visible)
+        tolerances = {int(number): factor for number, factor in self.tuning.objects.items()}
+        calibration, good = self.tuning.applied(self.calibration), self.good_photos
+        judge = Judge(self.inspector, calibration, threshold, settings.min_visible, tolerances)
+        likeness = None if good is None else Likeness(good, self.structure.region)
+
+        def finished(finding: Finding, source: Source, photo: Photo) -> Finding:
+            photo = Photo(photo.pixels.to(CPU), photo.width, photo.height)
+            finding = replace(finding, time=source.time, image=photo if keep_images else None)
+            if likeness is None:
+                return finding
+            (nearest, swapped), reasons = likeness(photo), finding.reasons
+            if swapped and reasons:
+                reasons = (replace(reasons[0], text=f"{reasons[0].text}. {SWAPPED}"), *reasons[1:])
+            return replace(finding, nearest=self.record["good_photos"][nearest], reasons=reasons)
 
         def findings(
-            paths: list[str], photos: list[Photo], seen: Observation, evidence: dict[str, Evidence]
+            sources: list[Source], photos: list[Photo], seen: Observation, evidence: dict[str, Evidence]
         ) -> list[Finding]:
-            found = judge.findings(paths, photos, seen, evidence)
-            if not keep_images:
-                return found
-            kept = (Photo(photo.pixels.to(CPU), photo.width, photo.height) for photo in photos)
-            return [replace(finding, image=photo) for finding, photo in zip(found, kept, strict=True)]
+            found = judge.findings([source.name for source in sources], photos, seen, evidence)
+            return list(map(finished, found, sources, photos))
 
         return itertools.chain.from_iterable(self._checked(images, context, Job.of(**job), findings))
 
@@ -124,14 +154,14 @@ class SceneModel(LearntModel):
         images: Images,
         context: str,
         job: Job,
-        then: Callable[[list[str], list[Photo], Observation, dict[str, Evidence]], Result],
+        then: Callable[[list[Source], list[Photo], Observation, dict[str, Evidence]], Result],
     ) -> Iterator[Result]:
         inspector = self.inspector
 
         def work(sources: list[Source], photos: list[Photo], features: Features) -> Result:
             batch = PhotoBatch.unseen(photos, features, self.extractor.image_size, inspector.scene.projection)
             seen = inspector.observe(self.names, batch, context)
-            return then([source.name for source in sources], photos, seen, inspector.evidence(seen))
+            return then(sources, photos, seen, inspector.evidence(seen))
 
         return job.process("Inspecting", sources_of(images), self.extractor, self.device, work)
 
@@ -159,7 +189,10 @@ class SceneModel(LearntModel):
         scores, rejected, limits = [self.scores] * keep, list[str](), self.calibration.limits
         if images is not None:
             batches = self._checked(
-                images, "hso", Job.of(**job), lambda paths, _, *found: (paths, calibration_scores(*found))
+                in_full_batches(images),
+                "hso",
+                Job.of(**job),
+                lambda sources, _, *found: ([source.name for source in sources], calibration_scores(*found)),
             )
             for paths, rows in batches:
                 scores.append(rows)
@@ -172,16 +205,31 @@ class SceneModel(LearntModel):
             raise LearningError("calibration needs at least three readable photos of this scene")
         joined = joined_scores(scores)
         model = self._changed(settings, self.names, calibrate(joined, self.inspector.checks, settings), joined)
-        blunter = any(model.calibration.level(name) > 1.05 * self.calibration.level(name) for name in joined)
-        if blunter and "self_test" in model.record:
-            model.record = {key: value for key, value in model.record.items() if key != "self_test"}
-            model.add_note("The model is less sensitive than when it was tested, so its self-test no longer holds.")
+        if any(model.calibration.level(name) > 1.05 * self.calibration.level(name) for name in joined):
+            model._forget_self_test()
         if rejected:
             pairs = ((name, limits[name], new) for name, new in model.calibration.limits.items())
             risen = ", ".join(f"{name} from {old:.2f} to {new:.2f}" for name, old, new in pairs if new > old)
             effect = f"Limits rose: {risen}. If those photos show faults, keep the earlier model." if risen else ""
             model.add_note(f"These photos were anomalous before recalibration: {listed(rejected)}. {effect}".strip())
         return model
+
+    def tuned(self, threshold: float | None = None, tolerances: Mapping[Any, float] | None = None) -> "SceneModel":
+        """A copy with another threshold, or with factors by which the scores of some objects or checks are divided.
+
+        `tolerances` are by an object's name or id, or by a check's name.
+        """
+        model = self._changed(self.settings, self.names, self.calibration, self.scores)
+        checks = [*self.calibration.limits, *self.calibration.pooled]
+        model.tuning = self.tuning.updated(threshold, {} if tolerances is None else tolerances, self.names, checks)
+        if model.tuning.loosens(self.tuning):
+            model._forget_self_test()
+        return model
+
+    def _forget_self_test(self) -> None:
+        if "self_test" in self.record:
+            self.record = {key: value for key, value in self.record.items() if key != "self_test"}
+            self.add_note("The model is less sensitive than when it was tested, so its self-test no longer holds.")
 
     def add_note(self, note: str) -> None:
         self.record = self.record | {"notes": [*self.record["notes"], note]}
@@ -193,9 +241,16 @@ class SceneModel(LearntModel):
     def _changed(
         self, settings: HsoSettings, names: Sequence[str], calibration: Calibration, scores: dict[str, Tensor]
     ) -> "SceneModel":
-        tensors = self.inspector.tensors() | stored_scores(scores)
+        tensors = self.tensors | stored_scores(scores)
         return SceneModel(
-            copy.deepcopy(self.extractor), settings, self.structure, names, calibration, tensors, self.record
+            copy.deepcopy(self.extractor),
+            settings,
+            self.structure,
+            names,
+            calibration,
+            tensors,
+            self.record,
+            self.tuning,
         )
 
     def expectations(self) -> list[Expectation]:
@@ -204,7 +259,9 @@ class SceneModel(LearntModel):
 
     def watched(self) -> list[WatchedArea]:
         """For the backdrop and each object, where a change would be noticed."""
-        return watched_areas(self.inspector, self.names, self.calibration)
+        calibration = self.tuning.applied(self.calibration)
+        limits = {name: limit * self.threshold for name, limit in calibration.limits.items()}
+        return watched_areas(self.inspector, self.names, replace(calibration, limits=limits))
 
     def summary(self) -> dict[str, Any]:
         """Facts about the model and its training, ready for JSON."""
@@ -224,6 +281,8 @@ class SceneModel(LearntModel):
         for name, share in zip(self.names, shares, strict=False):
             if surprise((1 - share) * len(present), len(present)) <= calibration.limits[Missing.name]:
                 notes.append(f"{name} was found in {share:.0%} of the photos, so its absence alone raises no alarm.")
+        if Tuning().loosens(self.tuning):
+            notes.append("The threshold or a tolerance is below 1, so false alarms may exceed the promised rate.")
         if inspector.blind:
             notes.append(BLIND)
         if inspector.dense is not None and (shapes := inspector.dense.memory.shapes) is not None:
@@ -234,6 +293,7 @@ class SceneModel(LearntModel):
             "hierarchy": self.hierarchy,
             "found_in": [round(share, 3) for share in shares],
             "threshold": self.threshold,
+            "tolerances": self.tolerances,
             "limits": {name: round(limit, 3) for name, limit in calibration.limits.items()},
             "calibration_photos": calibration.photos,
             "wanted_false_alarm_rate": wanted,
@@ -244,7 +304,11 @@ class SceneModel(LearntModel):
 
     def facts(self) -> dict[str, Any]:
         facts = {"model": asdict(self.settings), "structure": asdict(self.structure), "names": list(self.names)}
-        return facts | {"calibration": asdict(self.calibration), "levels": asdict(self.extractor.levels)}
+        return facts | {
+            "calibration": asdict(self.calibration),
+            "levels": asdict(self.extractor.levels),
+            "tuning": asdict(self.tuning),
+        }
 
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, features: PointFinder | None = None) -> "SceneModel":
@@ -259,4 +323,5 @@ class SceneModel(LearntModel):
             Calibration(**facts["calibration"]),
             tensors,
             checkpoint.training,
+            Tuning(**facts.get("tuning", {})),
         )

@@ -8,24 +8,29 @@ from dataclasses import asdict, replace
 from typing import Any
 
 import torch
+from torch import Tensor
 
 from hstorch.anomaly.calibration import calibrate, odd_photos
 from hstorch.anomaly.quality import is_blank
 from hstorch.errors import LearningError, SettingError
 from hstorch.features.base import Extractor
 from hstorch.features.factory import FeatureChoice, choose_extractor
+from hstorch.hso import good_photos
 from hstorch.hso.batch import Keypoints
+from hstorch.hso.boxes import read_boxes
 from hstorch.hso.discovery.finder import Discovery, ObjectFinder
 from hstorch.hso.discovery.pairs import Links, choose_pairs, link_pairs
 from hstorch.hso.inspector import stored_scores
 from hstorch.hso.learner import Fit, SceneLearner
 from hstorch.hso.messages import listed
 from hstorch.hso.model import SceneModel
-from hstorch.hso.naming import as_shares, read_boxes, reference_photo, renamed
+from hstorch.hso.naming import as_shares, reference_photo, renamed
 from hstorch.hso.selftest import self_test
 from hstorch.hso.training_set import TrainingSet, need_three, read_training_set, reference_size
+from hstorch.hso.tuning import Tuning
 from hstorch.images.collection import Collection, Images, OnError, as_batch
 from hstorch.ops.flat import flattened, rebuilt
+from hstorch.ops.selection import spread_out
 from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
 from hstorch.runtime.devices import Device, frozen_float32, resolve_device
@@ -58,11 +63,15 @@ def learn_hso(
     `boxes` may also be a dict. `state` is a folder that keeps the matched pairs, so that the same call goes on from
     there. Job describes the options after it.
     """
-    boxes = read_boxes(settings.get("boxes"))
-    method = HsoSettings().updated(settings | {"boxes": json.dumps(boxes) if boxes else None})
+    method = HsoSettings().updated(settings | {"boxes": None})
+    drawn = read_boxes(settings.get("boxes"), method.reference)
     seed = checked_seed(seed)
     collection, where = Collection.of(as_batch(images)), resolve_device(device)
     need_three(len(collection))
+    method = replace(method, reference=drawn.photo(method.reference, collection.names))
+    if drawn.boxes and (size := reference_size(collection, method)):
+        drawn = drawn.fitted(*size)
+    method = replace(method, boxes=json.dumps(drawn.boxes) if drawn.boxes else None)
     extractor = choose_extractor(features, "hso").to(where)
     job = Job(batch_size, progress, on_error, cache, distributed)
     workers = job.workers(where, extractor.image_size)
@@ -74,8 +83,9 @@ def learn_hso(
             extractor.restrict(as_shares(method.region, "region", *size))
         training_set = read_training_set(collection, extractor, method, job, where)
         photo = reference_photo(method.reference, training_set.names)
-        boxes = {name: as_shares(box, f"the box of {name}", *training_set.sizes[photo]) for name, box in boxes.items()}
-        region = as_shares(method.region, "region", *training_set.sizes[photo]) if method.region else EVERYWHERE
+        sides = training_set.sizes[photo]
+        boxes = {name: as_shares(box, f"the box of {name}", *sides) for name, box in drawn.boxes.items()}
+        region = as_shares(method.region, "region", *sides) if method.region else EVERYWHERE
         training_set = replace(training_set, batch=training_set.batch.in_region(region))
         if (grid := training_set.batch.grid) is not None and grid.tokens[:, -1].any(2).sum(1).min() < FEWEST_TOKENS:
             raise SettingError(
@@ -89,7 +99,7 @@ def learn_hso(
             bar.update()
             learner = SceneLearner(training_set, finder, found, region, seed % 2**64)
             fit, good = learner.learn()
-            model = _assembled(extractor, fit, found, training_set, workers)
+            model = _assembled(extractor, fit, good, found, training_set, workers)
             _note_odd_photos(model, training_set.names, learner.other_scenes)
             model.record |= {"pairs": len(links), "seed": seed}
             bar.update()
@@ -97,13 +107,17 @@ def learn_hso(
                 model.record["self_test"] = workers.agreed(self_test(model, training_set, good, job, seed))
             bar.update()
 
+    if drawn.boxes:
+        model.record["boxes"] = {"reference": training_set.names[photo], "boxes": drawn.boxes}
+    for note in drawn.notes(training_set.names[photo]):
+        model.add_note(note)
     if len(collection) > method.max_images:
         model.add_note(f"Learnt from {method.max_images} of the {len(collection)} photos; max_images sets how many.")
     return model
 
 
 def _assembled(
-    extractor: Extractor, fit: Fit, found: Discovery, training_set: TrainingSet, workers: Workers
+    extractor: Extractor, fit: Fit, good: Tensor, found: Discovery, training_set: TrainingSet, workers: Workers
 ) -> SceneModel:
     inspector, settings, paths = fit.inspector, fit.inspector.settings, training_set.names
     if inspector.quality is not None and is_blank(inspector.quality):
@@ -117,8 +131,14 @@ def _assembled(
     names = renamed(renamed([*found.names, *parts], settings.names), found.given)
     scores = fit.scores
     learnt = inspector.scene.structure, names, calibrate(scores, inspector.checks, settings)
-    structure, names, calibration, tensors = workers.agreed((*learnt, inspector.tensors() | stored_scores(scores)))
-    return SceneModel(extractor, settings, structure, names, calibration, tensors, {"images": len(paths), "notes": []})
+    tensors, record = inspector.tensors() | stored_scores(scores), {"images": len(paths), "notes": list[str]()}
+    if training_set.has_pixels:
+        shown = good.nonzero()[:, 0][spread_out(int(good.sum()), good_photos.MOST, good.device)].tolist()
+        photos = [extractor.read(training_set.sources[photo], good_photos.SIDE) for photo in shown]
+        tensors |= flattened(good_photos.GoodPhotos.of(photos, inspector.scene.structure.region, good.device), "good")
+        record["good_photos"] = [paths[photo] for photo in shown]
+    structure, names, calibration, tensors, record = workers.agreed((*learnt, tensors, record))
+    return SceneModel(extractor, settings, structure, names, calibration, tensors, record, Tuning())
 
 
 def _note_odd_photos(model: SceneModel, paths: Sequence[str], other_scenes: Sequence[int]) -> None:

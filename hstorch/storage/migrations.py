@@ -32,6 +32,7 @@ def _from_version_1(kind: str, settings: Facts, tensors: Tensors) -> None:
     views = [tensors["layer0_views"].movedim(1, 3)[tensors["layer0_known"]]] if "layer0_views" in tensors else []
     brightness = next((float(each.double().square().mean().sqrt()) / 255 for each in views), 0.5)
     settings["levels"] = {"black": None, "white": None, "brightness": round(brightness, 4), "ground": 255}
+    settings["tuning"] = {"threshold": 1.0, "objects": {}, "checks": {}}
     scores = tensors.pop("calibration_scores")
     names = ("missing", "all_missing", "misplaced", "turned", "duplicate", "changed")
     tensors |= {f"scores_{name}": column.clone() for name, column in zip(names, scores.T, strict=True)}

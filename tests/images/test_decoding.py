@@ -8,12 +8,15 @@ import pillow_heif
 import pytest
 import tifffile
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageCms, ImageOps
 
 from hstorch.errors import ImageError
+from hstorch.images.collection import Collection
 from hstorch.images.decoding import Photo, decode
 from hstorch.images.demo import photograph
 from hstorch.images.formats import MAX_PIXELS
+from hstorch.images.listing import DRAWN
+from hstorch.images.profiles import adobe_rgb
 
 SIZE = 96
 CLEAN = photograph("astronaut").resize((180, 120))
@@ -108,8 +111,87 @@ def test_the_colour_under_transparent_pixels_does_not_show(tmp_path):
     assert (pixels[:, :, :90] == 255).all()
     assert torch.equal(pixels[:, :, 100:], decode(CLEAN)[:, :, 100:])
     assert torch.equal(pixels, decode(rgba))
-    Image.fromarray(np.uint16([[257, 5140]])).save(tmp_path / "b.png", transparency=257)
-    assert decode(tmp_path / "b.png")[0].tolist() == [[255, 20]]
+    Image.fromarray(np.uint16([[257, 5140, 65535]])).save(tmp_path / "b.png", transparency=257)
+    assert decode(tmp_path / "b.png")[0].tolist() == [[255, 20, 255]]
+
+
+@pytest.mark.parametrize("ink", [0, 255])
+def test_a_shape_shows_on_a_transparent_ground(tmp_path, ink):
+    rgba = np.full((20, 30, 4), ink, np.uint8)
+    rgba[..., 3] = 0
+    rgba[5:15, 5:25, 3] = 255
+    Image.fromarray(rgba).save(tmp_path / "a.png")
+    assert np.array_equal(decode(tmp_path / "a.png")[0], np.where(rgba[..., 3], ink, 255 - ink))
+
+
+def exif_with(*entries):
+    """From (tag, type, count, four bytes), with no check that they fit."""
+    table = b"".join(struct.pack("<HHI4s", *entry) for entry in entries)
+    return b"Exif\0\0II*\0" + struct.pack("<IH", 8, len(entries)) + table + bytes(4)
+
+
+@pytest.mark.parametrize(
+    "entries",
+    [
+        [(0x0112, 3, 1, b"\6"), (0x011A, 2, 3, b"72")],  # a resolution as text
+        [(0x010F, 11, 1, struct.pack("<f", 1.5)), (0x0112, 3, 1, b"\6")],  # a maker as a float
+        [(0x0112, 2, 2, b"6")],
+        [(0x0112, 1, 1, b"\6")],
+    ],
+)
+def test_a_mistyped_tag_does_not_cost_the_picture_or_its_turn(tmp_path, entries):
+    CLEAN.transpose(STORED[6]).save(tmp_path / "a.jpg", exif=exif_with(*entries), quality=95)
+    assert difference(tmp_path / "a.jpg") < 3
+
+
+def in_profile(profile):
+    srgb, target = ImageCms.createProfile("sRGB"), io.BytesIO(profile)
+    return ImageCms.profileToProfile(CLEAN, srgb, target, ImageCms.Intent.RELATIVE_COLORIMETRIC)
+
+
+@pytest.mark.parametrize("suffix", ["png", "tif", "webp"])
+def test_a_colour_profile_is_converted_to_srgb(tmp_path, suffix):
+    wide, path = in_profile(adobe_rgb()), tmp_path / f"a.{suffix}"
+    wide.save(path, icc_profile=adobe_rgb(), lossless=True)
+    assert difference(path) < 0.5 < 2 < difference(np.asarray(wide))
+
+
+def test_adobe_rgb_that_only_a_cameras_tags_state_is_converted(tmp_path):
+    exif = Image.Exif()
+    exif.get_ifd(ExifTags.IFD.Exif)[ExifTags.IFD.Interop] = {ExifTags.Interop.InteropIndex: "R03"}
+    wide = Image.fromarray(np.asarray(in_profile(adobe_rgb())))
+    wide.save(tmp_path / "a.jpg", exif=exif, quality=100, subsampling=0)
+    assert difference(tmp_path / "a.jpg") < 1
+
+
+@pytest.mark.parametrize("profile", [ImageCms.ImageCmsProfile(ImageCms.createProfile("sRGB")).tobytes(), b"broken"])
+@pytest.mark.parametrize("mode", ["RGB", "L"])
+def test_a_profile_of_srgb_or_a_broken_one_changes_nothing(tmp_path, profile, mode):
+    CLEAN.convert(mode).save(tmp_path / "a.png", icc_profile=profile)
+    assert difference(tmp_path / "a.png", CLEAN.convert(mode)) == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "cause"),
+    [
+        ("a.NEF", "tiff", "camera raw"),
+        ("a.exr", b"v/1\1", r"\.exr files are not read"),
+        ("a.jpg", b"8BPS" + bytes(40), "not an image in a format that is read"),
+    ],
+)
+def test_a_kind_that_is_not_read_is_named_and_not_called_damaged(tmp_path, name, content, cause):
+    CLEAN.save(tmp_path / name, content) if content == "tiff" else (tmp_path / name).write_bytes(content)
+    images = Collection.of(tmp_path)
+    assert images.names == [name]
+    with pytest.raises(ImageError, match=cause) as caught:
+        images.read(0, SIZE)
+    assert "damaged" not in str(caught.value)
+
+
+def test_a_drawn_copy_is_refused(tmp_path):
+    CLEAN.save(tmp_path / "a.jpg", comment=DRAWN)
+    with pytest.raises(ImageError, match="give the original"):
+        Photo.read(tmp_path / "a.jpg", SIZE)
 
 
 def test_heic_is_read_upright_with_the_extra_and_names_it_without(tmp_path, monkeypatch):

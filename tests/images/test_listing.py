@@ -9,7 +9,7 @@ from torch.utils.data import TensorDataset
 from hstorch.errors import ImageError, SettingError
 from hstorch.images.caltech import caltech101
 from hstorch.images.collection import Collection
-from hstorch.images.listing import list_images
+from hstorch.images.listing import OUTPUT_MARK, list_images
 
 
 def touch(root, *names):
@@ -23,6 +23,13 @@ def test_clutter_is_passed_over_even_under_a_dot_folder(tmp_path):
     touch(root, *photos, "._a.png", ".DS_Store", "Thumbs.db", "notes.txt", ".git/a.png", "@eaDir/a.png/thumb.jpg")
     os.mkfifo(root / "pipe.jpg")
     assert list(list_images(root)) == photos
+
+
+def test_our_own_output_is_not_read_back(tmp_path):
+    touch(tmp_path, "a.jpg", f"out/images/{OUTPUT_MARK}", "out/images/a.jpg", "out/images/more/b.jpg")
+    assert list(list_images(tmp_path)) == ["a.jpg"]
+    with pytest.raises(ImageError, match="hstorch wrote"):
+        list_images(tmp_path / "out/images")
 
 
 def test_links_are_followed_and_no_folder_is_listed_twice(tmp_path):

@@ -7,7 +7,7 @@ import torch
 
 from hstorch.errors import ImageError, SettingError
 from hstorch.features.sift import Sift
-from hstorch.images.collection import Collection, sources_of
+from hstorch.images.collection import Collection, in_full_batches, sources_of
 from hstorch.images.demo import demo_categories
 from hstorch.ops.selection import arg_max, top_k
 from hstorch.pipeline import Job
@@ -107,7 +107,7 @@ def test_a_wrong_device_is_named(name, cause):
         resolve_device(name)
 
 
-def test_a_pass_draws_from_an_endless_iterator_as_it_goes(rule_model, three_threads):
+def test_a_frame_is_answered_before_the_next_is_taken(rule_model, three_threads):
     drawn, photo = [], demo_categories(1, seed=0).items[0]
 
     def camera():
@@ -115,9 +115,9 @@ def test_a_pass_draws_from_an_endless_iterator_as_it_goes(rule_model, three_thre
             drawn.append(None)
             yield photo
 
-    parses = rule_model.stream(camera(), batch_size=1)
+    parses = rule_model.stream(camera(), batch_size=8)
     assert not drawn
-    assert [parse.path for parse in itertools.islice(parses, 3)] == ["0", "1", "2"] and len(drawn) <= 10
+    assert [(parse.path, len(drawn)) for parse in itertools.islice(parses, 3)] == [("0", 1), ("1", 2), ("2", 3)]
 
 
 @pytest.mark.parametrize("wrap", [lambda buffer: buffer, torch.from_numpy, lambda buffer: (buffer, "label")])
@@ -131,5 +131,5 @@ def test_a_refilled_buffer_gives_each_frame_its_own_result(wrap):
             yield wrap(buffer)
 
     expected = descriptors(frames, CountingSift())
-    assert torch.equal(descriptors(camera(), CountingSift()), expected)
+    assert torch.equal(descriptors(in_full_batches(camera()), CountingSift()), expected)
     assert torch.equal(descriptors(Collection.of(camera()), CountingSift()), expected)

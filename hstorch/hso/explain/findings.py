@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 import numpy as np
 import torch
@@ -17,12 +17,13 @@ from hstorch.hso.checks.presence import RARE, absence_of
 from hstorch.hso.explain.causes import Causes
 from hstorch.hso.explain.maps import combined_map, painted
 from hstorch.hso.explain.sightings import in_pixels, sightings
+from hstorch.hso.explain.tolerance import object_map, tolerated
 from hstorch.hso.inspector import Inspector
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.messages import called
 from hstorch.hso.results import Finding, Reason, Sighting
 from hstorch.images.decoding import Photo
-from hstorch.runtime.arrays import to_numpy
+from hstorch.runtime.arrays import to_numpy, to_torch
 
 UNJUDGED_SCORE = 100.0
 CERTAIN = 10.0  # nats: the most that one object says for its scene
@@ -35,17 +36,22 @@ class Judge:
     calibration: Calibration
     threshold: float
     min_visible: float
+    tolerances: Mapping[int, float] = field(default_factory=dict)  # of objects
 
     def findings(
         self, paths: Sequence[str], photos: Sequence[Photo], seen: Observation, evidence: Mapping[str, Evidence]
     ) -> list[Finding]:
+        causes = self._causes(seen)
+        if self.tolerances:
+            owners = (
+                object_map(seen) if causes is None else to_torch(seen.on_map(causes._usual_objects), seen.frame.device)
+            )
+            factors = [self.tolerances.get(number, 1.0) for number in range(len(seen.names))]
+            evidence = tolerated(evidence, seen, owners, factors, self.calibration)
         scaled = self.calibration.scaled({name: each.score for name, each in evidence.items()})
         table, heat = to_numpy(torch.stack(list(scaled.values()), 1)), to_numpy(self._map(seen, evidence, scaled))
         lost, support = map(to_numpy, (seen.out_of_distribution, _scene_evidence(seen, self.inspector.gone)))
-        objects, causes = (
-            sightings(seen, photos, self.inspector.symmetric.tolist(), self.inspector.component_areas),
-            self._causes(seen),
-        )
+        objects = sightings(seen, photos, self.inspector.symmetric.tolist(), self.inspector.component_areas)
         findings = []
         for row, (path, photo) in enumerate(zip(paths, photos, strict=True)):
             if not np.isfinite(table[row]).all():

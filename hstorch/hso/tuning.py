@@ -1,0 +1,66 @@
+"""What a user may choose after learning: the threshold, and tolerances for single objects and checks."""
+
+import math
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from numbers import Real
+from typing import Any, Self
+
+from hstorch.anomaly.calibration import BELOW, Calibration
+from hstorch.errors import SettingError
+
+
+@dataclass(frozen=True)
+class Tuning:
+    """A tolerance divides scores, so at 2 a fault has to be twice as strong."""
+
+    threshold: float = 1.0  # calibration scales each kind of anomaly, so that 1 suits them all
+    objects: dict[str, float] = field(default_factory=dict)  # by id, as text for JSON's sake
+    checks: dict[str, float] = field(default_factory=dict)
+
+    def updated(self, threshold: Any, tolerances: Any, names: Sequence[str], checks: Sequence[str]) -> Self:
+        """`tolerances` are by an object's name or id, or a check's name. 1 takes an earlier one back."""
+        if not isinstance(tolerances, Mapping):
+            raise SettingError(f'tolerances must map names to factors, such as {{"cap": 2}}, not {tolerances!r}')
+        objects, of_checks = dict(self.objects), dict(self.checks)
+        ids = {key: str(number) for number in range(len(names)) for key in (number, str(number))}
+        ids |= {name: str(number) for number, name in enumerate(names)}
+        for key, factor in tolerances.items():
+            if not _is_number(factor) or factor <= 0:
+                raise SettingError(f"the tolerance of {key} must be a number above 0, not {factor!r}")
+            if key in ids and key in checks:
+                raise SettingError(f"{key} is a check, and also object {ids[key]}; rename the object, or give its id")
+            if key not in ids and key not in checks:
+                raise SettingError(
+                    f"there is no object or check {key!r}; the objects are: {', '.join(names) or 'none'}; "
+                    f"the checks are: {', '.join(checks)}"
+                )
+            (objects if key in ids else of_checks)[ids.get(key, key)] = float(factor)
+        objects, of_checks = ({key: f for key, f in each.items() if f != 1} for each in (objects, of_checks))
+        chosen = self.threshold if threshold is None else checked_threshold(threshold)
+        return replace(self, threshold=chosen, objects=objects, checks=of_checks)
+
+    def applied(self, calibration: Calibration) -> Calibration:
+        """With the tolerances of checks."""
+        limits = {name: limit * self.checks.get(name, 1) for name, limit in calibration.limits.items()}
+        pooled = {}
+        for name, (mean, deviation, weight) in calibration.pooled.items():
+            factor = self.checks.get(name, 1)
+            pooled[name] = [mean + BELOW * deviation * (factor - 1), deviation * factor, weight]  # its 0 stays put
+        return replace(calibration, limits=limits, pooled=pooled)
+
+    def loosens(self, other: Self) -> bool:
+        """Whether something that `other` catches may pass."""
+        pairs = (self.objects, other.objects), (self.checks, other.checks)
+        risen = any(ours.get(key, 1) > theirs.get(key, 1) for ours, theirs in pairs for key in ours | theirs)
+        return risen or self.threshold > other.threshold
+
+
+def checked_threshold(threshold: Any) -> float:
+    if not _is_number(threshold) or threshold < 0:
+        raise SettingError(f"threshold must be a number, at least 0, not {threshold!r}")
+    return float(threshold)
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool) and math.isfinite(value)

@@ -4,16 +4,48 @@ import functools
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
+from urllib.parse import quote
 
 from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 TEMPLATES = Path(__file__).with_name("templates")
 GOLDEN_ANGLE = 137.508
+COOL_HUES = range(95, 285)  # from green to violet
 
 
 def colour(number: int) -> str:
-    """A hue for each rule or object, far from those of its neighbours in number."""
+    """A hue for each rule or kind, far from those of its neighbours in number."""
     return f"hsl({round(205 + number * GOLDEN_ANGLE) % 360} 85% 52%)"
+
+
+def cool_colour(number: int) -> str:
+    """Likewise for a scene's objects, which leave red to faults and yellow to expected places."""
+    turn = (205 + number * GOLDEN_ANGLE) % 360 / 360
+    return f"hsl({COOL_HUES[int(turn * len(COOL_HUES))]} 80% 55%)"
+
+
+def percent(share: float | None) -> str:
+    """Only all is 100%, and only none is 0%."""
+    if share is None:
+        return "n/a"
+    if 0 < share < 0.001 or 0.999 < share < 1:
+        return "under 0.1%" if share < 0.5 else "over 99.9%"
+    return f"{round(100 * share, 0 if 0.02 < share < 0.98 else 1):g}%"
+
+
+def clock(seconds: float) -> str:
+    minutes, hundredths = divmod(round(100 * seconds), 6000)
+    hours, minutes = divmod(minutes, 60)
+    return (f"{hours}:{minutes:02}" if hours else str(minutes)) + f":{hundredths / 100:05.2f}"
+
+
+def counted(count: int, noun: str, plural: str | None = None) -> str:
+    return f"{count:,} {noun if count == 1 else plural or noun + 's'}"
+
+
+def address(path: str) -> str:
+    """Of a photo that is open in a report."""
+    return f"#photo={quote(path, errors='backslashreplace')}"
 
 
 def largest_first(sightings: Iterable[Any]) -> list[Any]:
@@ -31,8 +63,9 @@ def _environment(folder: Path) -> Environment:
         trim_blocks=True,
         lstrip_blocks=True,
     )
-    environment.filters |= {"colour": colour, "n": lambda value: f"{round(value, 1):g}", "commas": "{:,}".format}
-    environment.filters["largest_first"] = largest_first
+    filters: list[Any] = [colour, cool_colour, percent, clock, counted, address, largest_first]
+    environment.filters |= {each.__name__: each for each in filters}
+    environment.filters |= {"n": lambda value: f"{round(value, 1):g}", "commas": "{:,}".format}
     return environment
 
 

@@ -1,59 +1,117 @@
 """A parse as the shapes that draw it."""
 
+import cmath
+import functools
+import itertools
+import math
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, ClassVar
 
 import numpy as np
 from skimage.measure import approximate_polygon, find_contours
 
-STEPS = 1000  # words are drawn on a grid of this many steps to the longer side, which keeps their numbers short
+from hstorch.drawing.page import GOLDEN_ANGLE, colour
+
+STEPS = 1000  # paths are drawn on a grid of this many steps to the longer side, which keeps their numbers short
 OUTLINE_CELLS = 320  # to the longer side, at which masks are traced
+DOT = 13  # steps: the radius of the dot at a part's centre
+OBJECTS = "objects"
 
 
 @dataclass(frozen=True)
-class PartView:
-    part: Any
+class Node:
+    """An object or a part. Over regions an object is a part too; over points it is only the parent of some."""
+
+    key: str
+    parent: str | None
     depth: int
-    children: list[Any]
-    words: int
-    centre: str  # in steps
-    dots: str  # an SVG path, in steps
-    outline: str  # of its mask, likewise; empty if it has none, or if its children show it
-    name: str | None  # of the object that it is the top of
+    object: Any  # an Object, or None
+    part: Any  # a Part, or None
+    children: list[Any]  # parts
+    outline: str = ""  # of its mask, an SVG path in steps; empty if it has none, or is a group of objects
+    words: Sequence[Sequence[int]] = ()  # their places in steps, if it has no mask
+    dot: complex | None = None  # in steps, likewise
+
+    @property
+    def source(self) -> Any:
+        return self.object or self.part
+
+    @property
+    def layer(self) -> str:
+        return OBJECTS if self.object else str(self.source.level)
+
+    @property
+    def colour(self) -> str:
+        return colour(self.object.kind if self.object else self.source.rule)
 
 
 @dataclass(frozen=True)
 class ParseView:
     parse: Any  # a Parse, which imports this module to draw itself
-    uri: str | None
-    parts: list[PartView]  # each followed by its descendants
+    nodes: list[Node]  # each followed by its descendants
+    dot: ClassVar[int] = DOT
 
     @classmethod
-    def of(cls, parse: Any, uri: str | None) -> "ParseView":
-        scale = STEPS / max(parse.width, parse.height)
-        views, names = [], {each.parts[0]: each.name for each in parse.objects}
-        pending = [(part, 0) for part in reversed(parse.parts) if part.parent is None]
-        while pending:
-            part, depth = pending.pop()
-            children = [child for child in parse.parts if child.parent == part.id]
-            words = (parse.leaves.xy[parse.leaves.part == part.id] * scale).round().astype(int).tolist()
-            centre, dots = f"{round(part.x * scale)} {round(part.y * scale)}", "".join(f"M{x} {y}h0" for x, y in words)
-            outline = "" if children or part.rle is None else _outline(part, scale)
-            views.append(
-                PartView(
-                    part, depth, children, len(words), centre, "" if outline else dots, outline, names.get(part.id)
-                )
-            )
-            pending += [(child, depth + 1) for child in reversed(children)]
-        return cls(parse, uri, views)
+    def of(cls, parse: Any) -> "ParseView":
+        scale, dots, below = STEPS / max(parse.width, parse.height), _dots(parse), defaultdict(list)
+        masked = {each.parts[0]: each for each in parse.objects if each.rle}
+        boxed = {f"o{each.id}": each for each in parse.objects if not each.rle}
+        owners = {id: key for key, each in boxed.items() for id in each.parts}
+        for part in parse.parts:
+            below[owners.get(part.id) if part.parent is None else str(part.parent)].append(part)
+
+        def under(parent: str | None, depth: int) -> Iterator[Node]:
+            for part in below[parent]:
+                key, found = str(part.id), masked.get(part.id)
+                node = functools.partial(Node, key, parent, depth, found, part, below[key])
+                if part.rle is None:
+                    words = parse.leaves.xy[parse.leaves.part == part.id] * scale
+                    yield node(words=words.round().astype(int).tolist(), dot=dots[part.id])
+                else:
+                    yield node(_outline(part, scale) if found or not below[key] else "")
+                yield from under(key, depth + 1)
+
+        nodes = []
+        for key, found in boxed.items():
+            nodes += [Node(key, None, 0, found, None, below[key]), *under(key, 1)]
+        return cls(parse, [*nodes, *under(None, 0)])
 
     @property
     def step(self) -> float:
-        return max(self.parse.width, self.parse.height) / STEPS
+        return round(max(self.parse.width, self.parse.height) / STEPS, 5)
 
     @property
-    def levels(self) -> list[int]:
-        return sorted({part.level for part in self.parse.parts})
+    def objects(self) -> list[Node]:
+        return [node for node in self.nodes if node.object]
+
+    @property
+    def stacked(self) -> list[Node]:
+        """From the bottom up, so that a small shape lies on a large one and can be clicked."""
+
+        def height(node: Node) -> tuple[bool, float, int]:
+            x1, y1, x2, y2 = node.source.box
+            return node.part is not None, (x1 - x2) * (y2 - y1), node.depth
+
+        return sorted(self.nodes, key=height)
+
+    @functools.cached_property
+    def of_part(self) -> dict[int, Node]:
+        return {node.part.id: node for node in self.nodes if node.part}
+
+
+def _dots(parse: Any) -> dict[int, complex]:
+    """By the part's id. A dot gives way where it would cover another's middle, as that of its only child would."""
+    scale, dots = STEPS / max(parse.width, parse.height), dict[int, complex]()
+    for part in (part for part in parse.parts if part.rle is None):
+        x, y = (
+            np.clip([part.x, part.y], DOT / scale, np.array([parse.width, parse.height]) - DOT / scale) * scale
+        ).tolist()
+        spiral = (cmath.rect(DOT * math.sqrt(n) / 2, math.radians(n * GOLDEN_ANGLE)) for n in itertools.count())
+        places = (complex(round(x + offset.real), round(y + offset.imag)) for offset in spiral)
+        dots[part.id] = next(place for place in places if all(abs(place - dot) > 1.5 * DOT for dot in dots.values()))
+    return dots
 
 
 def _outline(part: Any, scale: float) -> str:

@@ -1,10 +1,15 @@
 """Picks the images that a report shows, from a stream of any length."""
 
 import heapq
+import itertools
 import random
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
+
+from hstorch.evaluation.labels import is_good
+
+Entry = tuple[int, Any]  # a record after its number in the stream, which settles ties
 
 
 def spread(total: int, count: int) -> list[int]:
@@ -30,23 +35,48 @@ class Spread:
 
 
 class Gravest:
-    """Keeps the findings with the highest scores and, to compare them with, a random third of others."""
+    """Keeps the findings with the highest scores and, to compare them with, a random third of others.
 
-    def __init__(self, count: int) -> None:
-        self.room = (count - count // 3, count // 3)
-        self.heaps = (list[tuple[float, int, Any]](), list[tuple[float, int, Any]]())
+    With `labels`, missed faults and false alarms come first, and take up to two thirds of the room.
+    """
+
+    def __init__(self, count: int, labels: Mapping[str, str] | None = None) -> None:
+        self.count, self.most, self.labels = count, count - count // 3, labels or {}
+        self.gravest, self.others = _Highest(self.most), _Highest(count - self.most)
+        self.missed, self.false_alarms = _Highest(self.most), _Highest(self.most)
 
     def watch(self, findings: Iterable[Any]) -> Iterator[Any]:
         lots = random.Random(0)
         for number, finding in enumerate(findings):
-            if (left_out := self._offer(0, finding.anomaly_score, number, finding)) is not None:
-                self._offer(1, lots.random(), number, left_out)
+            entry, score = (number, finding), finding.anomaly_score
+            if left_out := self.gravest.offer(score, entry):
+                self.others.offer(lots.random(), left_out)
+            if self.labels and finding.path in self.labels and is_good(self.labels[finding.path]) != finding.ok:
+                if finding.ok:
+                    self.missed.offer(-score, entry)
+                else:
+                    self.false_alarms.offer(score, entry)
             yield finding
 
     def records(self) -> list[Any]:
-        return [finding for heap in self.heaps for _, _, finding in heap]
+        mistakes = _in_turns(self.missed.entries(), self.false_alarms.entries())[: self.most]
+        gravest = self.gravest.entries()
+        rest = _in_turns(gravest[::2], gravest[1::2], self.others.entries())
+        return list(dict(mistakes + rest).values())[: self.count]
 
-    def _offer(self, which: int, priority: float, number: int, finding: Any) -> Any:
-        """The finding that there is then no room for, if any."""
-        heapq.heappush(self.heaps[which], (priority, number, finding))
-        return heapq.heappop(self.heaps[which])[2] if len(self.heaps[which]) > self.room[which] else None
+
+class _Highest:
+    def __init__(self, room: int) -> None:
+        self.room, self.heap = room, list[tuple[float, Entry]]()
+
+    def offer(self, priority: float, entry: Entry) -> Entry | None:
+        """The entry that there is then no room for, if any."""
+        heapq.heappush(self.heap, (priority, entry))
+        return heapq.heappop(self.heap)[1] if len(self.heap) > self.room else None
+
+    def entries(self) -> list[Entry]:
+        return [entry for _, entry in sorted(self.heap, reverse=True)]
+
+
+def _in_turns(*lists: list[Entry]) -> list[Entry]:
+    return [entry for turn in itertools.zip_longest(*lists) for entry in turn if entry]

@@ -1,27 +1,50 @@
 """The scene model's report, after training or inference."""
 
-from collections.abc import Mapping, Sequence
+import math
+import statistics
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Any
 
 import numpy as np
-from numpy.typing import NDArray
-from PIL import Image
 
-from hstorch.drawing.page import render
-from hstorch.drawing.pictures import data_uri, photo_uris, square_around, to_pillow
-from hstorch.hso.messages import self_test_text
+from hstorch.anomaly.calibration import COMBINED, Calibration
+from hstorch.anomaly.quality import QUALITY_CHECKS
+from hstorch.drawing.pictures import square_around
+from hstorch.hso.explain.findings import GRAVITY
 from hstorch.hso.model import SceneModel
-from hstorch.hso.results import Expectation, Finding, Sighting, WatchedArea
-from hstorch.images.decoding import Photo
-from hstorch.runtime.arrays import to_numpy
+from hstorch.hso.results import Expectation, Finding, Reason, Sighting
+from hstorch.report.commands import relearning, revising
+from hstorch.report.pages import fitted_page
+from hstorch.report.scene_boxes import box_editor
+from hstorch.report.scene_pictures import grey_map, template, tinted
+from hstorch.report.verdicts import Score, Tally, passing_at, score_of, truth_of
 
 CROPS = 6
-AREA_SIDE = 320
-HEAT_SIDE = 96
-UNWATCHED, OUTSIDE = (235, 30, 50), (128, 128, 128)
+REASONS = 12
 PLOT_RADIUS = 90
+
+
+@dataclass(frozen=True)
+class Card:
+    """A limit is the least threshold under which a photo is ok, or a reason is no longer given."""
+
+    finding: Finding
+    limit: float
+    reasons: list[tuple[Reason, float]]  # with their limits
+    kinds: dict[str, float]  # of reason, likewise
+    highest: list[str]  # the check that sets the score and, if that is a pool, the highest in it
+    label: str | None
+    truth: str
+    map: tuple[str, float] | None
+
+    @classmethod
+    def of(cls, finding: Finding, calibration: Calibration, label: str | None) -> "Card":
+        reasons, kinds = [(reason, passing_at(reason)) for reason in finding.reasons], dict[str, float]()
+        for reason, limit in reasons:
+            kinds[reason.kind] = max(limit, kinds.get(reason.kind, 0))
+        highest, heat = _highest(finding.checks, calibration), None if finding.map is None else grey_map(finding.map)
+        return cls(finding, passing_at(finding), reasons[:REASONS], kinds, highest, label, truth_of(label), heat)
 
 
 @dataclass(frozen=True)
@@ -32,25 +55,76 @@ class Crop:
 
 
 def scene_report(
-    model: SceneModel, findings: Sequence[Finding], summary: Mapping[str, Any], errors: Mapping[str, str]
+    model: SceneModel,
+    findings: Sequence[Finding],
+    summary: Mapping[str, Any],
+    errors: Mapping[str, str],
+    *,
+    scores: Iterable[Score] | None = None,
+    labels: Mapping[str, str] | None = None,
+    keys: Mapping[str, Any] | None = None,
 ) -> str:
-    """`findings` are a sample of the run's, with their images, and `summary` is its summary.json."""
-    findings = sorted(findings, key=lambda finding: (finding.ok, -finding.anomaly_score, finding.path))
-    return render(
-        Path(__file__).with_name("templates") / "scene.html",
-        summary=summary,
-        errors=errors,
-        names=model.names,
-        caveats=model.summary()["notes"],
-        findings=findings,
-        uris=photo_uris([finding.image for finding in findings]),
-        maps=[None if finding.map is None else _heat(finding.map, summary["threshold"]) for finding in findings],
-        self_test=(result := model.record.get("self_test")) and result | {"text": self_test_text(result)},
-        crops=[_crops(findings, number) for number in range(len(model.names))],
-        templates=[_template(model, number) for number in range(len(model.names))],
-        expectations=[(each, *_plotted(each)) for each in model.expectations()],
-        areas=[(area, tinted(area)) for area in model.watched()],
-    )
+    """`findings` are a sample of the run's, with their images, and `summary` is its summary.json.
+
+    `scores` are those of all its photos. `keys` are those of its command line, with `out`, for the page's commands.
+    """
+    labels, keys, training = labels or {}, keys or {}, summary["command"] == "train"
+    cards = [Card.of(finding, model.calibration, labels.get(finding.path)) for finding in findings]
+    cards.sort(key=lambda card: (-card.limit, card.finding.path))
+    facts = model.summary()
+    common = {
+        "summary": summary,
+        "errors": errors,
+        "training": training,
+        "names": model.names,
+        "stored_threshold": model.threshold,
+        "tally": Tally.of(map(score_of, findings) if scores is None else scores, labels, summary["threshold"]),
+        "labels": labels,
+        "caveats": facts["notes"],
+        "self_test": facts.get("self_test"),
+        "extent": _extent(model, findings),
+        "templates": [template(model, number) for number in range(len(model.names))],
+        "expectations": [(each, *_plotted(each)) for each in model.expectations()],
+        "areas": [(area, tinted(area)) for area in model.watched()],
+        "commands": {ending: revising(keys, training, ending) for ending in ("named", "tuned")}
+        | {"boxed": relearning(keys, "boxed")},
+    }
+
+    def values_of(shown: Sequence[Card]) -> dict[str, Any]:
+        sample = [card.finding for card in shown]
+        good = {name: f"good{n}" for n, name in enumerate(sorted({each.nearest for each in sample if each.nearest}))}
+        pictures = {f"photo{number}": (finding, finding.image) for number, finding in enumerate(sample)}
+        pictures |= {id: (photo := model.good_photo(name), photo) for name, id in good.items()}
+        # A revised model's report has no training photos to draw on.
+        editor = box_editor(model, sample, summary) if training and "checkpoint" not in keys else None
+        return common | {
+            "cards": shown,
+            "pictures": pictures,
+            "good": good,
+            "kinds": [kind for kind in GRAVITY if any(kind in card.kinds for card in shown)],
+            "crops": [_crops(sample, number) for number in range(len(model.names))],
+            "editor": editor,
+        }
+
+    return fitted_page("scene.html", cards, values_of)
+
+
+def _highest(checks: Mapping[str, float], calibration: Calibration) -> list[str]:
+    def highest(names: Iterable[str]) -> list[str]:
+        return sorted((name for name in names if name in checks), key=lambda name: -checks[name])[:1]
+
+    top = highest(name for name in calibration.limits if name not in QUALITY_CHECKS)
+    return top + highest(calibration.pooled) if top == [COMBINED] else top
+
+
+def _extent(model: SceneModel, findings: Sequence[Finding]) -> tuple[int, int] | None:
+    """The usual width and height in pixels of what is inspected, of which the self-test's areas are shares."""
+    if not findings:
+        return None
+    size = np.array(statistics.mode((finding.width, finding.height) for finding in findings))
+    corners = (np.reshape(model.structure.region, (2, 2)) * size.max()).clip(0, size)
+    width, height = (corners[1] - corners[0]).tolist()
+    return round(width), round(height)
 
 
 def _crops(findings: Sequence[Finding], number: int) -> list[Crop]:
@@ -63,41 +137,8 @@ def _crops(findings: Sequence[Finding], number: int) -> list[Crop]:
     return sorted(crops, key=lambda crop: (not findings[crop.photo].ok, -crop.sighting.visible))[:CROPS]
 
 
-def _template(model: SceneModel, number: int) -> str:
-    """For an object that no photo on the page shows."""
-    if (dense := model.inspector.dense) is not None and (shapes := dense.memory.shapes) is not None:
-        picture, component = to_pillow(Photo(dense.memory.picture, 0, 0)), number - len(model.scene.appearance)
-        if component >= 0:
-            x1, y1, x2, y2 = (shapes.box[:, component].quantile(0.5, 0) * max(picture.size)).tolist()
-            return data_uri(picture.crop((x1, y1, max(x2, x1 + 1), max(y2, y1 + 1))))
-    pixels = model.scene.appearance.template[number].clamp(0, 1).permute(1, 2, 0) * 255
-    return data_uri(Image.fromarray(to_numpy(pixels.byte())))
-
-
-def _heat(scores: NDArray[np.float32], threshold: float) -> str:
-    """Clear up to half the threshold, yellow below it, and red above."""
-    picture = Image.fromarray(scores / max(threshold, 1e-6))
-    picture.thumbnail((HEAT_SIDE, HEAT_SIDE))
-    level = np.asarray(picture)
-    level = level / max(1.0, level.max() / 2)  # or a grave fault would cover the whole photo
-    channels = np.ones_like(level), 2 - 2 * level + 0.3, np.zeros_like(level), (1.4 * level - 0.7).clip(0, 0.6)
-    return data_uri(Image.fromarray((np.stack(channels, 2).clip(0, 1) * 15).round().astype(np.uint8) * 17), "png")
-
-
 def _plotted(expectation: Expectation) -> tuple[list[list[int]], float]:
     """The offsets in the plot's units, and the share of a photo's side that its radius stands for."""
     offsets = np.array(expectation.offsets).reshape(-1, 2)
-    reach = float(np.ceil(np.abs(offsets).max(initial=0.01) * 10) / 10)
+    reach = math.ceil(np.abs(offsets).max(initial=0.01) * 10) / 10
     return (offsets * PLOT_RADIUS / reach).round().astype(int).tolist(), reach
-
-
-def tinted(area: WatchedArea) -> str:
-    pixels = to_numpy(area.picture.permute(1, 2, 0)).astype(np.float32)
-    inside, watched = to_numpy(area.inside), to_numpy(area.watched)
-    rows, columns = np.indices(inside.shape) * AREA_SIDE // max(inside.shape)
-    strength = np.where((rows + columns) % 12 < 4, 0.85, 0.35)[..., None]  # stripes show on a red object too
-    pixels = np.where((inside & ~watched)[..., None], pixels + strength * (UNWATCHED - pixels), pixels)
-    pixels = np.where(inside[..., None], pixels, pixels + 0.85 * (OUTSIDE - pixels))
-    picture = Image.fromarray(pixels.astype(np.uint8))
-    picture.thumbnail((AREA_SIDE, AREA_SIDE))
-    return data_uri(picture)

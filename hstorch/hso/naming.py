@@ -1,36 +1,12 @@
-"""The user's names: for discovered objects, or for boxes drawn on one training photo."""
+"""The user's names: for discovered objects, and for places on the reference photo."""
 
-import json
-import os
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 from hstorch.errors import SettingError
 from hstorch.images.names import meant_by
-from hstorch.settings.hso import is_box
 
 Boxes = dict[str, list[float]]
-
-
-def read_boxes(boxes: Any) -> Boxes:
-    """From a mapping of names to [x1, y1, x2, y2], the same as JSON text, or a JSON file."""
-    if boxes is None:
-        return {}
-    if isinstance(boxes, str | os.PathLike):
-        source = os.fspath(boxes)
-        try:
-            boxes = json.loads(source if source.lstrip().startswith("{") else Path(source).expanduser().read_bytes())
-        except (OSError, ValueError) as error:
-            raise SettingError(f"cannot read boxes from {source}: {getattr(error, 'strerror', error)}") from None
-    try:
-        plain = {name: [float(value) for value in box] for name, box in boxes.items()}
-    except (AttributeError, TypeError, ValueError):
-        raise SettingError('boxes must map names to boxes, such as {"fuse": [10, 20, 90, 60]}') from None
-    for name, box in plain.items():
-        if not isinstance(name, str) or not name.strip() or not is_box(box):
-            raise SettingError(f"the box {name!r} needs a name, and [x1, y1, x2, y2] with x1 < x2 and y1 < y2")
-    return plain
 
 
 def reference_photo(reference: str | None, photos: Sequence[str]) -> int:

@@ -54,6 +54,7 @@ class Run(Generic[Chosen]):
     options: Chosen
     groups: dict[str, Any]  # the Settings of each config group
     names: dict[int, str]  # of a scene's objects or a rule model's kinds, by id
+    tolerances: dict[str, float]  # of a scene's objects and checks, by name or id
     overrides: Overrides
     in_sweep: bool
 
@@ -61,6 +62,11 @@ class Run(Generic[Chosen]):
     def kind(self) -> str:
         """Of the model to train."""
         return _kind(self.groups["model"])
+
+    @property
+    def source(self) -> str:
+        """What the images are called in a message."""
+        return self.groups["data"].root or "the demo images"
 
     @property
     def given(self) -> list[str]:
@@ -82,6 +88,7 @@ class Run(Generic[Chosen]):
     def tree(self) -> Tree:
         """Every key with its value, as plain data."""
         tree = _plain(self.options) | ({"names": self.names} if self.names else {})
+        tree |= {"tolerance": self.tolerances} if self.tolerances else {}
         for group, settings in self.groups.items():
             tree[group] = ({"kind": _kind(settings)} if group in ("model", "data") else {}) | _plain(settings)
         return tree
@@ -128,6 +135,10 @@ def _compose(command: str, overrides: Overrides, folders: list[Path]) -> Tree:
     for key in [*overrides.hydra, *overrides.literal]:
         if command == "infer" and key.split(".")[0] in ("model", "features", "experiment", "names"):
             raise SettingError(f"{key} is a key of training; the checkpoint fixes the model, its features and names")
+        if command == "infer" and key.split(".")[0] == "tolerance":
+            raise SettingError(f"{key} is stored in a model; give it to training, with checkpoint=FOLDER")
+        if command == "train" and key == "labels":
+            raise SettingError("labels is a key of inference; learning never reads labels")
     words = [f"hydra.searchpath=[{QuotedString(f'file://{each}', Quote.single).with_quotes()}]" for each in folders[1:]]
     revising = command == "train" and overrides.literal.get("checkpoint") is not None
     for key, value in (({"model": "hso"} if revising else {}) | overrides.hydra).items():
@@ -176,7 +187,7 @@ def _composed(command: str, words: list[str], rules: RuleSettings) -> Tree:
 
 def _checked(tree: Tree, options: type[Chosen], overrides: Overrides, in_sweep: bool) -> Run[Chosen]:
     training = options is TrainOptions
-    names = tree.pop("names", {})
+    names, tolerances = tree.pop("names", {}), _factors(tree.pop("tolerance", {}))
     nodes = {group: tree.pop(group) for group in GROUPS["train" if training else "infer"] if group != "experiment"}
     classes = {group: DEFAULTS.get(node.pop("kind", group), Settings) for group, node in nodes.items()}
 
@@ -195,6 +206,8 @@ def _checked(tree: Tree, options: type[Chosen], overrides: Overrides, in_sweep: 
             raise SettingError(f"{group}.{error}") from None
     if not isinstance(names, dict) or not all(str(number).isdecimal() and name for number, name in names.items()):
         raise SettingError("a name is given by the object's id, as in names.0=fuse")
+    if len(set(map(int, names))) < len(names):
+        raise SettingError(f"one id is given twice among names.{', names.'.join(map(str, names))}; keep one")
     if isinstance(tree.get("descriptors"), str):
         tree["descriptors"] = [tree["descriptors"]]
     for key in ("out", "cache"):
@@ -202,7 +215,15 @@ def _checked(tree: Tree, options: type[Chosen], overrides: Overrides, in_sweep: 
             path = Path(os.path.expanduser(text))
             if file := next(filter(os.path.isfile, [path, *path.parents]), None):
                 raise SettingError(f"{key}={text} must be a folder, but {file} is a file")
-    return Run(options(**tree), groups, {int(key): str(name) for key, name in names.items()}, overrides, in_sweep)
+    by_id = {int(key): str(name) for key, name in names.items()}
+    return Run(options(**tree), groups, by_id, tolerances, overrides, in_sweep)
+
+
+def _factors(given: Any) -> dict[str, float]:
+    try:
+        return {str(name): float(factor) for name, factor in given.items()}
+    except (AttributeError, TypeError, ValueError):
+        raise SettingError("a tolerance is a number for an object or a check, as in tolerance.fuse=1.5") from None
 
 
 def _unknown(key: str, known: list[str]) -> str:

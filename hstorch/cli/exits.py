@@ -1,14 +1,20 @@
-"""Turns a command's outcome into an exit status, and the user's mistakes into a line without a traceback."""
+"""Turns a command's outcome into an exit status, and what the user can mend into a line without a traceback."""
 
 import argparse
+import errno
 import functools
 import sys
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from typing import NoReturn
 
 from hstorch.errors import HstorchError, SettingError
 
 DONE, FAILED, NOT_OK, INTERRUPTED = 0, 1, 3, 130
+
+# torch reports most failures to allocate as a plain RuntimeError.
+GPU_IS_FULL = ("out of memory", "ALLOC_FAILED")
+HOST_IS_FULL = ("DefaultCPUAllocator", "bad_alloc", "Cannot allocate memory")
 
 
 class Parser(argparse.ArgumentParser):
@@ -16,6 +22,25 @@ class Parser(argparse.ArgumentParser):
 
     def error(self, message: str) -> NoReturn:
         raise SettingError(f"{message}; see {self.prog} --help")
+
+
+class OutOfMemory(HstorchError):
+    """Of the machine or of the GPU."""
+
+
+@contextmanager
+def needing_memory(task: str, mend: str) -> Iterator[None]:
+    """`task` goes after "while", and `mend` says what would take less."""
+    try:
+        yield
+    except (MemoryError, RuntimeError, OSError) as error:
+        said = str(error) if isinstance(error, RuntimeError) else ""
+        refused = isinstance(error, MemoryError) or getattr(error, "errno", None) == errno.ENOMEM
+        if refused or any(sign in said for sign in HOST_IS_FULL):
+            raise OutOfMemory(f"the machine ran out of memory while {task}; {mend}") from error
+        if type(error).__name__ == "OutOfMemoryError" or any(sign in said for sign in GPU_IS_FULL):
+            raise OutOfMemory(f"the GPU ran out of memory while {task}; {mend}, or use device=cpu") from error
+        raise
 
 
 def tell(message: str) -> None:
@@ -28,7 +53,8 @@ def exit_status(command: Callable[[Sequence[str] | None], int | None]) -> Callab
     @functools.wraps(command)
     def run(argv: Sequence[str] | None = None) -> int:
         try:
-            return command(argv) or DONE
+            with needing_memory("starting", "close other programs"):
+                return command(argv) or DONE
         except (HstorchError, OSError) as error:
             tell("\n".join([f"error: {error}", *getattr(error, "__notes__", [])]))
             return FAILED

@@ -12,7 +12,7 @@ from hstorch.images.caltech import caltech101
 from hstorch.images.collection import Collection
 
 
-def open_images(data: FolderData, kind: str, unseen: bool, group: Processes) -> Collection:
+def open_images(data: FolderData | CaltechData, kind: str, unseen: bool, group: Processes) -> Collection:
     """Without a root, the demo images for that kind of model: those to learn from, or `unseen` ones."""
     if isinstance(data, CaltechData):
         if data.root is None:
@@ -20,7 +20,7 @@ def open_images(data: FolderData, kind: str, unseen: bool, group: Processes) -> 
         root = Path(os.path.expanduser(data.root))
         return group.by_leader(lambda: caltech101(root, data.categories, data.count, data.skip, data.download))
     if data.root is not None:
-        images = Collection.of(data.root)
+        images = Collection.of(data.root, data.every)
         # Shares of the work are indices, so a file that one process doesn't see would shift its results.
         if group.by_leader(lambda: images.names) != images.names:
             raise SettingError(f"the processes see different files under {data.root}; each needs the same folder")

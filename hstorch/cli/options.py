@@ -11,10 +11,12 @@ from hstorch.settings.rules import DESCRIPTORS
 @dataclass(frozen=True)
 class FolderData(Settings):
     root: str | None = None
+    every: int = setting(1, low=1)
 
 
 @dataclass(frozen=True)
-class CaltechData(FolderData):
+class CaltechData(Settings):
+    root: str | None = None
     categories: tuple[str, ...] = ()
     count: int | None = setting(100, low=1)
     skip: int = setting(0, low=0)
@@ -46,11 +48,16 @@ class TrainOptions(Options):
     checkpoint: str | None = None
     keep_calibration: bool = True
     drop: tuple[int, ...] = ()
+    threshold: float | None = setting(None, low=0)
 
 
 @dataclass(frozen=True)
 class InferOptions(Options):
     checkpoint: str | None = None
+    labels: str | None = None
+    export_coco: bool = False
+    export_yolo: bool = False
+    export_images: bool = False
 
     descriptors: tuple[str, ...] = setting(DESCRIPTORS, choices=DESCRIPTORS)
     export_dags: bool = False
@@ -59,14 +66,13 @@ class InferOptions(Options):
     threshold: float | None = setting(None, low=0)
     min_visible: float | None = setting(None, low=0, high=1)
     fail_on: str | None = setting(None, choices=("anomaly",))
-    export_coco: bool = False
     export_maps: bool = False
 
 
 # The keys that only one kind of model takes.
 ONLY_FOR = {
     "rules": ("clusters", "drop", "solver", "descriptors", "export_dags"),
-    "hso": ("context", "threshold", "min_visible", "fail_on", "export_coco", "export_maps"),
+    "hso": ("context", "threshold", "tolerance", "min_visible", "fail_on", "export_maps"),
 }
 # The keys that say how a run goes, and not what it gives.
 INCIDENTAL = ("out", "overwrite", "resume", "device", "batch_size", "cache", "progress", "report_images")

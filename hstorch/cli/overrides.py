@@ -11,7 +11,9 @@ from hydra.errors import HydraException
 from hstorch.errors import SettingError
 
 # Hydra never sees these values: it would refuse "a, b" and "café", read 2024_01 as a number and expand "${x}".
-LITERAL = re.compile(r"data\.root|out|checkpoint|cache|features\.weights|model\.(reference|boxes)|names\..+")
+LITERAL = re.compile(
+    r"data\.root|out|checkpoint|cache|labels|features\.weights|model\.(reference|boxes)|(names|tolerance)\..+"
+)
 LITERAL_LISTS = ("model.names", "data.categories")
 
 
@@ -31,10 +33,14 @@ def expand(words: Sequence[str], multirun: bool) -> list[Overrides]:
     choices, literal = dict[str, list[str]](), dict[str, str | list[str] | None]()
     for word in words:
         key, equals, value = word.lstrip("+").partition("=")
+        if key.startswith("tolerance.") and equals:  # its value is a number, and its name may hold anything
+            key, equals, value = word.lstrip("+").rpartition("=")
         if not key or not equals:
             raise SettingError(f"expected key=value, not {word!r}; for a folder of photos, write data.root=FOLDER")
         if not value:
             raise SettingError(f"{key}= has no value")
+        if key in choices or key in literal:
+            raise SettingError(f"{key} is given twice; keep one")
         if LITERAL.fullmatch(key):
             literal[key] = None if value == "null" else value
         elif key in LITERAL_LISTS:

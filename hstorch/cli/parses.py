@@ -8,13 +8,15 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from hstorch.cli.options import InferOptions
 from hstorch.errors import SettingError
+from hstorch.evaluation.rules import rule_figures
 from hstorch.rules.clusters import Count, assign_clusters, fit_clusters
 from hstorch.rules.model import RuleModel
 from hstorch.rules.results import Parse
 from hstorch.steiner.stp import format_stp
 from hstorch.storage.descriptors import DescriptorWriter
-from hstorch.storage.files import DAGS, DESCRIPTORS, path_for
+from hstorch.storage.files import DAGS, DESCRIPTORS, file_in, name_for
 from hstorch.storage.results import Failure, Row, amend_lines, write_lines
 
 
@@ -22,33 +24,32 @@ def write_parses(
     folder: Path,
     outcomes: Iterable[Parse | Failure],
     model: RuleModel,
-    dims: Mapping[str, int],
-    clusters: Count | None,
-    seed: int,
+    options: InferOptions,
+    labels: Mapping[str, str],
 ) -> tuple[dict[str, Any], dict[str, int]]:
     """Facts for the summary, and the cluster of each path if a count of `clusters` is to be fitted."""
-    paths, embeddings, sizes, tally = list[str](), dict[str, NDArray[np.float32]](), Counter[int](), Counter[str]()
-
-    kinds, crowded = Counter[int](), list[str]()
+    paths, readable, crowded = list[str](), list[str](), list[str]()
+    embeddings, clusters = dict[str, NDArray[np.float32]](), dict[str, int]()
+    kinds, tally = Counter[int](), Counter[str]()
 
     def rows(descriptors: DescriptorWriter) -> Iterator[Row]:
         for outcome in outcomes:
             paths.append(outcome.path)
             descriptors.add(outcome.descriptors if isinstance(outcome, Parse) and outcome.valid else None)
             if isinstance(outcome, Parse):
+                readable.append(outcome.path)
                 tally.update(parts=len(outcome.parts), featureless=not outcome.valid)
                 kinds.update(each.kind for each in outcome.objects)
                 crowded.extend([outcome.path] * outcome.at_limit)
                 if outcome.cluster is not None:
-                    sizes[outcome.cluster] += 1
-                if clusters is not None and outcome.valid:
+                    clusters[outcome.path] = outcome.cluster
+                if (options.clusters or outcome.path in labels) and outcome.valid:
                     embeddings[outcome.path] = outcome.descriptors["embedding"].copy()
                 if outcome.dag is not None:
-                    path = path_for(folder / DAGS, outcome.path, ".stp")
-                    path.parent.mkdir(parents=True, exist_ok=True)
-                    path.write_text(format_stp(outcome.dag), "ascii")
+                    file_in(folder, name_for(DAGS, outcome.path, ".stp")).write_text(format_stp(outcome.dag), "ascii")
             yield outcome.row()
 
+    dims = {name: model.descriptor_dims[name] for name in options.descriptors}
     with DescriptorWriter(folder / DESCRIPTORS, dims) as descriptors:
         write_lines(folder, rows(descriptors))
         descriptors.finish(paths)
@@ -58,18 +59,25 @@ def write_parses(
         notes.append(
             f"{len(crowded)} images, such as {crowded[0]}, reach the limit of {model.limit}; they may hold more."
         )
-    if clusters is not None:
+    if options.clusters is not None:
         try:
-            fitted = _fitted(embeddings, clusters, seed)
+            fitted = _fitted(embeddings, options.clusters, options.seed)
         except SettingError as error:  # known only now, and no reason to lose the parses
             notes.append(f"No clusters were fitted: {error}.")
         amend_lines(folder, lambda row: row | {"cluster": fitted.get(row["path"])} if "cluster" in row else row)
-        sizes = Counter(fitted.values())
+        clusters = fitted
+    sizes = Counter(clusters.values())
     cluster_sizes = [sizes[cluster] for cluster in range(max(sizes, default=-1) + 1)]
-    facts = {"parts": tally["parts"], "featureless": int(tally["featureless"]), "cluster_sizes": cluster_sizes}
+    facts: dict[str, Any] = {
+        "parts": tally["parts"],
+        "featureless": int(tally["featureless"]),
+        "cluster_sizes": cluster_sizes,
+    }
     facts["objects"] = kinds.total()
     facts["kinds"] = {str(kind): name for kind, name in model.kinds.items()}
     facts["kind_sizes"] = {str(kind): kinds[kind] for kind in model.kinds}
+    if labels:
+        facts["evaluation"] = rule_figures(readable, embeddings, clusters, labels, options.seed)
     return facts | {"notes": notes}, fitted
 
 

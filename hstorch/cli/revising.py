@@ -1,5 +1,6 @@
-"""Training with `checkpoint=`: a learnt model gets new names, fewer kinds or a new calibration, without learning."""
+"""Training with `checkpoint=`: a learnt model gets new names, fewer kinds or other limits, without learning."""
 
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -16,13 +17,14 @@ if TYPE_CHECKING:
     from hstorch.hso.model import SceneModel
     from hstorch.rules.model import RuleModel
 
+REVISIONS = ("names", "drop", "threshold", "tolerance")
 REVISABLE = ("model", "model.names", "model.false_alarm_rate")
 FIXED_IN_RULES = ("model", "features", "experiment", "solver", "clusters", "keep_calibration")
 
 
 def as_its_checkpoint(run: Run[TrainOptions]) -> Run[TrainOptions]:
     """A revision is composed as a scene's, since only the file knows what it holds."""
-    changes = any(run.gives(key) for key in ("names", "drop", "data.root"))
+    changes = any(run.gives(key) for key in (*REVISIONS, "data.root"))
     if run.options.checkpoint is None or run.gives("model") or not changes:
         return run
     if Checkpoint.read(run.options.checkpoint).kind != "rules":
@@ -32,10 +34,8 @@ def as_its_checkpoint(run: Run[TrainOptions]) -> Run[TrainOptions]:
 
 def check_revision(run: Run[TrainOptions]) -> None:
     if run.options.checkpoint is None:
-        if run.names or run.gives("drop") or run.gives("keep_calibration"):
-            raise SettingError(
-                "names.ID, drop and keep_calibration change a learnt scene or rule model; give checkpoint=FOLDER"
-            )
+        if key := next(filter(run.gives, (*REVISIONS, "keep_calibration")), "names" if run.names else None):
+            raise SettingError(f"{key} changes a model that is already learnt; give checkpoint=FOLDER")
         return
     if run.kind == "rules":
         _check_rules(run)
@@ -43,8 +43,11 @@ def check_revision(run: Run[TrainOptions]) -> None:
     for key in run.given:
         if key.split(".")[0] in ("model", "features", "experiment") and key not in REVISABLE:
             raise SettingError(f"{key} cannot be changed in a learnt scene; leave out checkpoint to learn anew")
-    if not any(run.gives(key) for key in ("data.root", "names", *REVISABLE[1:])):
-        raise SettingError("checkpoint= needs something to change: data.root, names.ID, drop or model.false_alarm_rate")
+    if not any(run.gives(key) for key in ("data.root", *REVISIONS, *REVISABLE[1:])):
+        raise SettingError(
+            "checkpoint= needs something to change: data.root, names.ID, drop, threshold, tolerance.NAME or "
+            "model.false_alarm_rate"
+        )
 
 
 def _check_rules(run: Run[TrainOptions]) -> None:
@@ -71,12 +74,20 @@ def revised(run: Run[TrainOptions], images: Collection, unreadable: Unreadable) 
         # Dropping comes first, so that an id means what it meant in the results that the user looked at.
         return model.without(options.drop).renamed(run.names)
     model = model.renamed(settings.names).renamed(run.names)
+    if options.threshold is not None or run.tolerances:
+        factors = {_meant(key, model.names): factor for key, factor in run.tolerances.items()}
+        model = model.tuned(options.threshold, factors)
     rate = settings.false_alarm_rate if run.gives("model.false_alarm_rate") else None
     job = job_options(options, unreadable)
     model = model.recalibrated(images or None, false_alarm_rate=rate, keep=options.keep_calibration, **job)
     if images and len(unreadable.causes) == len(images):
         raise ImageError(f"no image could be read, of the {len(images)} found")
     return model
+
+
+def _meant(key: str, names: Sequence[str]) -> str | int:
+    """A number is an id, unless an object has it as its name."""
+    return int(key) if key.isdecimal() and key not in names else key
 
 
 def with_settings_of(run: Run[TrainOptions], model: "RuleModel | SceneModel") -> Run[TrainOptions]:

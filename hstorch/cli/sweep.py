@@ -3,13 +3,25 @@
 import json
 import math
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
+from hstorch.errors import HstorchError
 from hstorch.storage.files import write_whole
 from hstorch.storage.results import read_summary
 
 SWEEP = "sweep.json"
+
+
+def check_ranking(top: Path) -> None:
+    """Only an earlier sweep's ranking may be replaced."""
+    if not (top / SWEEP).exists():
+        return
+    with suppress(OSError, ValueError, TypeError, LookupError):
+        if {"run", "overrides", "held_out_score"} <= set(json.loads((top / SWEEP).read_bytes())[0]):
+            return
+    raise HstorchError(f"{top / SWEEP} is not from an earlier sweep, and would be lost; move it, or choose another out")
 
 
 def rank_runs(outs: Sequence[Path], labels: Sequence[str], failures: Mapping[Path, str]) -> None:

@@ -4,7 +4,6 @@ import functools
 import hashlib
 import json
 import shlex
-import shutil
 import time
 from collections.abc import Sequence
 from contextlib import suppress
@@ -13,22 +12,26 @@ from pathlib import Path
 from typing import Any
 
 from hstorch.cli.config import Run
-from hstorch.cli.exits import DONE, FAILED
+from hstorch.cli.exits import DONE, FAILED, OutOfMemory, needing_memory
 from hstorch.cli.folders import out_folders, stage_for, write_config
 from hstorch.cli.inputs import Unreadable, job_options, open_images
 from hstorch.cli.options import INCIDENTAL, TrainOptions
 from hstorch.cli.processes import Processes, processes
 from hstorch.cli.revising import as_its_checkpoint, check_revision, revised, with_settings_of
-from hstorch.cli.sweep import rank_runs
+from hstorch.cli.sweep import check_ranking, rank_runs
+from hstorch.cli.unused import check_used
 from hstorch.drawing.page import write_page
 from hstorch.errors import LearningError, SettingError
 from hstorch.hso.messages import self_test_text
 from hstorch.images.collection import Collection
 from hstorch.report.sampling import spread
-from hstorch.storage.files import REPORT, SUMMARY, check_out, recover
+from hstorch.storage.files import REPORT, SUMMARY
+from hstorch.storage.manifest import check_out, usual_files
 from hstorch.storage.results import read_summary, write_summary
+from hstorch.storage.state import check_state, clear_state, has_state
 
 STATE = ".state"
+LESS_MEMORY = "lower batch_size, model.max_images or features.image_size"
 TrainRun = Run[TrainOptions]
 
 
@@ -36,12 +39,15 @@ def train_all(runs: Sequence[TrainRun]) -> int:
     runs = [as_its_checkpoint(run) for run in runs]
     for run in runs:
         _check(run)
+    check_used(runs)
     with processes(runs[0].options.device) as group, out_folders(runs, "runs", group) as outs:
         for run in runs:
             group.device(run.options.device)
         open_once = functools.cache(lambda data, kind: open_images(data, kind, False, group))
         inputs = [open_once(run.groups["data"], run.kind) if _reads_images(run) else Collection([], []) for run in runs]
         finished = group.by_leader(lambda: list(map(_is_finished, runs, inputs, outs)))
+        if runs[0].in_sweep:
+            group.by_leader(lambda: check_ranking(outs[0].parent))
         failures = {}
         try:
             for run, images, out, done in zip(runs, inputs, outs, finished, strict=True):
@@ -51,14 +57,15 @@ def train_all(runs: Sequence[TrainRun]) -> int:
                     group.say(f"{out} is finished; there is nothing to resume.")
                     continue
                 try:
-                    _train(run, images, out, group)
+                    with needing_memory(f"learning from {run.source}", LESS_MEMORY):
+                        _train(run, images, out, group)
                 except LearningError as error:
                     if not run.in_sweep:
                         raise
                     group.say(f"error: {error}")  # one poor setting should not cost the rest of a sweep
                     failures[out] = str(error)
-        except (KeyboardInterrupt, OSError) as stop:
-            if any((out / STATE).exists() or (out / SUMMARY).exists() for out in outs):
+        except (KeyboardInterrupt, OSError, OutOfMemory) as stop:
+            if any(has_state(out / STATE) or (out / SUMMARY).exists() for out in outs):
                 top = outs[0].parent if runs[0].in_sweep else outs[0]
                 stop.add_note(f"To go on from here, repeat the command with resume=true {shlex.quote(f'out={top}')}")
             raise
@@ -80,14 +87,14 @@ def _reads_images(run: TrainRun) -> bool:
 
 def _is_finished(run: TrainRun, images: Collection, out: Path) -> bool:
     """Whether the run resumes one that got to its end. Otherwise `out` has to be free for it."""
-    recover(out)
-    replacing = run.options.overwrite and (out / STATE).exists()
+    replacing = run.options.overwrite and has_state(out / STATE)
     if run.options.resume and not replacing:
         with suppress(FileNotFoundError, ValueError, TypeError):  # no summary, or not ours
             if read_summary(out).get("run_id") == _run_id(run, images):
-                shutil.rmtree(out / STATE, ignore_errors=True)
+                clear_state(out / STATE)
                 return True
-    check_out(out, run.options.overwrite)
+    check_out(out, usual_files("train", run.kind), run.options.overwrite)
+    check_state(out / STATE)
     return False
 
 
@@ -102,13 +109,13 @@ def _train(run: TrainRun, images: Collection, out: Path, group: Processes) -> No
     options, start, unreadable = run.options, time.monotonic(), Unreadable(group)
     run_id = _run_id(run, images)
     if not options.resume:
-        group.by_leader(lambda: shutil.rmtree(out / STATE, ignore_errors=True))
+        group.by_leader(lambda: clear_state(out / STATE))
     with stage_for(out, group) as stage:
         try:
             model = _learn(run, images, out / STATE, unreadable)
         except (LearningError, SettingError):  # the same command would fail again, so there is nothing to resume
             if group.leader and not options.resume:
-                shutil.rmtree(out / STATE, ignore_errors=True)
+                clear_state(out / STATE)
             raise
         if stage is None:
             return
@@ -119,7 +126,7 @@ def _train(run: TrainRun, images: Collection, out: Path, group: Processes) -> No
         summary |= model.summary() | {"run_id": run_id, "errors": unreadable.causes}
         write_page(stage / REPORT, _report(run, model, images, summary))
         write_summary(stage, summary | {"seconds": round(time.monotonic() - start, 1)})
-    shutil.rmtree(out / STATE, ignore_errors=True)
+    clear_state(out / STATE)
     for note in summary.get("notes", []):
         group.say(note)
     if summary.get("self_test"):

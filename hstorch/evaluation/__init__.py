@@ -1,1 +1,1 @@
-"""Compares results with known labels."""
+"""Compares results with known labels. Learning never sees them."""

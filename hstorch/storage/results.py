@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from hstorch.storage.files import LINES, SUMMARY, TABLE
+from hstorch.storage.files import LINES, SUMMARY, TABLE, files_under
 
 Row = dict[str, Any]  # a line of results.jsonl
 
@@ -61,7 +61,8 @@ def amend_lines(folder: Path, change: Callable[[Row], Row]) -> None:
 def write_table(folder: Path, columns: Sequence[str], flatten: Callable[[Row], Row]) -> None:
     """results.csv, from results.jsonl. `flatten` gives the cells of `columns` that a row doesn't have as they are."""
     with open_text(folder / TABLE) as file:
-        table = csv.DictWriter(file, ("path", "status", "width", "height", *columns, "error"), extrasaction="ignore")
+        header = ("path", "status", "width", "height", *columns, "error", "time")
+        table = csv.DictWriter(file, header, extrasaction="ignore")
         table.writeheader()
         for row in read_lines(folder):
             cells = row if row["status"] == "error" else row | flatten(row)
@@ -69,8 +70,10 @@ def write_table(folder: Path, columns: Sequence[str], flatten: Callable[[Row], R
 
 
 def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:
+    """To be written last, since it lists the folder's files as the result's own."""
+    files = sorted({SUMMARY, *files_under(folder)})
     with open_text(folder / SUMMARY) as file:
-        json.dump({"format_version": RESULT_VERSION, **summary}, file, ensure_ascii=False, indent=1)
+        json.dump({"format_version": RESULT_VERSION, **summary, "files": files}, file, ensure_ascii=False, indent=1)
         file.write("\n")
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import json
 import os
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -13,7 +14,9 @@ from torch import Tensor
 
 from hstorch.errors import HstorchError
 from hstorch.images.collection import Collection
-from hstorch.storage.files import write_whole
+from hstorch.storage.files import PARTIAL, write_whole
+
+FIRST = "run.safetensors"  # written before any step, so the steps beside it are ours
 
 
 @dataclass(frozen=True)
@@ -52,3 +55,22 @@ class State:
         if self.folder is not None and self.writer:
             copies = {key: tensor.cpu().clone(memory_format=torch.contiguous_format) for key, tensor in tensors.items()}
             write_whole(self.folder / f"{name}.safetensors", safetensors.torch.save(copies))
+
+
+def has_state(folder: Path) -> bool:
+    return (folder / FIRST).is_file()
+
+
+def check_state(folder: Path) -> None:
+    """Refuses a place where a run's steps could not be told from the user's files."""
+    if folder.is_file() or (not has_state(folder) and any(folder.glob("*.safetensors"))):
+        raise HstorchError(f"{folder} is not from an earlier run, and would be lost; move it, or choose another out")
+
+
+def clear_state(folder: Path) -> None:
+    """Removes a run's steps, and nothing else."""
+    steps = sorted(folder.glob("*.safetensors"), key=lambda path: path.name == FIRST) if has_state(folder) else []
+    for path in [*folder.glob(PARTIAL + "[0-9a-f]" * 8), *steps]:
+        path.unlink()
+    with suppress(OSError):
+        folder.rmdir()

@@ -3,8 +3,10 @@
 import functools
 import json
 import os
+import resource
 import subprocess
 import sys
+from contextlib import contextmanager
 from pathlib import Path
 
 from conftest import QUICK, QUICK_FEATURES
@@ -45,6 +47,11 @@ def desk_model():
     return hstorch.learn_hso(desk_photos(), features=features, device="cpu", **QUICK_SCENE)
 
 
+def merged(*words):
+    """Of the words that give one key, the last."""
+    return list({word.partition("=")[0]: word for word in words}.values())
+
+
 def save_images(collection, folder, suffix=".png"):
     for name, image in zip(collection.names, collection.items, strict=True):
         (folder / name).parent.mkdir(parents=True, exist_ok=True)
@@ -62,6 +69,17 @@ def rows(out):
 
 def snapshot(folder):
     return {path.relative_to(folder): path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+@contextmanager
+def files_up_to(size):
+    """Writing more bytes to a file fails, as on a full disk."""
+    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
+    resource.setrlimit(resource.RLIMIT_FSIZE, (size, limits[1]))
+    try:
+        yield
+    finally:
+        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
 
 
 def start(*words, **options):

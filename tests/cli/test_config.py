@@ -49,6 +49,7 @@ def other_values(field):
         ("features", "features=sift", "features"),
         ("solver", "solver=greedy", "solver"),
         ("caltech101", "data=caltech101", "data"),
+        ("folder", "data=folder", "data"),
         ("train", "data=folder", None),
         ("infer", "data=folder", None),
     ],
@@ -113,6 +114,11 @@ def test_a_path_needs_only_the_shells_quoting(path):
     assert {run.groups["data"].root, run.options.out, run.options.cache, run.groups["features"].weights} == {path}
 
 
+def test_a_tolerance_takes_any_name():
+    run = training("checkpoint=x", "tolerance.fuse 1.5 A, é=2", "tolerance.a=b=0.5", "tolerance.3=1e1")
+    assert run.tolerances == {"fuse 1.5 A, é": 2, "a=b": 0.5, "3": 10}
+
+
 def test_a_sweep_takes_every_combination():
     runs = read_runs("train", TrainOptions, ["seed=range(0,2)", "-m", "model.levels=3", "solver=exact,charikar"])
     expected = [(seed, solver) for seed in (0, 1) for solver in ("exact", "charikar")]
@@ -131,6 +137,26 @@ def test_a_sweep_takes_every_combination():
         (train, "model.levels=many", "model.levels must be of type int"),
         (train, "overwrite=maybe", "overwrite must be of type bool"),
         (train, "seed=0,1", "add -m"),
+        (train, "seed=0 +seed=0", "seed is given twice"),
+        (train, "data.root=a data.root=b", "data.root is given twice"),
+        (infer, "checkpoint=x fail_on=anomaly ++fail_on=null", "fail_on is given twice"),
+        (train, "checkpoint=x names.1=a names.01=b", "given twice"),
+        (train, "model.max_objects=9", "no effect with features=sift"),
+        (train, "features.weights=w", "no effect with features=sift"),
+        (train, "model=hso model.token_views=9", "no effect with features=sift"),
+        (train, "data.root=absent model.peaks=2", "no effect with features=dinov2"),
+        (train, "data.root=absent features.upright=false", "no effect with features=dinov2"),
+        (train, "data.root=absent features.tokens=0 model.kinds=2", "features.tokens above 0"),
+        (train, "data.root=absent features.tokens=0 model.peaks=2", "does not exist"),
+        (train, "data.root=absent model=hso features.upright=true", "does not exist"),
+        (train, "data.root=absent model.mirror=true model.words=9", "does not exist"),
+        (train, "-m data.root=absent features=sift,dinov2 model.peaks=2", "does not exist"),
+        (train, "labels=folders", "learning never reads labels"),
+        (train, "model=hso threshold=2", "checkpoint=FOLDER"),
+        (train, "checkpoint=x tolerance.fuse=much", "a tolerance is a number"),
+        (train, "checkpoint=x tolerance=2", "tolerance.fuse=1.5"),
+        (infer, "checkpoint=x tolerance.fuse=2", "give it to training"),
+        (infer, "checkpoint=x data.every=0", "data.every must be at least 1"),
         (train, "-m seed=0,-1", "seed must be at least 0"),
         (train, "seed=[1", "cannot read seed=[1"),
         (train, "photos", "data.root=FOLDER"),

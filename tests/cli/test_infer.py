@@ -2,20 +2,26 @@ import csv
 import json
 import os
 import shutil
+from pathlib import Path
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
+import torch
 import yaml
-from cli.commands import COMMON, rows, snapshot, summary
+from cli.commands import COMMON, files_up_to, merged, rows, snapshot, summary
 from PIL import Image
 
 from hstorch.cli import infer, steiner
+from hstorch.pipeline import Job
+from hstorch.rules.model import RuleModel
 from hstorch.settings.rules import DESCRIPTORS
+from hstorch.storage.files import write_whole
 
 
 @pytest.fixture
 def run(checkpoint):
-    return lambda *words: infer.main([*COMMON, f"checkpoint={checkpoint}", "report_images=3", *words])
+    return lambda *words: infer.main(merged(*COMMON, f"checkpoint={checkpoint}", "report_images=3", *words))
 
 
 @pytest.fixture
@@ -97,15 +103,91 @@ def test_clusters_that_cannot_be_fitted_do_not_cost_the_parses(run, messy, tmp_p
     assert "No clusters" in summary(tmp_path / "out")["notes"][0] and len(rows(tmp_path / "out")) == 6
 
 
-def test_the_models_own_folder_is_never_replaced(run, checkpoint):
-    before = snapshot(checkpoint.parent)
-    assert run(f"out={checkpoint.parent}", "overwrite=true") == 1
-    assert snapshot(checkpoint.parent) == before
+def test_a_model_is_never_replaced(run, trained, checkpoint, photos, tmp_path):
+    before = snapshot(trained)
+    assert run(f"out={trained}", "overwrite=true") == 1
+    assert snapshot(trained) == before
+    saved = shutil.copytree(checkpoint.parent, tmp_path / "saved from Python")
+    for _ in range(2):
+        assert run(f"data.root={photos}/cat/000.png", f"out={saved}", "overwrite=true") == 0
+    assert (saved / checkpoint.name).read_bytes() == checkpoint.read_bytes()
+
+
+@pytest.mark.parametrize(
+    ("name", "key"),
+    [
+        ("config.yaml", "seed=0"),
+        ("summary.json", "seed=0"),
+        ("coco.json", "export_coco=true"),
+        ("coco/cat/000.png", "export_coco=true"),
+        ("dags/cat/000.png.stp", "export_dags=true"),
+        ("yolo/data.yaml", "export_yolo=true"),
+        ("yolo", "export_yolo=true"),
+        ("drawn/holiday.jpg", "export_images=true"),
+    ],
+)
+def test_a_users_file_in_the_way_is_refused_before_the_work(run, photos, tmp_path, name, key, capsys, monkeypatch):
+    monkeypatch.setattr(RuleModel, "stream", None)
+    write_whole(tmp_path / "out" / name, b"{}")
+    assert run(f"data.root={photos}", "out=out", "overwrite=true", key) == 1
+    assert "not from an earlier result" in capsys.readouterr().err
+    assert snapshot(tmp_path / "out") == {Path(name): b"{}"}
+
+
+def test_exports_come_and_go_among_the_users_files(run, photos, tmp_path):
+    root = shutil.copytree(photos / "cat", tmp_path / "cats")
+    for name in ("dags/mine.stp", "yolo/notes.txt", "drawn/notes.txt", ".state/a", ".partial-1/a", ".finished/a"):
+        write_whole(root / name, b"mine")
+    mine, words = snapshot(root), ["data.root=cats", "out=cats", "report_images=0"]
+    exports = [f"export_{name}=true" for name in ("dags", "coco", "yolo", "images")]
+    for _ in range(2):
+        assert run(*words, *exports, "overwrite=true") == 0
+        assert summary(root)["images"] == 5
+    assert set(map(Path, summary(root)["files"])) == snapshot(root).keys() - mine.keys()
+    assert [len(list((root / name).rglob("0*.*g"))) for name in ("coco", "yolo", "drawn")] == [5, 5, 5]
+    assert run(*words, "overwrite=true") == 0 and len(summary(root)["files"]) == 6
+    assert {name: data for name, data in snapshot(root).items() if str(name) not in summary(root)["files"]} == mine
+    assert not (root / "coco").exists()
+
+
+def test_labels_give_figures_without_clusters_being_asked_for(run, messy, tmp_path, capsys):
+    assert run("data.root=messy", "labels=folders", "descriptors=[]", "out=out") == 0
+    figures = summary(tmp_path / "out")["evaluation"]
+    assert (figures["cluster_accuracy"], figures["nearest_accuracy"], figures["clusters"]) == (1, 1, 4)
+    assert (figures["labelled"], figures["unlabelled"], figures["unreadable"]) == (20, 2, ["cat/002 cut.png"])
+    assert "100.0% are in their label's cluster" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("fail", "whose"),
+    [
+        (lambda: np.empty(2**60, np.uint8), "machine"),
+        (lambda: torch.empty(2**60, dtype=torch.uint8), "machine"),
+        (Mock(side_effect=torch.OutOfMemoryError("CUDA out of memory")), "GPU"),
+    ],
+)
+def test_running_out_of_memory_gets_one_line(run, photos, fail, whose, monkeypatch, capsys, tmp_path):
+    monkeypatch.setattr(Job, "features", lambda *_: fail())
+    assert run(f"data.root={photos}") == 1
+    (line,) = capsys.readouterr().err.splitlines()
+    assert f"the {whose} ran out of memory" in line and str(photos) in line and "batch_size" in line
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_cache_that_cannot_be_written_is_named(run, photos, capsys):
+    with files_up_to(1000):
+        assert run(f"data.root={photos}/cat/000.png", "cache=kept", "out=out") == 1
+    assert capsys.readouterr().err.startswith("error: cannot write to kept/")
 
 
 @pytest.mark.parametrize(
     ("word", "message"),
-    [("fail_on=anomaly", "is for model=hso"), ("threshold=0", "is for model=hso"), ("clusters=21", "there are 20")],
+    [
+        ("fail_on=anomaly", "is for model=hso"),
+        ("threshold=0", "is for model=hso"),
+        ("clusters=21", "there are 20"),
+        ("labels=absent.csv", "cannot read absent.csv"),
+    ],
 )
 def test_a_key_that_cannot_work_is_refused(run, photos, word, message, capsys):
     assert run(f"data.root={photos}", word) == 1

@@ -1,12 +1,15 @@
 import csv
 import json
 import os
+import shlex
 import shutil
+from pathlib import Path
 
+import av
 import numpy as np
 import pytest
 import yaml
-from cli.commands import COMMON, TINY_SCENE, desk_model, desk_photos, rows, save_images, snapshot, summary
+from cli.commands import COMMON, TINY_SCENE, desk_model, desk_photos, merged, rows, save_images, snapshot, summary
 from PIL import Image
 
 import hstorch
@@ -27,12 +30,12 @@ def desk(tmp_path_factory):
 
 @pytest.fixture
 def inspect(desk):
-    return lambda *words: infer.main([*COMMON, f"checkpoint={desk / 'model'}", "report_images=2", *words])
+    return lambda *words: infer.main(merged(*COMMON, f"checkpoint={desk / 'model'}", "report_images=2", *words))
 
 
 @pytest.fixture
 def revise(desk):
-    return lambda *words: train.main([*COMMON, f"checkpoint={desk / 'model'}", "out=out", *words])
+    return lambda *words: train.main(merged(*COMMON, f"checkpoint={desk / 'model'}", "out=out", *words))
 
 
 def test_training_resumes_to_the_model_of_the_python_call(desk, tmp_path, monkeypatch):
@@ -99,6 +102,9 @@ def test_an_unreadable_or_blank_photo_is_not_ok(inspect, desk, tmp_path):
     (root / "cut.jpg").touch()
     assert inspect("data.root=line", "fail_on=anomaly") == 3
     assert inspect("data.root=line/cut.jpg", "fail_on=anomaly") == 1
+    (root / "cut.jpg").rename(root / "raw.CR2").write_bytes(b"II*\0\x10\0\0\0CR\2\0" + bytes(99))
+    assert inspect("data.root=line", "fail_on=anomaly", "out=raw") == 3
+    assert [row["status"] for row in rows(tmp_path / "raw")] == ["ok", "ok", "ok", "error"]
     for size in ((640, 480), (1, 1)):
         Image.new("RGB", size).save(tmp_path / "blank.png")
         assert inspect("data.root=blank.png", "fail_on=anomaly") == 3
@@ -109,6 +115,50 @@ def test_a_minimum_for_visible_reports_a_covered_object(inspect, desk, tmp_path)
     assert inspect("-m", f"data.root={desk}/new/occluded/0.bmp", "min_visible=0,0.9", "out=out") == 0
     kinds = [{reason["kind"] for reason in rows(tmp_path / "out" / run)[0]["reasons"]} for run in "01"]
     assert "covered" in kinds[1] - kinds[0]
+
+
+def test_the_printed_command_stores_a_threshold_that_gives_the_printed_figures(inspect, desk, tmp_path, capsys):
+    shutil.copytree(desk / "model", tmp_path / "my model")
+    words = [f"data.root={desk / 'new'}", "labels=folders"]
+    assert inspect(*words, "checkpoint=my model", "threshold=0", "export_images=true", "out=first") == 0
+    figures = summary(tmp_path / "first")["evaluation"]
+    assert (figures["good"], figures["faulty"], figures["false_alarms"]) == (3, 9, 1)
+    assert [row["kind"] for row in figures["kinds"]] == ["misplaced", "missing", "occluded"]
+    (command,) = (line for line in capsys.readouterr().err.splitlines() if "checkpoint=" in line)
+    assert train.main([word for word in shlex.split(command) if "=" in word]) == 0
+
+    assert inspect(*words, "checkpoint=my model-tuned", "export_images=true", "out=second") == 0
+    stored = summary(tmp_path / "second")
+    gives = {key: stored["evaluation"][key] for key in ("caught", "false_alarms")}
+    assert stored["threshold"] == figures["best_threshold"] and gives["false_alarms"] == 0
+    assert {"threshold": stored["threshold"], **gives} in figures["thresholds"]
+    drawn = {path.relative_to("second/drawn").as_posix() for path in Path("second/drawn").rglob("*.jpg")}
+    assert drawn == {f"{row['path']}.jpg" for row in rows(tmp_path / "second") if row["status"] != "ok"}
+    shutil.copy(Path("second/drawn", min(drawn)), "moved.jpg")
+    assert inspect("data.root=moved.jpg") == inspect("data.root=second") == inspect("data.root=second/drawn") == 1
+
+
+def test_tolerances_are_stored_by_id_or_by_new_name(revise, checkpoint, tmp_path, capsys):
+    assert revise("names.0=fuse 1.5 A", "tolerance.fuse 1.5 A=2", "tolerance.1=3") == 0
+    assert hstorch.load(tmp_path / "out", "cpu").tolerances == {"fuse 1.5 A": 2, desk_model().names[1]: 3}
+    assert revise("tolerance.nothing=2", "out=b") == revise(f"checkpoint={checkpoint}", "threshold=2", "out=b") == 1
+    assert "threshold is for model=hso" in capsys.readouterr().err
+
+
+def test_a_videos_frames_get_their_times_labels_and_copies(inspect, desk, tmp_path):
+    (tmp_path / "line" / "good").mkdir(parents=True)
+    frame = av.VideoFrame.from_image(Image.open(desk / "new" / "normal" / "0.bmp"))
+    with av.open("line/good/clip.mkv", "w") as video:
+        stream = video.add_stream("ffv1", rate=10, width=frame.width, height=frame.height, pix_fmt="bgr0")
+        for frame.pts in range(5):
+            video.mux(stream.encode(frame))
+        video.mux(stream.encode())
+    assert inspect("data.root=line", "data.every=2", "labels=folders", "export_yolo=true", "out=out") == 0
+    with open("out/results.csv", newline="", encoding="utf-8") as file:
+        times = {row["path"]: float(row["time"]) for row in csv.DictReader(file)}
+    assert times == {f"good/clip.mkv#{number}": pytest.approx(number / 10) for number in (0, 2, 4)}
+    assert summary(tmp_path / "out")["evaluation"]["good"] == 3
+    assert [path.name for path in Path("out/yolo/images/val").glob("*.jpg")] == ["good_clip.mkv-4.jpg"]
 
 
 def test_renaming_reaches_the_reasons(revise, desk, tmp_path):

@@ -1,18 +1,19 @@
 import json
 import os
-import resource
 import shutil
 import signal
 import subprocess
 import time
+from pathlib import Path
 
 import pytest
 import yaml
-from cli.commands import TINY_RULES, snapshot, start, summary
+from cli.commands import TINY_RULES, files_up_to, snapshot, start, summary
 from PIL import Image
 
 import hstorch
-from hstorch.cli import train
+from hstorch.cli import infer, train
+from hstorch.storage.files import write_whole
 from hstorch.storage.state import State
 
 FILES = ["config.yaml", "model.safetensors", "report.html", "summary.json"]
@@ -38,8 +39,19 @@ def test_a_finished_result_is_kept_unless_overwritten(trained, words, tmp_path, 
     assert capsys.readouterr().err.count("overwrite=true") == 2
     assert train.main([*words, "out=out", "resume=true"]) == 0
     assert snapshot(out) == snapshot(trained)
+    write_whole(out / ".state" / "notes.txt", b"mine")
     assert train.main([*words, "out=out", "overwrite=true", "seed=1", "clusters=2"]) == 0
+    assert os.listdir(out / ".state") == ["notes.txt"]
     assert summary(out)["model_id"] != summary(trained)["model_id"] and summary(out)["clusters"] == 2
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "report.html", ".state", ".state/a.safetensors", "sweep.json"])
+def test_a_users_file_in_the_way_is_refused(words, tmp_path, name, capsys):
+    write_whole(tmp_path / "out" / name, b"[1]")
+    sweep = ["-m", "seed=0,1"] if name == "sweep.json" else []
+    assert train.main([*words, *sweep, "out=out", "overwrite=true"]) == 1
+    assert f"{Path('out', name).parts[1]} is not from an earlier" in capsys.readouterr().err
+    assert snapshot(tmp_path / "out") == {Path(name): b"[1]"}
 
 
 def test_unreadable_files_are_named_and_the_input_is_not_written_to(photos, trained, tmp_path, capsys):
@@ -91,7 +103,9 @@ def test_a_run_stopped_after_every_step_reaches_the_same_model(words, trained, t
 
 
 @pytest.mark.parametrize(("how", "status"), [(signal.SIGKILL, -9), (signal.SIGINT, 130)])
-def test_a_killed_run_harms_no_earlier_result_and_resumes(words, trained, tmp_path, how, status):
+def test_a_run_keeps_others_out_and_once_killed_harms_nothing_and_resumes(
+    words, trained, tmp_path, how, status, capsys
+):
     out = shutil.copytree(trained, tmp_path / "out")
     (out / "report.html").write_text("earlier")
     earlier, command = snapshot(out), [*words, f"out={out}", "overwrite=true"]
@@ -102,7 +116,16 @@ def test_a_killed_run_harms_no_earlier_result_and_resumes(words, trained, tmp_pa
     process = start("train.py", *command, stderr=subprocess.PIPE, preexec_fn=heed_ctrl_c)
     while process.poll() is None and not (out / ".state" / "run.safetensors").exists():
         time.sleep(0.002)
-    process.send_signal(how)
+    process.send_signal(signal.SIGSTOP)
+    os.waitpid(process.pid, os.WUNTRACED)
+    try:
+        under_way = snapshot(out)
+        assert train.main(command) == train.main(["-m", *command, "seed=0,1"]) == 1
+        assert infer.main([f"checkpoint={trained}", f"out={out}"]) == 1
+        assert capsys.readouterr().err.count("another command is writing") == 3 and snapshot(out) == under_way
+    finally:
+        process.send_signal(how)
+        process.send_signal(signal.SIGCONT)
     said = process.communicate()[1]
     assert process.returncode == status and ("resume=true" in said) == (how == signal.SIGINT)
     assert snapshot(out).items() > earlier.items()
@@ -112,13 +135,10 @@ def test_a_killed_run_harms_no_earlier_result_and_resumes(words, trained, tmp_pa
 
 
 def test_a_full_disk_leaves_no_final_file_and_the_run_resumes(words, trained, tmp_path, capsys):
-    limits = resource.getrlimit(resource.RLIMIT_FSIZE)
-    resource.setrlimit(resource.RLIMIT_FSIZE, (10_000, limits[1]))
-    try:
-        status = train.main([*words, "out=out"])
-    finally:
-        resource.setrlimit(resource.RLIMIT_FSIZE, limits)
-    assert status == 1 and "resume=true" in capsys.readouterr().err
+    with files_up_to(10_000):
+        assert train.main([*words, "out=out"]) == 1
+    said = capsys.readouterr().err
+    assert "cannot write to out/.state/" in said and "raise the limit" in said and "resume=true" in said
     assert os.listdir(tmp_path / "out") == [".state"]
     assert train.main([*words, "out=out", "resume=true"]) == 0
     assert summary(tmp_path / "out")["model_id"] == summary(trained)["model_id"]

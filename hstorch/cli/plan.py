@@ -1,0 +1,60 @@
+"""What an inference run is to read and write, settled before the long work."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Self
+
+from hstorch.cli.config import Run
+from hstorch.cli.options import InferOptions
+from hstorch.errors import HstorchError, SettingError
+from hstorch.evaluation.labels import Labels, read_labels
+from hstorch.exports.coco import Coco
+from hstorch.exports.dataset import splits
+from hstorch.exports.drawn import Drawn
+from hstorch.exports.export import Export
+from hstorch.exports.yolo import Yolo
+from hstorch.images.collection import Collection
+from hstorch.storage.files import DAGS, MAPS, MODEL, name_for
+from hstorch.storage.manifest import check_out, own_files, usual_files
+
+
+@dataclass(frozen=True)
+class Plan:
+    options: InferOptions
+    kind: str  # of the model
+    images: Collection
+    labels: dict[str, str]  # by path; empty without `labels=`
+    notes: list[str]
+    exports: list[Export]
+
+    @classmethod
+    def of(cls, run: Run[InferOptions], model: Any, images: Collection) -> Self:
+        options, paths = run.options, images.names
+        if isinstance(options.clusters, int) and options.clusters > len(images):
+            raise SettingError(f"clusters={options.clusters} needs as many images, but there are {len(images)}")
+        labels = Labels({}, [])
+        if options.labels is not None:
+            labels = read_labels(options.labels, paths, model.kind, run.groups["data"].root)
+        exports: list[Export] = [Drawn(paths)] if options.export_images else []
+        for wanted, dataset in ((options.export_coco, Coco), (options.export_yolo, Yolo)):
+            if wanted:
+                names = model.kinds if model.kind == "rules" else dict(enumerate(model.names))
+                exports.append(dataset(paths, splits([each.clip for each in images.sources(range(len(paths)))]), names))
+        return cls(options, model.kind, images, labels.by_path, labels.notes, exports)
+
+    def check(self, out: Path) -> None:
+        if MODEL in own_files(out):
+            raise HstorchError(f"{out} holds a model, which would be lost with its summary; choose another out")
+        check_out(out, self._files(), self.options.overwrite)
+
+    def _files(self) -> Iterator[str]:
+        yield from usual_files("infer", self.kind)
+        for wanted, folder, suffix in (
+            (self.options.export_dags, DAGS, ".stp"),
+            (self.options.export_maps, MAPS, ".npy"),
+        ):
+            if wanted:
+                yield from (name_for(folder, path, suffix) for path in self.images.names)
+        yield from itertools.chain.from_iterable(export.files() for export in self.exports)

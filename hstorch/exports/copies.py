@@ -1,0 +1,52 @@
+"""Copies of photos: what they are called, and how they are saved."""
+
+import os
+from collections.abc import Iterable, Iterator
+from pathlib import Path, PurePosixPath
+
+from PIL import Image
+
+from hstorch.images.listing import OUTPUT_MARK
+from hstorch.storage.files import file_in, name_for
+
+COMMON = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")  # what every trainer opens
+QUALITY = 95
+MARK_TEXT = "hstorch wrote the images in this folder, and does not read them as input.\n"
+
+
+def split_name(image: str, endings: Iterable[str] = COMMON) -> tuple[str, str]:
+    """The stem and the ending of an image's copy. Any other file, a page or a frame becomes a JPEG."""
+    stem, ending = os.path.splitext(image)
+    if ending.lower() in endings:
+        return stem, ending
+    file, _, page = image.rpartition("#")
+    return f"{file}-{page}" if file and page.isdecimal() else image, ".jpg"
+
+
+def distinct(folder: str, wishes: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """A name for each stem and ending, which differs from the others on a disk that ignores case too."""
+    taken = set[str]()
+    for stem, ending in wishes:
+        name, number = name_for(folder, stem, ending), 1
+        while name.casefold() in taken:
+            number += 1
+            name = name_for(folder, f"{stem}-{number}", ending)
+        taken.add(name.casefold())
+        yield name
+
+
+def marks_for(copies: Iterable[str]) -> set[str]:
+    """The files that keep each folder of these copies, and those above it, from being read as input."""
+    folders = {name.rpartition("/")[0] for name in copies}
+    return {f"{above}/{OUTPUT_MARK}" for each in folders for above in PurePosixPath(each, "_").parents[:-1]}
+
+
+def write_marks(folder: Path, copies: Iterable[str]) -> None:
+    for name in marks_for(copies):
+        file_in(folder, name).write_text(MARK_TEXT, "ascii")
+
+
+def save_copy(image: Image.Image, path: Path) -> None:
+    """In the format that its ending names."""
+    lossy = path.suffix.lower() in (".jpg", ".jpeg", ".webp")
+    image.save(path, **({"quality": QUALITY, "subsampling": 0} if lossy else {"compress_level": 1}))

@@ -35,7 +35,7 @@ class Tuning:
                     f"there is no object or check {key!r}; the objects are: {', '.join(names) or 'none'}; "
                     f"the checks are: {', '.join(checks)}"
                 )
-            (objects if key in ids else of_checks)[ids.get(key, key)] = float(factor)
+            (objects if key in ids else of_checks)[ids.get(key, str(key))] = float(factor)
         objects, of_checks = ({key: f for key, f in each.items() if f != 1} for each in (objects, of_checks))
         chosen = self.threshold if threshold is None else checked_threshold(threshold)
         return replace(self, threshold=chosen, objects=objects, checks=of_checks)

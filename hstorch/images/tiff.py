@@ -16,7 +16,7 @@ from hstorch.images.raster import Raster, to_bytes
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)  # which tifffile gives as RGB
-COLOURS = {
+COLOURS: dict[int, int] = {
     PHOTOMETRIC.MINISWHITE: 1,
     PHOTOMETRIC.MINISBLACK: 1,
     PHOTOMETRIC.PALETTE: 1,

@@ -41,7 +41,7 @@ class _CountCopies(TorchFunctionMode):
 
 
 @contextmanager
-def _one_thread():
+def one_thread():
     threads = torch.get_num_threads()
     torch.set_num_threads(1)
     try:
@@ -53,12 +53,12 @@ def _one_thread():
 @contextmanager
 def no_default_device():
     """Fails on any tensor that is made without naming its device."""
-    with _one_thread(), torch.device("meta"), _RejectMeta():
+    with one_thread(), torch.device("meta"), _RejectMeta():
         yield
 
 
 @contextmanager
 def counted():
     """Counts `.operators` and `.host_reads`. A count that grows with the input shows a Python loop."""
-    with _one_thread(), Counts() as counts, _CountCopies(counts):
+    with one_thread(), Counts() as counts, _CountCopies(counts):
         yield counts

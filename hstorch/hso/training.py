@@ -33,7 +33,8 @@ from hstorch.ops.flat import flattened, rebuilt
 from hstorch.ops.selection import spread_out
 from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
-from hstorch.runtime.devices import Device, frozen_float32, resolve_device
+from hstorch.runtime.devices import Device, resolve_device
+from hstorch.runtime.precision import frozen_float32
 from hstorch.runtime.progress import progress_bar
 from hstorch.runtime.workers import Workers
 from hstorch.settings.base import checked_seed

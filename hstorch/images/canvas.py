@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from kornia.color import rgb_to_grayscale
@@ -10,6 +11,7 @@ from torch import Tensor
 
 from hstorch.images.decoding import Photo
 from hstorch.ops.batch import Batch
+from hstorch.runtime.arrays import sent, to_torch
 
 
 @dataclass(frozen=True)
@@ -23,10 +25,10 @@ class Canvas(Batch):
     def of(cls, photos: Sequence[Photo], size: int, device: torch.device) -> "Canvas":
         shapes = [(photo.pixels.shape[2], photo.pixels.shape[1]) for photo in photos]
         squares = [
-            F.pad(photo.pixels, (0, size - width, 0, size - height), "replicate").to(device, non_blocking=True)
+            sent(F.pad(photo.pixels, (0, size - width, 0, size - height), "replicate"), device)
             for photo, (width, height) in zip(photos, shapes, strict=True)
         ]
-        return cls(torch.stack(squares) / 255, torch.tensor(shapes, dtype=torch.float32, device=device))
+        return cls(torch.stack(squares) / 255, to_torch(np.array(shapes, np.float32), device))
 
     @property
     def size(self) -> int:

@@ -1,7 +1,6 @@
 """Every format but TIFF, by way of Pillow."""
 
 import struct
-import threading
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import replace
@@ -16,6 +15,7 @@ from hstorch.images.formats import MAX_PIXELS, TOO_LARGE
 from hstorch.images.listing import DRAWN
 from hstorch.images.profiles import adobe_rgb, to_srgb
 from hstorch.images.raster import Raster
+from hstorch.runtime.overrides import Override
 
 # Whatever a file's name says. Pillow's other readers include one that runs Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
@@ -25,26 +25,7 @@ UNKNOWN = "it is not an image in a format that is read, such as 8-bit JPEG, PNG,
 Draft = Callable[[int, int], tuple[int, int]]  # from a width and a height, the least that is needed of them
 
 
-class _RaisedLimit:
-    """Pillow's own limit is a global, and below a phone's 200 megapixels. It is ours only while a file is open."""
-
-    def __init__(self) -> None:
-        self.lock, self.readers, self.theirs = threading.Lock(), 0, Image.MAX_IMAGE_PIXELS
-
-    def __enter__(self) -> None:
-        with self.lock:
-            if self.readers == 0:
-                self.theirs, Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS, MAX_PIXELS
-            self.readers += 1
-
-    def __exit__(self, *_: object) -> None:
-        with self.lock:
-            self.readers -= 1
-            if self.readers == 0:
-                Image.MAX_IMAGE_PIXELS = self.theirs
-
-
-RAISED_LIMIT = _RaisedLimit()
+RAISED_LIMIT = Override((Image, "MAX_IMAGE_PIXELS", MAX_PIXELS))  # Pillow's own is below a phone's 200 megapixels
 
 
 def count_frames(file: BinaryIO) -> int:

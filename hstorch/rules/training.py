@@ -12,7 +12,8 @@ from hstorch.rules.learn.run import Run
 from hstorch.rules.learn.training import learn_points
 from hstorch.rules.model import RuleModel
 from hstorch.rules.regions.learn.training import learn_regions
-from hstorch.runtime.devices import Device, frozen_float32, resolve_device
+from hstorch.runtime.devices import Device, resolve_device
+from hstorch.runtime.precision import frozen_float32
 from hstorch.settings.base import checked_seed
 from hstorch.settings.rules import RuleSettings, SolverSettings
 from hstorch.storage.state import State

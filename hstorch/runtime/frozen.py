@@ -6,6 +6,8 @@ from typing import Self
 import torch
 from torch import Tensor, nn
 
+from hstorch.runtime.devices import resolve_device
+
 
 class FrozenModule(nn.Module):
     """Follows `.to(device)`. A change of precision applies to its output only, since rounding would spoil the model."""
@@ -29,6 +31,7 @@ class FrozenModule(nn.Module):
             return changed if changed.dtype == tensor.dtype else tensor.to(changed.device)
 
         like_output = fn(self.like_output)
+        resolve_device(like_output.device)  # refuses others, such as mps, which lacks float64 and complex operators
         super()._apply(same_precision, recurse)  # type: ignore[no-untyped-call]
         self.like_output = like_output
         return self

@@ -3,7 +3,7 @@
 import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
+from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar, cast
 
@@ -12,8 +12,10 @@ import torch.distributed as dist
 
 from hstorch.ops.batch import Batch
 from hstorch.runtime.arrays import CPU
-from hstorch.runtime.devices import frozen_float32
+from hstorch.runtime.devices import callers_stream, prepare
 from hstorch.runtime.memory import trimmed_heap
+from hstorch.runtime.precision import frozen_float32
+from hstorch.runtime.threads import Turns, pool_of
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -80,45 +82,42 @@ class Workers:
     def _in_threads(self, work: Callable[[Any], Result], batches: Iterable[Any]) -> Iterator[list[Result]]:
         cores = torch.get_num_threads()
         threads = cores if self.device.type == "cpu" else min(cores, GPU_THREADS)
-        batches = iter(batches)
+        batches, turns = iter(batches), Turns()
         first = list(itertools.islice(batches, 2))
-        if threads == 1 or len(first) == 1:
-            yield from (self._halving(work, batch) for batch in itertools.chain(first, batches))
+        if threads == 1 or len(first) <= 1:
+            yield from (self._halving(work, batch, turns) for batch in itertools.chain(first, batches))
             return
+        prepare(self.device)
+        pool, on_stream = pool_of(threads), callers_stream(self.device)
 
-        def alone(batch: Any) -> list[Result]:
-            return self._halving(work, batch)
+        def run(batch: Any) -> list[Result]:
+            with on_stream():
+                return self._halving(work, batch, turns)
 
         pending: deque[Future[list[Result]]] = deque()
-        # Small operators spread badly over cores, so each thread keeps to one. The call sets the number for its own
-        # thread and for threads started later, which the `finally` puts back.
-        pool = ThreadPoolExecutor(threads, initializer=_use_one_core)
         try:
             for batch in itertools.chain(first, batches):
-                pending.append(pool.submit(alone, batch))
+                pending.append(pool.submit(run, batch))
                 if len(pending) > 2 * threads:
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()
         finally:
-            pool.shutdown(cancel_futures=True)
-            torch.set_num_threads(cores)
+            wait([future for future in pending if not future.cancel()])
 
-    def _halving(self, work: Callable[[Any], Result], batch: Any) -> list[Result]:
-        """Does a batch, or its halves if the device runs out of memory."""
-        try:
-            with frozen_float32(self.device):
-                return [work(batch)]
-        except torch.OutOfMemoryError:
-            if len(batch) == 1:
-                raise
-        middle = len(batch) // 2  # outside the handler, whose traceback still holds the memory
-        return self._halving(work, batch[:middle]) + self._halving(work, batch[middle:])
-
-
-def _use_one_core() -> None:
-    torch.get_num_threads()  # a thread's first call initialises it, which would otherwise undo the next line
-    torch.set_num_threads(1)
+    def _halving(self, work: Callable[[Any], Result], batch: Any, turns: Turns) -> list[Result]:
+        """Does a batch. If the device runs out of memory, does it alone, and then in halves."""
+        with turns.taken() as alone:
+            try:
+                with frozen_float32(self.device):
+                    return [work(batch)]
+            except torch.OutOfMemoryError:
+                if alone and len(batch) == 1:
+                    raise
+                turns.scarce = True
+        # Outside the handler, whose traceback still holds the memory.
+        parts = (batch[: len(batch) // 2], batch[len(batch) // 2 :]) if alone else (batch,)
+        return [result for part in parts for result in self._halving(work, part, turns)]
 
 
 def _moved(value: Any, device: torch.device) -> Any:

@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 from skimage.measure import approximate_polygon, find_contours
 
 from hstorch.drawing.page import GOLDEN_ANGLE, colour
@@ -30,13 +31,18 @@ class Node:
     object: Any  # an Object, or None
     part: Any  # a Part, or None
     children: list[Any]  # parts
-    outline: str = ""  # of its mask, an SVG path in steps; empty if it has none, or is a group of objects
+    polygons: Sequence[NDArray[np.int64]] = ()  # (n, 2) each, around its mask, in steps; a group of objects has none
     words: Sequence[Sequence[int]] = ()  # their places in steps, if it has no mask
     dot: complex | None = None  # in steps, likewise
 
     @property
     def source(self) -> Any:
         return self.object or self.part
+
+    @property
+    def outline(self) -> str:
+        """An SVG path."""
+        return "".join(f"M{' '.join(map(str, polygon.ravel().tolist()))}z" for polygon in self.polygons)
 
     @property
     def layer(self) -> str:
@@ -70,7 +76,7 @@ class ParseView:
                     words = parse.leaves.xy[parse.leaves.part == part.id] * scale
                     yield node(words=words.round().astype(int).tolist(), dot=dots[part.id])
                 else:
-                    yield node(_outline(part, scale) if found or not below[key] else "")
+                    yield node(_polygons(part, scale) if found or not below[key] else ())
                 yield from under(key, depth + 1)
 
         nodes = []
@@ -100,6 +106,13 @@ class ParseView:
     def of_part(self) -> dict[int, Node]:
         return {node.part.id: node for node in self.nodes if node.part}
 
+    def anchor(self, node: Node) -> Sequence[float]:
+        """The box that a name hangs from. For a mask it is the topmost point, as a box's corner may be on another."""
+        if not node.polygons:
+            return node.source.box
+        corners = max(node.polygons, key=len)
+        return np.tile(corners[corners[:, 1].argmin()] * self.step, 2).tolist()
+
 
 def _dots(parse: Any) -> dict[int, complex]:
     """By the part's id. A dot gives way where it would cover another's middle, as that of its only child would."""
@@ -114,11 +127,9 @@ def _dots(parse: Any) -> dict[int, complex]:
     return dots
 
 
-def _outline(part: Any, scale: float) -> str:
+def _polygons(part: Any, scale: float) -> list[NDArray[np.int64]]:
     """`scale` is the steps to a pixel."""
     (x1, y1, x2, y2), stride = map(int, part.box), max(round(STEPS / scale / OUTLINE_CELLS), 1)
-    paths = []
-    for contour in find_contours(np.pad(part.mask[y1:y2:stride, x1:x2:stride], 1)):
-        corners = ((approximate_polygon(contour, 0.8)[:, ::-1] - 0.5) * stride + [x1, y1]) * scale
-        paths.append("M" + " ".join(map(str, corners.round().astype(int).ravel())) + "z")
-    return "".join(paths)
+    contours = find_contours(np.pad(part.mask[y1:y2:stride, x1:x2:stride], 1))
+    corners = ((approximate_polygon(contour, 0.8)[:, ::-1] - 0.5) * stride + [x1, y1] for contour in contours)
+    return [(each * scale).round().astype(np.int64) for each in corners]

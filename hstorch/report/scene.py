@@ -15,7 +15,7 @@ from hstorch.hso.explain.findings import GRAVITY
 from hstorch.hso.model import SceneModel
 from hstorch.hso.results import Expectation, Finding, Reason, Sighting
 from hstorch.report.commands import relearning, revising
-from hstorch.report.pages import fitted_page
+from hstorch.report.pages import Picture, fitted_page
 from hstorch.report.scene_boxes import box_editor
 from hstorch.report.scene_pictures import grey_map, template, tinted
 from hstorch.report.verdicts import Score, Tally, passing_at, score_of, truth_of
@@ -93,10 +93,13 @@ def scene_report(
     def values_of(shown: Sequence[Card]) -> dict[str, Any]:
         sample = [card.finding for card in shown]
         good = {name: f"good{n}" for n, name in enumerate(sorted({each.nearest for each in sample if each.nearest}))}
-        pictures = {f"photo{number}": (finding, finding.image) for number, finding in enumerate(sample)}
-        pictures |= {id: (photo := model.good_photo(name), photo) for name, id in good.items()}
+        ids = {finding.path: f"photo{number}" for number, finding in enumerate(sample)}
+        pictures: dict[str, Picture] = {f"photo{n}": (finding, finding.image) for n, finding in enumerate(sample)}
+        for name, id in good.items():
+            photo = model.good_photo(name)
+            pictures[id] = photo, photo
         # A revised model's report has no training photos to draw on.
-        editor = box_editor(model, sample, summary) if training and "checkpoint" not in keys else None
+        editor = box_editor(model, findings, ids, summary) if training and "checkpoint" not in keys else None
         return common | {
             "cards": shown,
             "pictures": pictures,

@@ -3,36 +3,36 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from hstorch.errors import SettingError
 from hstorch.hso.model import SceneModel
-from hstorch.hso.naming import reference_photo
 from hstorch.hso.results import Finding
+from hstorch.images.names import meant_by
 
 
-def box_editor(model: SceneModel, findings: Sequence[Finding], summary: Mapping[str, Any]) -> dict[str, Any] | None:
-    """The photos to draw on, the chosen one first, and the boxes that it has. None if no photo on the page serves."""
-    given, odd = summary.get("boxes") or {}, summary.get("odd_photos", ())
-    photos = [
-        {"path": each.path, "picture": f"photo{number}", "width": each.width, "height": each.height}
-        for number, each in sorted(enumerate(findings), key=lambda pair: pair[1].path)
-        if _can_be_typed(each.path)
-    ]
-    reference = _reference(photos, given.get("reference", model.settings.reference)) if photos else None
-    others = [photo for photo in photos if photo is not reference and photo["path"] not in odd]
+def reference_of(model: SceneModel, summary: Mapping[str, Any], paths: Sequence[str]) -> str | None:
+    """The photo, if it is among these, that the model's boxes and its region of interest were given on."""
+    if given := summary.get("boxes"):
+        return given["reference"] if given["reference"] in paths else None
+    meant = paths[:1] if model.settings.reference is None else meant_by(model.settings.reference, paths)
+    return meant[0] if len(meant) == 1 else None
+
+
+def box_editor(
+    model: SceneModel, findings: Sequence[Finding], pictures: Mapping[str, str], summary: Mapping[str, Any]
+) -> dict[str, Any] | None:
+    """The photos to draw on, the chosen one first, and the boxes that it has. `pictures` are element ids by path."""
+    photos = {
+        each.path: {"path": each.path, "picture": pictures[each.path], "width": each.width, "height": each.height}
+        for each in findings
+        if each.path in pictures and _can_be_typed(each.path)
+    }
+    reference, given = reference_of(model, summary, [each.path for each in findings]), summary.get("boxes") or {}
+    choices = [path for path in photos if path not in summary.get("odd_photos", ())]
     if model.settings.region:  # it is in pixels of the reference, which therefore has to stay
-        others = []
-    elif not given and reference and reference["path"] in odd:
-        reference = None
-    if reference is None:
-        return {"photos": others, "boxes": []} if others else None
-    return {"photos": [reference, *others], "boxes": list(given.get("boxes", {}).items())}
-
-
-def _reference(photos: Sequence[dict[str, Any]], name: str | None) -> dict[str, Any] | None:
-    try:
-        return photos[reference_photo(name, [photo["path"] for photo in photos])]
-    except SettingError:  # not among those shown
-        return None
+        choices = []
+    boxes = []
+    if reference in photos and (given or model.settings.region or reference in choices):
+        choices, boxes = list(dict.fromkeys([reference, *choices])), list(given.get("boxes", {}).items())
+    return {"photos": [photos[path] for path in choices], "boxes": boxes} if choices else None
 
 
 def _can_be_typed(path: str) -> bool:

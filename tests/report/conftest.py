@@ -1,9 +1,11 @@
 import shutil
 
 import pytest
-from playwright.sync_api import sync_playwright
+from playwright.sync_api import expect, sync_playwright
 
 QUIET = ["--disable-background-networking", "--disable-component-update", "--disable-quic", "--disable-sync"]
+
+expect.set_options(timeout=20_000)
 
 
 @pytest.fixture(scope="module")
@@ -15,21 +17,31 @@ def browser():
         yield playwright.chromium.launch(executable_path=program, args=QUIET)
 
 
-@pytest.fixture
-def visit(browser):
-    """Opens a page offline. The test fails if the page reports an error, or asks for anything but itself."""
-    context, faults = browser.new_context(offline=True), []
+@pytest.fixture(scope="module")
+def tab(browser):
+    """One offline tab for a module, since a new one costs as much as a test. It collects what goes wrong in it."""
+    context = browser.new_context(offline=True, permissions=["clipboard-read", "clipboard-write"])
     context.set_default_timeout(20_000)
+    page, faults, asked = context.new_page(), [], []
+    page.on("pageerror", faults.append)
+    page.on("console", lambda message: message.type == "error" and faults.append(message.text))
+    page.on("request", lambda request: request.url.startswith("data:") or asked.append(request.url))
+    return page, faults, asked
 
-    def open_page(path, width=1200):
-        page, own = context.new_page(), (path.as_uri(), "data:")
+
+@pytest.fixture
+def visit(tab):
+    """Loads a page afresh. The test fails if the page reports an error, or asks for anything but itself."""
+    (page, faults, asked), visited = tab, set()
+    faults.clear(), asked.clear()
+
+    def load(path, width=1200, address=""):
         page.set_viewport_size({"width": width, "height": 800})
-        page.on("pageerror", faults.append)
-        page.on("console", lambda message: message.type == "error" and faults.append(message.text))
-        page.on("request", lambda request: request.url.startswith(own) or faults.append(request.url))
-        page.goto(path.as_uri())
+        if address:
+            page.goto("about:blank")  # or only the address would change
+        visited.add(path.as_uri())
+        page.goto(path.as_uri() + address)
         return page
 
-    yield open_page
-    context.close()
-    assert not faults
+    yield load
+    assert not faults and {url.partition("#")[0] for url in asked} <= visited

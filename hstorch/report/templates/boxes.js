@@ -20,9 +20,9 @@ function addBox(name, corners) {
   return row;
 }
 
-function isSound([x1, y1, x2, y2]) {
-  const inside = x1 >= 0 && y1 >= 0 && x2 <= reference.width && y2 <= reference.height;
-  return inside && Math.min(x2 - x1, y2 - y1) >= LEAST_SIDE * Math.max(reference.width, reference.height);
+function isSound(corners) {
+  const [x1, y1, x2, y2] = corners.map((value, n) => clamp(value, 0, sidesOf(reference)[n]));
+  return Math.min(x2 - x1, y2 - y1) >= LEAST_SIDE * Math.max(reference.width, reference.height);
 }
 
 function drawBox(row) {

@@ -15,6 +15,7 @@ const views = new Map(all("template[data-address]").map((template) => [viewOf(te
 let opener = null; // the link to what is shown, which gets the focus back
 let landing = null; // or the place that a link in the dialog leads to
 let leaving = false;
+let pressedBackdrop = false;
 
 function followAddress() {
   const view = viewOf(location.hash);
@@ -34,7 +35,10 @@ function show(view) {
   const hadFocus = shown.contains(document.activeElement);
   shown.replaceChildren(views.get(view).content.cloneNode(true));
   viewer.dataset.view = [...fieldsOf(location.hash).keys()][0];
-  if (!viewer.open) viewer.showModal();
+  if (!viewer.open) {
+    viewer.showModal();
+    one("[data-close]").focus();
+  }
   const links = neighbours();
   one("#position").textContent = `${links.indexOf(opener) + 1} of ${links.length}`;
   announce("show", fieldsOf(location.hash).get("item"));
@@ -82,7 +86,9 @@ on("keydown", "#viewer", (_, event) => {
   const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
   if (by && !hasModifier(event) && !event.target.matches(".zoomed")) step(by);
 });
-viewer.addEventListener("pointerdown", (event) => event.target === viewer && leave()); // the backdrop
+// A click on the backdrop closes it, but not a drag that ends there.
+viewer.addEventListener("pointerdown", (event) => (pressedBackdrop = event.target === viewer));
+viewer.addEventListener("click", (event) => pressedBackdrop && event.target === viewer && leave());
 viewer.addEventListener("cancel", (event) => {
   event.preventDefault();
   leave();

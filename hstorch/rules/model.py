@@ -71,11 +71,11 @@ class RuleModel(LearntModel):
         """The most instances that a photo may have, and the setting for it."""
         raise NotImplementedError
 
-    def embed(self, photos: list[Photo], features: Features) -> Tensor:
+    def embed(self, photos: list[Photo], features: Features, job: Job) -> Tensor:
         """(B, embedding_dim) On the model's device; 0 for an image without features."""
         raise NotImplementedError
 
-    def parse_batch(self, photos: list[Photo], features: Features, request: Request) -> list[Parse]:
+    def parse_batch(self, photos: list[Photo], features: Features, request: Request, job: Job) -> list[Parse]:
         """Records without a path, a cluster, an image or names, and with the embedding among their descriptors."""
         raise NotImplementedError
 
@@ -97,7 +97,7 @@ class RuleModel(LearntModel):
         """The embeddings alone, which need no solver and so never leave the device."""
 
         def work(_: list[Source], photos: list[Photo], features: Features) -> Tensor:
-            return self.embed(photos, features)
+            return self.embed(photos, features, Job.of(**job))
 
         sources = sources_of(in_full_batches(as_batch(images)))
         rows = Job.of(**job).process("embedding", sources, self.extractor, self.device, work)
@@ -141,7 +141,7 @@ class RuleModel(LearntModel):
             )
 
         def work(sources: list[Source], photos: list[Photo], features: Features) -> list[Parse]:
-            return list(map(finished, sources, photos, self.parse_batch(photos, features, request)))
+            return list(map(finished, sources, photos, self.parse_batch(photos, features, request, Job.of(**job))))
 
         return itertools.chain.from_iterable(
             Job.of(**job).process("parsing", sources_of(images), self.extractor, self.device, work)

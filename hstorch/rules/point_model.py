@@ -78,7 +78,7 @@ class PointModel(RuleModel):
         words = shuffled_alone(words) if shuffle else words
         return ready_to_parse(words, self.word_share, self.smallest is not None, self.settings)
 
-    def embed(self, photos: list[Photo], features: Features, job: Job | None = None) -> Tensor:
+    def embed(self, photos: list[Photo], features: Features, job: Job) -> Tensor:
         views = self.words(photos, features, job=job)
         nodes, _ = find_candidates(views.map(lambda tensor: tensor.flatten(0, 1)), self.grammar, self.settings)
         candidates = candidates_among(nodes, self.grammar, self.settings.peaks)
@@ -88,9 +88,7 @@ class PointModel(RuleModel):
         evidence = graded_evidence(candidates, self.grammar, self.boxes, self.settings.focus)
         return embed(evidence, self.evidence_mean, self.embedding_matrix) * views.valid[:, 0].any(1, keepdim=True)
 
-    def parse_batch(
-        self, photos: list[Photo], features: Features, request: Request, job: Job | None = None
-    ) -> list[Parse]:
+    def parse_batch(self, photos: list[Photo], features: Features, request: Request, job: Job) -> list[Parse]:
         grammar, views = self.grammar, self.words(photos, features, request.shuffle, job)
         solution = parse_views(views, grammar, self.settings, request.solver)
         forest, nodes = solution.forest, solution.forest.nodes

@@ -100,3 +100,4 @@ from hstorch.steiner.greedy import State, _copy, np
 assert _copy(State(*np.eye(3))).value.tolist() == [0, 1, 0] and _copy.signatures and _copy.stats.cache_path is None
 """
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=homeless(read_only, tmp_path), check=True)
+    assert [path.name for path in read_only.rglob("*.py") if "njit" in path.read_text("utf-8")] == ["compiled.py"]

@@ -1,3 +1,5 @@
+import copy
+
 import torch
 
 import hstorch
@@ -22,6 +24,14 @@ def test_mirrored_features_are_cached_in_training(rule_model, tmp_path, monkeypa
     expected = words(Job(cache=tmp_path))
     monkeypatch.setattr(Sift, "extract", None)
     assert torch.equal(words(Job(cache=tmp_path)), expected) and not torch.equal(expected[:, 0], expected[:, 1])
+
+
+def test_mirrored_features_are_cached_in_inference(rule_model, tmp_path, monkeypatch):
+    model, images = copy.deepcopy(rule_model), demo_categories(1, seed=0).items[:1]
+    model.settings = model.settings.updated({"mirror": True})
+    expected = model(images, cache=tmp_path)
+    monkeypatch.setattr(Sift, "extract", None)
+    assert torch.equal(model(images, cache=tmp_path), expected) and model.parse(images, cache=tmp_path)[0].parts
 
 
 class Weights(Extractor):

@@ -2,7 +2,6 @@
 
 from typing import Any
 
-import numba
 import numpy as np
 import torch
 from numpy.typing import NDArray
@@ -12,6 +11,7 @@ from hstorch.hso.batch import Keypoints
 from hstorch.hso.discovery.pairs import Links
 from hstorch.ops.geometry import square
 from hstorch.runtime.arrays import to_numpy, to_torch
+from hstorch.runtime.compiled import compiled
 from hstorch.settings.hso import HsoSettings
 
 MIN_PHOTOS = 3
@@ -31,7 +31,7 @@ def merge_tracks(links: Links, photos: int, features: int) -> Tensor:
     return table
 
 
-@numba.njit(cache=True, nogil=True)
+@compiled
 def _unite(ends: NDArray[Any], photos: int, features: int) -> NDArray[Any]:
     """Each feature's root, after joining the matches in order unless that would put one photo twice in a track."""
     root = np.arange(photos * features)

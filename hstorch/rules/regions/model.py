@@ -61,7 +61,7 @@ class RegionModel(RuleModel):
     def limit(self) -> str:
         return f"{self.settings.max_objects} objects (model.max_objects)"
 
-    def embed(self, photos: list[Photo], features: Features, job: Job | None = None) -> Tensor:
+    def embed(self, photos: list[Photo], features: Features, job: Job) -> Tensor:
         grid, rules = features.grid, self.rules
         assert grid is not None
         attention = grid.valid.float() if grid.attention is None else grid.attention
@@ -71,11 +71,9 @@ class RegionModel(RuleModel):
     def _valid(self, photos: list[Photo]) -> Tensor:
         return torch.stack([has_content(photo, self.extractor.settings.contrast).to(CPU) for photo in photos])
 
-    def parse_batch(
-        self, photos: list[Photo], features: Features, request: Request, job: Job | None = None
-    ) -> list[Parse]:
+    def parse_batch(self, photos: list[Photo], features: Features, request: Request, job: Job) -> list[Parse]:
         rules = rebuilt(RegionRules, {key: tensor.to(CPU) for key, tensor in self.tensors.items()})
-        grammar, embeddings = rules.grammar(), to_numpy(self.embed(photos, features))
+        grammar, embeddings = rules.grammar(), to_numpy(self.embed(photos, features, job))
         rows = zip(photos, Grid.each(photos, features), self._valid(photos).tolist(), embeddings, strict=True)
         return [self._parse(*row, rules, grammar, request) for row in rows]
 

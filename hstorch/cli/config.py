@@ -73,6 +73,10 @@ class Run(Generic[Chosen]):
         """The keys on the command line."""
         return [*self.overrides.hydra, *self.overrides.literal]
 
+    def keys(self, out: Path) -> dict[str, Any]:
+        """Those of the command line, as they were typed, for the commands that a report offers."""
+        return self.overrides.hydra | self.overrides.literal | {"out": str(out)}
+
     def gives(self, key: str) -> bool:
         """Whether the command line names the key, or one under it."""
         return any(each == key or each.startswith(f"{key}.") for each in self.given)

@@ -49,6 +49,12 @@ def tell(message: str) -> None:
     print(text, file=sys.stderr)
 
 
+def _explained(error: Exception) -> str:
+    if isinstance(error, PermissionError) and error.filename:
+        return f"cannot open {error.filename}: permission is denied; change its permissions, or choose another place"
+    return str(error)
+
+
 def exit_status(command: Callable[[Sequence[str] | None], int | None]) -> Callable[..., int]:
     @functools.wraps(command)
     def run(argv: Sequence[str] | None = None) -> int:
@@ -56,7 +62,7 @@ def exit_status(command: Callable[[Sequence[str] | None], int | None]) -> Callab
             with needing_memory("starting", "close other programs"):
                 return command(argv) or DONE
         except (HstorchError, OSError) as error:
-            tell("\n".join([f"error: {error}", *getattr(error, "__notes__", [])]))
+            tell("\n".join([f"error: {_explained(error)}", *getattr(error, "__notes__", [])]))
             return FAILED
         except KeyboardInterrupt as interrupt:
             tell("\n".join(["interrupted", *getattr(interrupt, "__notes__", [])]))

@@ -1,13 +1,12 @@
 """The headline figures of a comparison with labels, for the terminal."""
 
-import os
 import shlex
 import sys
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from hstorch.storage.files import MODEL
+from hstorch.report.commands import revising
 
 
 def figures_text(summary: Mapping[str, Any], checkpoint: str) -> str:
@@ -60,9 +59,6 @@ def _span(interval: list[float]) -> str:
 
 
 def _storing(checkpoint: str, threshold: float) -> str:
-    path = Path(os.path.expanduser(checkpoint))
-    run = path.parent if path.name == MODEL else path.with_suffix("") if path.is_file() else path
-    run = run if run.name not in ("", "..") else run.resolve()
     script = Path(sys.argv[0])
     program = ["python", str(script.with_name("train.py"))] if script.name == "infer.py" else ["hstorch-train"]
-    return shlex.join([*program, f"checkpoint={checkpoint}", f"out={run}-tuned", f"threshold={threshold}"])
+    return shlex.join([*program, *revising({"checkpoint": checkpoint}, False, "tuned"), f"threshold={threshold}"])

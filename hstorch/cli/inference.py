@@ -65,7 +65,7 @@ def _infer(run: InferRun, plan: Plan, model: Any, out: Path, group: Processes) -
             summary["notes"] += run_exports(stage, plan.exports, sources, model.extractor.read, options.progress)
         write_table(stage, *TABLES[model.kind])
         write_config(stage, run.tree() | {"solver": vars(_solver(run, model)) if model.kind == "rules" else None})
-        write_page(stage / REPORT, page(summary, unreadable.causes))
+        write_page(stage / REPORT, page(summary, unreadable.causes, keys=run.keys(out)))
         write_summary(stage, summary | {"seconds": round(time.monotonic() - start, 1)})
     for note in summary["notes"][len(plan.notes) :]:
         group.say(note)

@@ -1,6 +1,7 @@
 """What an inference run is to read and write, settled before the long work."""
 
 import itertools
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -16,7 +17,7 @@ from hstorch.exports.drawn import Drawn
 from hstorch.exports.export import Export
 from hstorch.exports.yolo import Yolo
 from hstorch.images.collection import Collection
-from hstorch.storage.files import DAGS, MAPS, MODEL, name_for
+from hstorch.storage.files import DAGS, MAPS, MODEL, TABLE, name_for
 from hstorch.storage.manifest import check_out, own_files, usual_files
 
 
@@ -45,7 +46,10 @@ class Plan:
         return cls(options, model.kind, images, labels.by_path, labels.notes, exports)
 
     def check(self, out: Path) -> None:
-        if MODEL in own_files(out):
+        own, table = own_files(out), Path(os.path.expanduser(self.options.labels or ""))
+        if TABLE in own and table.resolve() == (out / TABLE).resolve():
+            raise HstorchError(f"labels={table} would be replaced by the new result; copy it to another name first")
+        if MODEL in own:
             raise HstorchError(f"{out} holds a model, which would be lost with its summary; choose another out")
         check_out(out, self._files(), self.options.overwrite)
 

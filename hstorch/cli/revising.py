@@ -1,6 +1,5 @@
 """Training with `checkpoint=`: a learnt model gets new names, fewer kinds or other limits, without learning."""
 
-from collections.abc import Sequence
 from dataclasses import replace
 from typing import TYPE_CHECKING
 
@@ -73,21 +72,13 @@ def revised(run: Run[TrainOptions], images: Collection, unreadable: Unreadable) 
     if isinstance(model, RuleModel):
         # Dropping comes first, so that an id means what it meant in the results that the user looked at.
         return model.without(options.drop).renamed(run.names)
-    model = model.renamed(settings.names).renamed(run.names)
-    if options.threshold is not None or run.tolerances:
-        factors = {_meant(key, model.names): factor for key, factor in run.tolerances.items()}
-        model = model.tuned(options.threshold, factors)
+    model = model.renamed(settings.names).renamed(run.names).tuned(options.threshold, run.tolerances)
     rate = settings.false_alarm_rate if run.gives("model.false_alarm_rate") else None
     job = job_options(options, unreadable)
     model = model.recalibrated(images or None, false_alarm_rate=rate, keep=options.keep_calibration, **job)
     if images and len(unreadable.causes) == len(images):
         raise ImageError(f"no image could be read, of the {len(images)} found")
     return model
-
-
-def _meant(key: str, names: Sequence[str]) -> str | int:
-    """A number is an id, unless an object has it as its name."""
-    return int(key) if key.isdecimal() and key not in names else key
 
 
 def with_settings_of(run: Run[TrainOptions], model: "RuleModel | SceneModel") -> Run[TrainOptions]:

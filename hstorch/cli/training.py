@@ -124,7 +124,7 @@ def _train(run: TrainRun, images: Collection, out: Path, group: Processes) -> No
         counts = {"ok": len(images) - len(unreadable.causes), "error": len(unreadable.causes)}
         summary = {"command": "train", "model": run.kind, "model_id": model.model_id, "counts": counts}
         summary |= model.summary() | {"run_id": run_id, "errors": unreadable.causes}
-        write_page(stage / REPORT, _report(run, model, images, summary))
+        write_page(stage / REPORT, _report(run, model, images, summary, out))
         write_summary(stage, summary | {"seconds": round(time.monotonic() - start, 1)})
     clear_state(out / STATE)
     for note in summary.get("notes", []):
@@ -155,7 +155,7 @@ def _learn(run: TrainRun, images: Collection, state: Path, unreadable: Unreadabl
     return learn_hso(images, **shared)
 
 
-def _report(run: TrainRun, model: Any, images: Collection, summary: dict[str, Any]) -> str:
+def _report(run: TrainRun, model: Any, images: Collection, summary: dict[str, Any], out: Path) -> str:
     options = run.options
     sample = images.subset(spread(len(images), options.report_images))
     job = {"batch_size": options.batch_size, "cache": options.cache, "on_error": lambda name, cause: None}
@@ -163,7 +163,8 @@ def _report(run: TrainRun, model: Any, images: Collection, summary: dict[str, An
         from hstorch.report.rules import rules_report
 
         parses = list(model.stream(sample, descriptors=(), keep_images=True, **job))
-        return rules_report(model, parses, summary, summary["errors"])
+        return rules_report(model, parses, summary, summary["errors"], keys=run.keys(out))
     from hstorch.report.scene import scene_report
 
-    return scene_report(model, list(model.stream(sample, keep_images=True, **job)), summary, summary["errors"])
+    findings = list(model.stream(sample, keep_images=True, **job))
+    return scene_report(model, findings, summary, summary["errors"], keys=run.keys(out))

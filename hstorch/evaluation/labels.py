@@ -21,7 +21,7 @@ LabelSource = str | os.PathLike[str] | Mapping[str, object]
 
 def is_good(label: str) -> bool:
     """For a scene, any other label is a kind of fault."""
-    return label.strip().casefold() in GOOD
+    return _plain(label) in GOOD
 
 
 @dataclass(frozen=True)
@@ -78,7 +78,7 @@ def _from_entries(entries: Iterable[tuple[str, str, str]], photos: PhotoNames) -
             raise SettingError(f"labels: {text} ({place}) could be {named[0]} or {named[1]}; give its whole path")
         if not named:
             strays.append(f"{text} ({place})")
-        elif label.casefold() not in UNKNOWN:
+        elif _plain(label) not in UNKNOWN:
             first_place, first = given.setdefault(named[0], (place, label))
             if _plain(first) != _plain(label):
                 raise SettingError(f"labels: {text} is both {first} ({first_place}) and {label} ({place}); keep one")
@@ -88,7 +88,8 @@ def _from_entries(entries: Iterable[tuple[str, str, str]], photos: PhotoNames) -
 
 
 def _plain(label: str) -> str:
-    return unicodedata.normalize("NFC", label).casefold()
+    """Without what makes no other label of it: case, width, unseen characters and a full stop."""
+    return "".join(filter(str.isprintable, unicodedata.normalize("NFKC", label))).casefold().strip(". ")
 
 
 def _one_spelling(labels: Mapping[str, str]) -> dict[str, str]:
@@ -105,7 +106,7 @@ def _check_usable(labels: Mapping[str, str], paths: Sequence[str], kind: str, fr
         raise SettingError(f"labels: no photo has a label; their paths are like {next(iter(paths), 'a.jpg')}")
     if kind == "rules" and len(names) == 1:
         raise SettingError(f"labels: every labelled photo is {names[0]}, and a comparison needs two labels at least")
-    if kind == "hso" and not any(map(is_good, names)) and any(name.casefold() in PERHAPS_GOOD for name in names):
+    if kind == "hso" and not any(map(is_good, names)) and any(_plain(name) in PERHAPS_GOOD for name in names):
         raise SettingError(
             f"labels: which of {', '.join(names[:6])} is good? Call it good, ok or normal; any other label is a fault"
         )

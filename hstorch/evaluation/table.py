@@ -42,10 +42,11 @@ def read_table(location: str | os.PathLike[str], photos: PhotoNames) -> list[tup
     reading, paths = max(matches, key=matches.__getitem__)
     lines = readings[reading]
     first = next(number for number, (_, cells) in enumerate(lines) if _is_path(cells[paths], photos))
-    rows = [line for line in lines[first:] if line[1][paths] not in ("", lines[first - 1][1][paths] if first else "")]
+    heading = lines[first - 1][1][paths] if first else ""  # it comes again where files were joined
+    rows = [(number, cells) for number, cells in lines[first:] if cells[paths] not in ("", heading)]
     labels = _label_column(path, lines[:first], [line for line in rows if photos.named_by(line[1][paths])], paths)
     for number, cells in rows:
-        if "\n" in cells[paths] + cells[labels] and not photos.named_by(cells[paths] + cells[labels]):
+        if "\n" in cells[paths] + cells[labels]:
             raise SettingError(f"line {number} of {path} has a cell of several lines; is a quotation mark left open?")
     return [(f"line {number}", cells[paths], cells[labels]) for number, cells in rows]
 

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 
 from PIL import Image
 
@@ -36,9 +36,8 @@ def distinct(folder: str, wishes: Iterable[tuple[str, str]]) -> Iterator[str]:
 
 
 def marks_for(copies: Iterable[str]) -> set[str]:
-    """The files that keep each folder of these copies, and those above it, from being read as input."""
-    folders = {name.rpartition("/")[0] for name in copies}
-    return {f"{above}/{OUTPUT_MARK}" for each in folders for above in PurePosixPath(each, "_").parents[:-1]}
+    """The files that keep each folder of these copies from being read as input."""
+    return {f"{name.rpartition('/')[0]}/{OUTPUT_MARK}" for name in copies}
 
 
 def write_marks(folder: Path, copies: Iterable[str]) -> None:

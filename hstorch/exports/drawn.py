@@ -84,7 +84,7 @@ class Sheet:
         for found in row["objects"]:
             self._box(found["box"], colour(found["kind"]), found["name"] if len(row["objects"]) <= MOST_TAGS else "")
         counts = Counter((found["kind"], found["name"]) for found in row["objects"])
-        lines = [(f"{name}: {count}", colour(kind)) for (kind, name), count in sorted(counts.items())]
+        lines = [(f"{name}: {count} found", colour(kind)) for (kind, name), count in sorted(counts.items())]
         self.caption += lines or [("no object was found", None)]
 
     def _finding(self, row: Row) -> None:

@@ -123,7 +123,7 @@ def test_a_model_is_never_replaced(run, trained, checkpoint, photos, tmp_path):
         ("dags/cat/000.png.stp", "export_dags=true"),
         ("yolo/data.yaml", "export_yolo=true"),
         ("yolo", "export_yolo=true"),
-        ("drawn/holiday.jpg", "export_images=true"),
+        ("drawn/cat/holiday.jpg", "export_images=true"),
     ],
 )
 def test_a_users_file_in_the_way_is_refused_before_the_work(run, photos, tmp_path, name, key, capsys, monkeypatch):
@@ -148,6 +148,14 @@ def test_exports_come_and_go_among_the_users_files(run, photos, tmp_path):
     assert run(*words, "overwrite=true") == 0 and len(summary(root)["files"]) == 6
     assert {name: data for name, data in snapshot(root).items() if str(name) not in summary(root)["files"]} == mine
     assert not (root / "coco").exists()
+
+
+def test_a_table_that_the_user_has_added_labels_to_is_not_replaced(run, photos, tmp_path, capsys):
+    words = [f"data.root={photos}/cat", "out=out", "overwrite=true", "report_images=0"]
+    assert run(*words) == 0
+    (tmp_path / "out" / "results.csv").write_text(table := "path,label\n000.png,a\n001.png,b\n")
+    assert run(*words, "labels=out/results.csv") == 1 and "copy it" in capsys.readouterr().err
+    assert (tmp_path / "out" / "results.csv").read_text() == table
 
 
 def test_labels_give_figures_without_clusters_being_asked_for(run, messy, tmp_path, capsys):

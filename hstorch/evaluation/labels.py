@@ -33,7 +33,7 @@ class Labels:
 def read_labels(source: LabelSource, paths: Sequence[str], kind: str, root: str | None = None) -> Labels:
     """For the results of a model of that `kind`. `paths` are relative to `root`, which a table may spell out."""
     if source == FOLDERS:
-        found, strays = _from_folders(paths, kind), []
+        found, strays = _from_folders(paths, kind), list[str]()
     else:
         photos = PhotoNames(paths, root)
         if isinstance(source, Mapping):

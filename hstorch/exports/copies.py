@@ -1,5 +1,6 @@
 """Copies of photos: what they are called, and how they are saved."""
 
+import io
 import os
 from collections.abc import Iterable, Iterator
 from pathlib import Path
@@ -45,7 +46,11 @@ def write_marks(folder: Path, copies: Iterable[str]) -> None:
         file_in(folder, name).write_text(MARK_TEXT, "ascii")
 
 
-def save_copy(image: Image.Image, path: Path) -> None:
+def save_copy(image: Image.Image, path: Path, comment: bytes = b"") -> None:
     """In the format that its ending names."""
-    lossy = path.suffix.lower() in (".jpg", ".jpeg", ".webp")
-    image.save(path, **({"quality": QUALITY, "subsampling": 0} if lossy else {"compress_level": 1}))
+    kind, content = Image.registered_extensions()[path.suffix.lower()], io.BytesIO()
+    if kind in ("JPEG", "WEBP"):
+        image.save(content, kind, quality=QUALITY, subsampling=0, comment=comment)
+    else:
+        image.save(content, kind, compress_level=1)
+    path.write_bytes(content.getvalue())  # writing by itself, Pillow can miss that the last block was cut short

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
-from hstorch.exports.copies import distinct, marks_for, split_name, write_marks
+from hstorch.exports.copies import distinct, marks_for, save_copy, split_name, write_marks
 from hstorch.exports.lettering import Lettering
 from hstorch.images.listing import DRAWN
 from hstorch.images.masks import Rle, decode
@@ -42,7 +42,7 @@ class Drawn:
 
     def add(self, folder: Path, row: Row, photo: Image.Image) -> None:
         sheet = Sheet(photo, row)
-        sheet.finished().save(file_in(folder, self.copies[row["path"]]), quality=90, subsampling=0, comment=DRAWN)
+        save_copy(sheet.finished(), file_in(folder, self.copies[row["path"]]), DRAWN)
         if not sheet.whole:
             self.escaped.add(row["path"])
 
@@ -58,7 +58,7 @@ class Drawn:
 
 def colour(number: int) -> Colour:
     """From green to violet, since red and yellow have their meanings."""
-    red, green, blue = colorsys.hsv_to_rgb(0.25 + 0.52 * ((0.6 + number * GOLDEN) % 1), 0.7 - 0.25 * (number % 2), 1)
+    red, green, blue = colorsys.hsv_to_rgb(0.25 + 0.52 * ((0.6 + number * GOLDEN) % 1), 0.55 - 0.2 * (number % 2), 1)
     return round(255 * red), round(255 * green), round(255 * blue)
 
 
@@ -89,19 +89,22 @@ class Sheet:
 
     def _finding(self, row: Row) -> None:
         present, reasons = [found for found in row["objects"] if found["present"]], row["reasons"][:MOST_REASONS]
+        names = {found["id"]: found["name"] for found in row["objects"]}
         for found in present:
-            self._box(found["box"], colour(found["id"]), found["name"] if len(present) <= MOST_TAGS else "")
-        names, self.tags = self.tags, []  # the faults' tags get the first choice of place
+            if not any(reason["objects"][:1] == [found["id"]] and reason["box"] == found["box"] for reason in reasons):
+                self._box(found["box"], colour(found["id"]), found["name"] if len(present) <= MOST_TAGS else "")
+        later, self.tags = self.tags, []  # the faults' tags get the first choice of place
         self.caption.append((f"{row['status']}, with a score of {row['anomaly_score']:.2f}", None))
         for number, reason in enumerate(reasons, 1):
+            whose = f"{names[reason['objects'][0]]}: " if reason["objects"] else ""
             if reason["expected"] and reason["expected"] != reason["box"]:
-                self._box(reason["expected"], EXPECTED, f"{number} expected here", 2)
+                self._box(reason["expected"], EXPECTED, f"{whose}expected here", 2)
             if reason["box"]:
-                self._box(reason["box"], FAULT, f"{number} {reason['kind']}", 2)
+                self._box(reason["box"], FAULT, f"{number}. {whose}{reason['kind']}", 2)
             self.caption.append((f"{number}. {reason['text']}", FAULT))
         if more := len(row["reasons"]) - len(reasons):
             self.caption.append((f"and {more} more", None))
-        self.tags += names
+        self.tags += later
 
     def _tint(self, rle: Rle | None, tint: Colour) -> None:
         if (mask := decode(rle)) is not None:

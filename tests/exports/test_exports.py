@@ -114,7 +114,13 @@ def test_a_photo_that_is_gone_or_changed_costs_only_its_own_copies(tmp_path):
 def test_only_a_fault_is_red_and_its_reason_is_written_out():
     objects = [{"id": n, "name": f"part {n}", "present": True, "box": [n * 9, 9, n * 9 + 8, 30]} for n in range(30)]
     row = {"path": "a.jpg", "status": "anomalous", "anomaly_score": 2.0, "objects": objects, "reasons": []}
-    reason = {"kind": "changed", "box": [100, 100, 200, 150], "expected": None, "text": "a long reason " * 20}
+    reason = {
+        "kind": "changed",
+        "objects": [],
+        "box": [100, 100, 200, 150],
+        "expected": None,
+        "text": "a long reason " * 20,
+    }
     photo = Image.new("RGB", (300, 200), "grey")
     plain, faulty = (
         np.asarray(drawn.Sheet(photo, each).finished(), int) for each in (row, row | {"reasons": [reason]})

@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.anomaly.patches import SUBCELLS, Patches
+from hstorch.anomaly.runs import is_held_out
 from hstorch.ops.batch import Batch
 from hstorch.ops.cells import Cells, offsets
 from hstorch.ops.flat import saved
@@ -53,16 +54,17 @@ class Bank(Batch):
     sources: Tensor = saved("sources")  # (V,) the training photos
 
     def match(self, patches: Patches, frames: Frames, held_out: Tensor) -> TokenMatches:
-        """A photo is never matched with the view that it is `held_out` (B,) from."""
+        """A photo is never matched with the views that are `held_out` (B, 3) for it."""
         photos, count = patches.cells.valid.shape
         step = max(1, (CPU_TABLE if held_out.is_cpu else GPU_TABLE) // (photos * count * count))
         codes, window = patches.codes.float(), patches.cells.window(RADIUS)
         found = TokenMatches.cat([views._match(patches, codes, window, frames) for views in self.split(step)], 1)
-        barred = (self.sources == held_out[:, None])[..., None] | ~patches.cells.valid[:, None]
+        unused = is_held_out(self.sources, held_out)
+        barred = unused[..., None] | ~patches.cells.valid[:, None]
         anywhere, local, reverse = (
             each.masked_fill(barred, FAR) for each in (found.anywhere, found.local, found.reverse)
         )
-        fit = found.fit * (self.sources != held_out[:, None])[..., None, None]
+        fit = found.fit * ~unused[..., None, None]
         return replace(found, anywhere=anywhere, local=local, reverse=reverse, fit=fit)
 
     def _match(self, patches: Patches, codes: Tensor, own_window: Tensor, frames: Frames) -> TokenMatches:

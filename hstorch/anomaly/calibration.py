@@ -9,6 +9,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
@@ -26,7 +27,7 @@ SUSPECT_ALONE = 1.8  # of one pooled check
 ONE_VOICE = 4.0  # the most that one pooled check counts for there, since a single one may misfire on a good photo
 MAD_TO_DEVIATION = 1.4826  # for a normal distribution
 
-Scores = Mapping[str, Tensor]  # (P,) by check. A photo that can't be judged has -1
+Scores = Mapping[str, Tensor]  # (P,) by check. A photo that can't be judged, or is known to be odd, has -1
 
 
 @dataclass(frozen=True)
@@ -35,11 +36,17 @@ class Calibration:
     pooled: dict[str, list[float]]  # each pooled check's mean, deviation and weight
     photos: int
     flagged: list[int]  # the photos that would be called anomalous by limits set without them
+    runs: list[int] | None = None  # each photo's, where some are frames of a video
+
+    @property
+    def run_of(self) -> Sequence[int]:
+        """For each photo. A still photo is a run of its own."""
+        return self.runs or range(self.photos)
 
     @property
     def promised_rate(self) -> float:
-        """A new good photo is as likely as any of these to be the oddest, so no lower rate can be promised."""
-        return (len(self.flagged) + 1) / (self.photos + 1)
+        """A new run of good photos is as likely as any of these to be the oddest, so no lower rate can be promised."""
+        return (len({self.run_of[photo] for photo in self.flagged}) + 1) / (len(set(self.run_of)) + 1)
 
     def scaled(self, scores: Scores) -> dict[str, Tensor]:
         """Each check's score and COMBINED, on the scale of the anomaly score."""
@@ -55,17 +62,27 @@ class Calibration:
 
 
 def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings, suspects: bool = False) -> Tensor:
-    """(P,) Those that can't be judged, or lie far above the rest.
+    """(P,) Those that can't be judged or lie far above the rest and, once faults have got in, the doubtful ones."""
+    if faults_got_in(scores, checks, settings):
+        return doubtful_photos(scores, checks, settings, suspects)
+    by_others, combined, _ = _oddness(scores, checks, settings)
+    return by_others.maximum(combined) > ODD
 
-    If the pool finds more of them than the wanted rate explains, faulty photos got in, so those less far above in the
-    pool count too. With `suspects`, so do those that only one pooled check singles out: they should be no example, but
-    may be good. The other checks have no lower bar, since a rare place or a hidden object is often normal.
+
+def faults_got_in(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> bool:
+    """Whether the pool finds more photos far above the rest than the wanted rate explains."""
+    combined = _oddness(scores, checks, settings)[1]
+    return bool((combined > ODD).sum() > max(1, settings.false_alarm_rate * (len(combined) + 1) - 1))
+
+
+def doubtful_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings, suspects: bool) -> Tensor:
+    """(P,) Those that stand out, by a lower bar for the pool.
+
+    With `suspects`, so do those that only one pooled check singles out: they should be no example, but may be good. The
+    other checks have no lower bar, since a rare place or a hidden object is often normal.
     """
     by_others, combined, alone = _oddness(scores, checks, settings)
-    gross = by_others.maximum(combined) > ODD
-    if (combined > ODD).sum() <= max(1, settings.false_alarm_rate * (len(gross) + 1) - 1):
-        return gross
-    return gross | (combined > SUSPECT) | ((alone > SUSPECT_ALONE) & suspects)
+    return (by_others > ODD) | (combined > SUSPECT) | ((alone > SUSPECT_ALONE) & suspects)
 
 
 def _oddness(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> tuple[Tensor, ...]:
@@ -96,8 +113,13 @@ def _oddness(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings
     return oddness, combined, alone
 
 
-def calibrate(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Calibration:
-    """Each limit lies a margin above the highest score of a good photo, once the wanted rate has paid for a few."""
+def calibrate(
+    scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings, runs: Sequence[int] | None = None
+) -> Calibration:
+    """Each limit lies a margin above the highest score of a good photo, once the wanted rate has paid for a few.
+
+    The frames of one run are no independent trials, so they are left out and paid for together.
+    """
     good = ~odd_photos(scores, checks, settings)
     if good.sum() < 3:
         raise LearningError("calibration needs at least three good photos of this scene that can be judged")
@@ -112,20 +134,23 @@ def calibrate(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSetting
     }
     alone = {name: score for name, score in _pooled(scores, pooled).items() if name not in pooled}
     table, ceilings = to_numpy(torch.stack(list(alone.values()), 1)), {check.name: check.ceiling() for check in checks}
+    run, is_good = np.array(runs or range(len(table))), to_numpy(good)
+    peaks = {each: table[is_good & (run == each)].max(0) for each in run[is_good].tolist()}
 
-    def limits(photos: set[int]) -> NDArray[Any]:
-        highest = table[sorted(photos)].max(0).astype(float)
+    def limits(some: set[int]) -> NDArray[Any]:
+        highest = np.max([peaks[each] for each in some] or 0 * table[:1], 0).astype(float)
         return (settings.margin * highest).clip(1, [ceilings.get(name, math.inf) for name in alone])
 
-    def tops(photos: set[int]) -> list[int]:
-        return sorted({max(sorted(photos), key=column.__getitem__) for column in table.T})
+    def tops(some: list[int]) -> list[int]:
+        return sorted({some[row] for row in np.argmax([peaks[each] for each in some], 0)})
 
-    kept = set(good.nonzero()[:, 0].tolist())
+    kept, count = set(peaks), len(set(run))
     # The odd ones may have been good, so they are paid for first.
-    for _ in range(len(kept) + math.floor(settings.false_alarm_rate * (len(table) + 1)) - 1 - len(table)):
-        kept.remove(min(tops(kept), key=lambda photo: limits(kept - {photo}).prod()))
-    flagged = [p for p in range(len(table)) if not good[p] or (table[p] > limits(kept - {p})).any()]
-    return Calibration(dict(zip(alone, limits(kept).tolist(), strict=True)), pooled, len(table), flagged)
+    for _ in range(math.floor(settings.false_alarm_rate * (count + 1)) - 1 - len(set(run[~is_good]))):
+        kept.remove(min(tops(sorted(kept)), key=lambda each: limits(kept - {each}).prod()))
+    flagged = [p for p in range(len(table)) if not is_good[p] or (table[p] > limits(kept - {run[p]})).any()]
+    named = dict(zip(alone, limits(kept).tolist(), strict=True))
+    return Calibration(named, pooled, len(table), flagged, run.tolist() if count < len(table) else None)
 
 
 def _pooled(scores: Scores, moments: Mapping[str, Sequence[float]], most: float = math.inf) -> dict[str, Tensor]:

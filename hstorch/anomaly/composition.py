@@ -10,6 +10,7 @@ from torch import Tensor
 from hstorch.anomaly.bank import Bank
 from hstorch.anomaly.check import Check, Evidence
 from hstorch.anomaly.patches import Patches
+from hstorch.anomaly.runs import is_held_out
 from hstorch.ops.flat import saved
 from hstorch.ops.kmeans import spherical_kmeans
 from hstorch.ops.statistics import mean_of
@@ -47,7 +48,7 @@ class Composition(Check[HasPatches]):
         return replace(check, measures=check._measured(bank.patches))
 
     def __call__(self, seen: HasPatches) -> Evidence:
-        used = (self.sources != seen.held_out[:, None])[..., None]  # (B, V, 1)
+        used = ~is_held_out(self.sources, seen.held_out)[..., None]  # (B, V, 1)
         known, count = self.measures.flatten(1), used.sum(1, keepdim=True)
         mean = mean_of(known, used, 1)[:, None]
         deviation = (((known - mean) * used).square().sum(1, keepdim=True) / (count - 1).clamp(min=1) + NOISE**2).sqrt()

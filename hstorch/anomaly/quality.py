@@ -100,9 +100,10 @@ class OtherScene(QualityCheck[HasMatches]):
 
 def other_scenes(own: TokenMatches) -> Tensor:
     """(V,) From the matches of the bank's own views: those of another scene than the most typical one."""
-    distance = median_of(own.anywhere, own.anywhere < FAR, 2)  # 0 from itself
-    nearest = distance.kthvalue(2, 1).values.median()
-    return distance[:, distance.sum(0).argmin()] > nearest + OTHER_SCENE
+    distance = median_of(own.anywhere, own.anywhere < FAR, 2)  # 0 from those that are held out for it
+    compared = (own.anywhere < FAR).any(2)
+    nearest = distance.masked_fill(~compared, FAR).amin(1).median()
+    return distance[:, mean_of(distance, compared, 0).argmin()] > nearest + OTHER_SCENE
 
 
 QUALITY_CHECKS = (Exposure.name, Focus.name, OtherScene.name)

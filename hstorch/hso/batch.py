@@ -8,6 +8,7 @@ import torch
 from torch import Tensor
 
 from hstorch.anomaly.quality import measure_quality
+from hstorch.anomaly.runs import UNSEEN
 from hstorch.features.base import Features, PointFeatures, TokenGrid
 from hstorch.images.decoding import Photo
 from hstorch.images.pixels import Pixels
@@ -15,8 +16,6 @@ from hstorch.ops.batch import Batch
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import lattice, within
 from hstorch.ops.pca import Projection
-
-UNSEEN = -2  # not -1, which pads lists of training photos
 
 
 @dataclass(frozen=True)
@@ -39,13 +38,13 @@ class PhotoBatch(Batch):
     points: Keypoints  # (B, N)
     pixels: Pixels  # (B,)
     grid: TokenGrid | None  # (B,)
-    held_out: Tensor  # (B,) the training photo that each one is, whose own traces in the model go unused; or UNSEEN
+    held_out: Tensor  # (B, 3) the training photos whose traces in the model go unused for each one; see anomaly.runs
 
     @classmethod
     def unseen(cls, photos: Sequence[Photo], features: Features, size: int, projection: Projection) -> Self:
         assert features.points is not None
         device = features.points.valid.device
-        held_out = torch.full((len(photos),), UNSEEN, device=device)
+        held_out = torch.tensor([UNSEEN] * len(photos), device=device)
         return cls(Keypoints.of(features.points, projection), Pixels.of(photos, size, device), features.grid, held_out)
 
     def quality(self, region: list[float]) -> Tensor:

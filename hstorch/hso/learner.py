@@ -1,8 +1,8 @@
 """From discovered objects to a calibrated inspector.
 
-The checks are fitted twice. At first a photo is compared with so many others that a few odd ones can't vouch for each
-other, which finds the suspects. Then the checks are fitted to the rest, at their full sensitivity, and calibration
-decides which suspects are odd.
+At first a photo is compared with so many others that a few odd ones can't vouch for each other. That is blunt, so those
+that stand out at all are then compared with the nearest of the rest, which finds the suspects. The checks are fitted
+without these, and calibration decides which of them are odd.
 """
 
 from collections.abc import Sequence
@@ -13,7 +13,7 @@ import torch
 from torch import Tensor
 
 from hstorch.anomaly.bank import TokenMatches
-from hstorch.anomaly.calibration import odd_photos
+from hstorch.anomaly.calibration import doubtful_photos, faults_got_in, odd_photos
 from hstorch.anomaly.composition import Composition
 from hstorch.anomaly.quality import other_scenes
 from hstorch.anomaly.tokens import Absence, Appearance, Arrangement, CoOccurrence
@@ -61,16 +61,29 @@ class SceneLearner:
 
     def learn(self) -> tuple[Fit, Tensor]:
         """The fit, and the good photos (P,) that it rests on."""
-        good = torch.ones_like(self.batch.held_out, dtype=torch.bool)
-        if spare := self.settings.odd_count(len(good)):
-            first = self.fit(good, rank=spare + 1)
-            good = ~odd_photos(first.scores, first.inspector.checks, self.settings, suspects=True)
-        fit = self.fit(self._enough(good), rank=1)
+        good, settings, faulty = torch.ones(len(self.batch), dtype=torch.bool, device=self.device), self.settings, False
+        if spare := settings.odd_count(len(good)):
+            trial = self._trial(good, spare)
+            good = ~odd_photos(trial.scores, trial.inspector.checks, settings, suspects=True)
+            faulty = faults_got_in(trial.scores, trial.inspector.checks, settings)
+        fit = self.fit(self._enough(good))
         # A photo that stands out only now must not stay an example of its own fault.
-        if (late := good & odd_photos(fit.scores, fit.inspector.checks, self.settings)).any():
+        if (late := good & odd_photos(fit.scores, fit.inspector.checks, settings)).any():
             good = good & ~late
-            fit = self.fit(self._enough(good), rank=1)
+            fit = self.fit(self._enough(good))
+        if faulty and not faults_got_in(fit.scores, fit.inspector.checks, settings):
+            # Checks that are blind to the fault have diluted it. It would still raise the limit above its like.
+            odd = ~good & doubtful_photos(fit.scores, fit.inspector.checks, settings, suspects=False)
+            fit = replace(fit, scores={name: score.masked_fill(odd, -1) for name, score in fit.scores.items()})
         return fit, good
+
+    def _trial(self, everyone: Tensor, spare: int) -> Fit:
+        """A quick fit in which up to `spare` photos with the same fault can't vouch for each other."""
+        fit = self.fit(everyone, rank=spare + 1, final=False)
+        doubtful = doubtful_photos(fit.scores, fit.inspector.checks, self.settings, suspects=True)
+        if self.batch.grid is not None and 1 < doubtful.sum() <= len(doubtful) / 2:
+            return self.fit(~doubtful, final=False)
+        return fit
 
     def _enough(self, good: Tensor) -> Tensor:
         """Without tokens, photos in which no object was matched may well be good, however many they are."""
@@ -81,17 +94,17 @@ class SceneLearner:
             )
         return good
 
-    def fit(self, good: Tensor, rank: int) -> Fit:
-        """To the `good` photos (P,). A photo is compared with the rank-th nearest of them."""
+    def fit(self, good: Tensor, rank: int = 1, final: bool = True) -> Fit:
+        """To the `good` photos (P,), comparing with the rank-th nearest. The slow checks are left to a `final` fit."""
         scene, chosen = self._scene(good, rank)
         has_pixels, has_tokens = self.training_set.has_pixels, self.batch.grid is not None
         quality = self.batch.quality(self.structure.region)[good].quantile(0.5, 0) if has_pixels else None
         seen = list(self.workers.map(partial(self._observed, scene), range(len(good))))
         dense = None
         if has_tokens:
-            dense, seen = self._dense(scene, seen, good, rank)
+            dense, seen = self._dense(scene, seen, good, rank, final)
         # Tokens find odd photos well enough, and the pixels' references are slow to learn.
-        by_pixels = has_pixels and (dense is None or (rank == 1 and not is_texture(scene, dense)))
+        by_pixels = has_pixels and (dense is None or (final and not is_texture(scene, dense)))
         references = self._references(scene, chosen, good, rank) if by_pixels else ()
         gone = ~torch.cat([each.present for each in seen]) if has_tokens else ~scene.layout.present
         if rank > 1:
@@ -107,24 +120,28 @@ class SceneLearner:
 
     def _scene(self, good: Tensor, rank: int) -> tuple[Scene, Detections]:
         """With each object's detection (P, O) in the good photos."""
-        assignments, settings = self.found.assignments, self.settings
+        assignments, settings, held_out = self.found.assignments, self.settings, self.batch.held_out
         chosen, appearance = assignments.chosen, assignments.appearance
         chosen = replace(chosen, score=chosen.score.masked_fill(~good[:, None], IMPOSSIBLE))
         extras = torch.zeros_like(chosen.score, dtype=torch.long)
         if len(appearance):
             extras = extra_instances(assignments.candidates, chosen, self.structure)[1]
-            chosen = upright(appearance, self.batch.pixels, chosen, fit_layout(chosen, extras, settings).frame)
-        layout = fit_layout(chosen, extras, settings, rank)
+            chosen = upright(
+                appearance, self.batch.pixels, chosen, fit_layout(chosen, extras, held_out, settings).frame
+            )
+        layout = fit_layout(chosen, extras, held_out, settings, rank)
         tree = split(offset_entropy(layout.places / layout.frame[:, None], layout.present, settings.grid))
         return Scene(replace(self.structure, tree=tree), self.training_set.projection, appearance, layout), chosen
 
-    def _dense(self, scene: Scene, seen: list[Observation], good: Tensor, rank: int) -> tuple[Dense, list[Observation]]:
+    def _dense(
+        self, scene: Scene, seen: list[Observation], good: Tensor, rank: int, final: bool
+    ) -> tuple[Dense, list[Observation]]:
         if self._matched is None or good[self._matched[0].bank.sources].sum() < 3:
             self._matched = self._match(scene, seen, good)
         whole, tokens = self._matched
         kept = good[whole.bank.sources].nonzero()[:, 0]
         views, rank = whole.bank.sources[kept], min(rank, self.settings.odd_count(len(kept)) + 1)
-        generator, final = torch.Generator(CPU).manual_seed(self.seed), rank == 1
+        generator = torch.Generator(CPU).manual_seed(self.seed)
         memory = whole.only(kept, self.batch.pixels[views[:1]])
         own = TokenMatches.cat([each.matches for each in tokens])[views][:, kept]
         self.other_scenes = views[other_scenes(own)].tolist()
@@ -144,7 +161,7 @@ class SceneLearner:
     def _match(self, scene: Scene, seen: list[Observation], good: Tensor) -> tuple[TokenMemory, list[TokenView]]:
         """A memory of the `good` photos, and each batch's matches in it. The fits share this slow step."""
         views = good.nonzero()[:, 0][spread_out(int(good.sum()), self.settings.token_views, self.device)]
-        memory = TokenMemory.fit(self.batch[views], Detections.cat([each.chosen for each in seen])[views], scene)
+        memory = TokenMemory.fit(self.batch, Detections.cat([each.chosen for each in seen]), views, scene)
         step = 1 if self.device.type == "cpu" else self.workers.batch_size  # a CPU's cache holds one photo's table
 
         def match(one: Sequence[Observation]) -> TokenView:
@@ -156,15 +173,16 @@ class SceneLearner:
     def _references(self, scene: Scene, chosen: Detections, good: Tensor, rank: int) -> tuple[ReferenceModel, ...]:
         appearance, structure, pixels = scene.appearance, scene.structure, self.batch.pixels
         setup = setup_of(appearance, structure, self.settings)
+        learn = partial(learn_reference, good=good, held_out=self.batch.held_out, settings=self.settings, rank=rank)
 
         def reference(owner: int) -> ReferenceModel | None:
             placement = Placement(torch.tensor(owner, device=self.device), chosen, pixels, setup)
             if owner >= 0 and owner != structure.backdrop:
                 half = appearance.half[owner]
-                return learn_reference(0 * half, half, appearance.mask[owner], placement, good, self.settings, rank)
+                return learn(0 * half, half, appearance.mask[owner], placement)
             half = median_of(pixels.extent, (placement.there & good)) / 2
             middle = median_of(placement.pose.undo(pixels.extent[:, None] / 2)[:, 0], (placement.there & good))
-            return learn_reference(middle, half, None, placement, good, self.settings, rank)
+            return learn(middle, half, None, placement)
 
         owners = [-1 if structure.backdrop is None else structure.backdrop, *setup.in_front.nonzero()[:, 0].tolist()]
         models = Workers(self.device, 1).map(lambda one: reference(one[0]), owners)

@@ -31,16 +31,17 @@ def self_test(model: SceneModel, training_set: TrainingSet, good: Tensor, job: J
     """What was caught, ready for JSON. Refuses a model that notices no gross fault."""
     random, extractor, trials = np.random.default_rng(seed), model.extractor, []
     typical = [photo for photo in good.nonzero()[:, 0].tolist() if photo not in model.calibration.flagged]
+    held_out = training_set.batch.held_out.tolist()
     for photo in (typical[int(n)] for n in spread_out(len(typical), PHOTOS, CPU)):
-        original = training_set.sources[photo].read(extractor.image_size, extractor.area)
-        finding = model.judge_held_out([original], [photo], job)[0]
+        original = extractor.read(training_set.sources[photo])
+        finding = model.judge_held_out([original], [held_out[photo]], job)[0]
         if finding.ok:  # or any fault would count as caught
             trials += [(photo, *fault) for fault in _faults(original, finding, model.structure, random)]
     if not trials:
         raise LearningError("the model raises an alarm for its own training photos; add more photos like them")
 
     def judged(some: Sequence[tuple[int, str, float, Photo]]) -> list[bool]:
-        findings = model.judge_held_out([each[3] for each in some], [each[0] for each in some], job)
+        findings = model.judge_held_out([each[3] for each in some], [held_out[each[0]] for each in some], job)
         return [not finding.ok for finding in findings]
 
     workers = replace(job.workers(model.device, extractor.image_size), shared=False)

@@ -7,7 +7,10 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
+from torch import Tensor
 
+from hstorch.anomaly.runs import held_out_in_runs
 from hstorch.errors import ImageError, LearningError
 from hstorch.features.base import Extractor, Features, PointFeatures, TokenGrid
 from hstorch.hso.batch import Keypoints, PhotoBatch
@@ -22,6 +25,7 @@ from hstorch.runtime.arrays import CPU
 from hstorch.settings.hso import HsoSettings
 
 PROJECTION_SAMPLE = 30_000
+THUMBNAIL = 32
 
 
 @dataclass(frozen=True)
@@ -73,15 +77,22 @@ def read_training_set(
     del batches, features
     points = points[:, : int(points.valid.any(0).cumsum(0).argmax()) + 1]
     grid = None if grids[0] is None else TokenGrid.cat(grids)
-    batch = PhotoBatch(points, Pixels.cat(pixels), grid, torch.arange(len(indices), device=device))
+    sources, photos = images.sources(indices), Pixels.cat(pixels)
+    held_out = held_out_in_runs([source.clip for source in sources], thumbnails(photos))
+    batch = PhotoBatch(points, photos, grid, held_out)
     return TrainingSet(
         [images.names[index] for index in indices],
-        images.sources(indices),
+        sources,
         list(sizes),
         batch,
         projection,
         all(has_pixels),
     )
+
+
+def thumbnails(pixels: Pixels) -> Tensor:
+    """(P, D) Small enough that a sensor's noise is averaged out."""
+    return F.adaptive_avg_pool2d(pixels.pyramid.atlas[:, :, : pixels.pyramid.size], THUMBNAIL).flatten(1)
 
 
 def _projection(batches: Sequence[PointFeatures], settings: HsoSettings) -> Projection:

@@ -12,6 +12,7 @@ from hstorch.anomaly.bank import FAR, RADIUS, REACH_COST, Bank, Frames
 from hstorch.anomaly.components import ComponentShapes
 from hstorch.anomaly.composition import NOISE, SHRINKAGE, Composition
 from hstorch.anomaly.patches import Patches
+from hstorch.anomaly.runs import held_out_alone
 from hstorch.anomaly.tokens import Absence, Appearance, Arrangement
 from hstorch.ops.cells import Cells
 from hstorch.ops.geometry import Pose
@@ -36,7 +37,7 @@ def bank_of(patches, frames=None):
 
 
 def matched(bank, patches, frames=None, held_out=-2):
-    unseen = torch.full((len(patches),), held_out, device=patches.codes.device)
+    unseen = held_out_alone(torch.full((len(patches),), held_out, device=patches.codes.device))
     return bank.match(patches, frames or Frames.none(patches.cells), unseen)
 
 
@@ -116,7 +117,7 @@ def test_each_check_sees_its_kind_of_fault(kind, sees, device):
         return replace(base[:count], codes=codes, colour=0 * base.colour[:count])
 
     bank = bank_of(photos(4, (9, thin)))
-    check = kind.fit(bank.match(bank.patches, bank.frames, bank.sources), 1)
+    check = kind.fit(bank.match(bank.patches, bank.frames, held_out_alone(bank.sources)), 1)
     cases = {"good": [(10, thin)], "new": [(9, new)], "moved": [(54, thin)], "thin": []}
     for name, tokens in cases.items():
         photo = photos(1, *tokens)
@@ -132,7 +133,7 @@ def test_composition_is_a_mahalanobis_distance_without_the_held_out_view(device)
     white, own = ((each - others.mean(0)) / deviation for each in (others, check.measures[0].flatten()))
     covariance = (1 - SHRINKAGE) * white.T @ white / 6 + SHRINKAGE * torch.eye(len(own), device=device)
     expected = (own @ torch.linalg.solve(covariance, own) / len(own)).sqrt()
-    score = check(SimpleNamespace(patches=views[:1], held_out=check.sources[:1])).score
+    score = check(SimpleNamespace(patches=views[:1], held_out=held_out_alone(check.sources[:1]))).score
     assert score.item() == pytest.approx(expected.item(), rel=1e-3)
 
 

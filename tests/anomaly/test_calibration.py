@@ -57,3 +57,14 @@ def test_the_combined_score_is_the_root_mean_square_and_levels_are_scaled_to_1()
     torch.testing.assert_close(scaled[COMBINED], torch.stack([scaled[name] for name in "abc"]).square().mean(0).sqrt())
     at_level = calibration.scaled({name: torch.tensor([calibration.level(name)]) for name in scores})
     assert [score.item() for score in at_level.values()] == pytest.approx([1] * 7)
+
+
+def test_frames_promise_no_more_than_their_runs():
+    scores, settings = good_scores(30, 3), HsoSettings(false_alarm_rate=0.2)
+    frames = {name: score.repeat_interleave(10) for name, score in scores.items()}
+    of_photos, of_runs = (
+        calibrate(scores, CHECKS, settings),
+        calibrate(frames, CHECKS, settings, [n // 10 for n in range(300)]),
+    )
+    assert of_runs.promised_rate == of_photos.promised_rate > 1 / 31
+    assert of_runs.limits == pytest.approx(of_photos.limits, rel=0.02)

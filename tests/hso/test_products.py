@@ -28,7 +28,7 @@ def bottle(random, juice=0, label=None, cap=True):
     photo.paste((245, 240, 225), LABEL)
     draw = ImageDraw.Draw(photo)
     if (juice if label is None else label) == 0:
-        draw.polygon([(116, 134), (166, 128), (158, 176), (124, 168)], (20, 40, 160))
+        draw.ellipse((118, 130, 162, 174), (20, 40, 160))
     else:
         draw.regular_polygon((140, 155, 28), 3, fill=(230, 140, 0))
     return photographed(photo, random, shift=4)
@@ -55,8 +55,10 @@ def bottles(real_weights, device):
 def test_odd_photos_are_named_and_good_ones_pass_with_a_map(bottles, random):
     summary = bottles.summary()
     assert summary["odd_photos"] == ["14", "15"] and "14, 15" in summary["notes"][0]
+    assert [name for name in bottles.names if not name.startswith("part")] == ["object 0"]  # the cap, and no dot
     findings = bottles.inspect([bottle(random, n % 2) for n in range(14)])
-    assert sum(not finding.ok for finding in findings) <= 2  # 16 photos, two of them odd, promise no less than 3 in 17
+    assert sum(not finding.ok for finding in findings) <= 1  # the oddest of 14 tops 14 others every second time
+    assert max(finding.anomaly_score for finding in findings) < 1.2
     for finding in findings:
         assert finding.map.shape == (256, 256)
         assert finding.map.max() == pytest.approx(finding.checks["combined"], abs=1e-3)

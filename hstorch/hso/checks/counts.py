@@ -9,6 +9,7 @@ from torch import Tensor
 
 from hstorch.anomaly.check import Check, Evidence, Region
 from hstorch.anomaly.components import ComponentShapes
+from hstorch.anomaly.runs import is_held_out, log_frequency
 from hstorch.hso.checks.presence import RARE
 from hstorch.hso.localise.observation import Observation
 from hstorch.runtime.arrays import lazily
@@ -25,22 +26,22 @@ class Count(Check[Observation]):
 
     def __call__(self, seen: Observation) -> Evidence:
         assert seen.tokens is not None and seen.tokens.shapes is not None
-        found, others = seen.tokens.shapes, (self.sources != seen.held_out[:, None])[..., None]
+        found, barred = seen.tokens.shapes, is_held_out(self.sources, seen.held_out)
         count, area = self.usual.count.mode(0).values, self.usual.area.quantile(0.5, 0)
-        times = ((self.usual.count == found.count[:, None]) & others).sum(1)
+        surprise = -log_frequency(self.usual.count == found.count[:, None], self.sources >= 0, barred)
         # Pieces that touch are counted as one, so the area has to bear the count out, beyond what it varies by.
         pieces = found.area / area * count
         borne_out = (pieces - found.count).abs() < 0.5 * (found.count - count).abs()
         borne_out &= (found.area - area).abs() > (self.usual.area - area).abs().quantile(0.9, 0)
         countable = (self.usual.count == count).float().mean(0) >= 0.8
-        score = -((times + 0.5) / (others.sum(1) + 1)).log() / RARE * (borne_out & countable & (found.count > 0))
+        score = surprise / RARE * (borne_out & countable & (found.count > 0))
         table = lazily(torch.cat([torch.stack([score, found.count, count.expand_as(score)], 2), found.box], 2))
         usual_boxes, first = lazily(self.usual.box.quantile(0.5, 0)), seen.present.shape[1]
 
         def regions(row: int, _: float) -> Iterator[Region]:
-            for number, (surprise, now, then, *box) in enumerate(table()[row].tolist()):
+            for number, (value, now, then, *box) in enumerate(table()[row].tolist()):
                 text = f"the count of {seen.called(first + number)} is {now:.0f}, and usually {then:.0f}"
                 both = np.stack([box, usual_boxes()[number]])
-                yield Region("count", (first + number,), (*both[:, :2].min(0), *both[:, 2:].max(0)), text, surprise)
+                yield Region("count", (first + number,), (*both[:, :2].min(0), *both[:, 2:].max(0)), text, value)
 
         return Evidence(score.amax(1), regions)

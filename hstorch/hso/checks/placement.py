@@ -1,22 +1,25 @@
 """Objects at a place or an angle that training never showed."""
 
+import math
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 
-from hstorch.anomaly.check import Check, Evidence, Region
+from hstorch.anomaly.check import Bounds, Check, Evidence, Region
 from hstorch.hso.checks.alignment import Placement
 from hstorch.hso.checks.reference import ReferenceModel, out_of_view
+from hstorch.hso.localise.host import HostCopy
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.messages import misplacement
 from hstorch.runtime.arrays import lazily
 from hstorch.settings.hso import HsoSettings
 
 OUT_OF_VIEW = 0.4  # of camera_shift: how deep a strip of the watched area may leave the photo, where a part could hide
+PIVOT = 1.5  # half diagonals from its middle. What is found may be one end of the thing that turned, such as its legs
 RECOGNISABLE = 0.5  # the visible share below which a strange angle is more likely a wrong match on a damaged object
 
 
@@ -48,7 +51,10 @@ def _misplaced(seen: Observation, row: int, judged: NDArray[Any], drift: float, 
         against = None if other == host.backdrop else seen.called(other)
         text = misplacement(seen.called(culprit), against, offset, complex(host.usual_offsets[culprit, other]))
         score, expected = min(worst, float(residual[culprit, :-1].max())), host.expected(row, culprit, blamed)
-        yield Region("misplaced", (culprit, other), host.box(row, culprit), text, score, expected)
+        if _swung(host, row, culprit, expected):
+            yield replace(_turned(seen, row, culprit, score), expected=expected)
+        else:
+            yield Region("misplaced", (culprit, other), host.box(row, culprit), text, score, expected)
     for largest in np.flatnonzero(judged[:, -1]).tolist():
         if largest not in blamed:
             text = f"{seen.called(largest)} is far from its usual place in the photo; has it or the camera moved?"
@@ -63,15 +69,25 @@ class Turned(Check[Observation]):
     name = "turned"
 
     def __call__(self, seen: Observation) -> Evidence:
-        angles = (seen.chosen.pose.turn / seen.frame[:, None]).angle()
-        residual = seen.scene.layout.angle_residual(angles, seen.batch.held_out) * seen.present * seen.chosen.aligned
-        residual = residual * (seen.chosen.visible >= RECOGNISABLE)
-        table = lazily(torch.stack([residual, angles.rad2deg()], 2))
+        residual = seen.angle_residual * (seen.chosen.visible >= RECOGNISABLE)
+        scores = lazily(residual)
 
         def regions(row: int, _: float) -> Iterator[Region]:
-            for number, (score, degrees) in enumerate(table()[row].tolist()):
-                way = "clockwise" if degrees > 0 else "anticlockwise"
-                text = f"{seen.called(number)} is turned {abs(degrees):.0f}° {way}"
-                yield Region("turned", (number,), seen.host.box(row, number), text, score)
+            return (_turned(seen, row, number, score) for number, score in enumerate(scores()[row].tolist()))
 
         return Evidence(residual.amax(1), regions)
+
+
+def _turned(seen: Observation, row: int, number: int, score: float) -> Region:
+    degrees = math.degrees(seen.host.angles[row, number])
+    text = f"{seen.called(number)} is turned {abs(degrees):.0f}° {'clockwise' if degrees > 0 else 'anticlockwise'}"
+    return Region("turned", (number,), seen.host.box(row, number), text, score)
+
+
+def _swung(host: HostCopy, row: int, number: int, expected: Bounds | None) -> bool:
+    """Whether a strange turn about a point near the object takes it from its expected box to where it is."""
+    if expected is None or host.angle_residual[row, number] <= 1:
+        return False
+    move = host.place[row, number] - complex(expected[0] + expected[2], expected[1] + expected[3]) / 2
+    chord = 2 * abs(math.sin(host.angles[row, number] / 2))
+    return bool(abs(move) <= chord * PIVOT * abs(host.half[number] * host.turn[row, number]))

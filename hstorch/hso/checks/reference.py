@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.anomaly.runs import is_held_out, run_of
 from hstorch.hso.checks.alignment import CELL, Placement, ReferenceView, aligned_views, known_points, sampled
 from hstorch.ops.filters import dilated, smooth
 from hstorch.ops.flat import saved
@@ -29,7 +30,7 @@ class ReferenceModel(ReferenceView):
     sources: Tensor = saved("sources")  # (V,) training photos
     usual: Tensor = saved("usual")  # (h / CELL, w / CELL) the median distance of a training photo from the views
     wide: Tensor = saved("wide")  # () one of WIDENINGS, by its index
-    variation: Tensor = saved("variation")  # (2, ...) likewise, nearly the most; and without the photo that set it
+    variation: Tensor = saved("variation")  # (2, ...) likewise, nearly the most; and without its run
     tolerance_scale: Tensor = saved("calm")  # () scales the variation, where training photos often exceed it
     rank: int = 2  # a cell is compared with its rank-th nearest view, so that fewer can't vouch for it
 
@@ -46,7 +47,7 @@ class ReferenceModel(ReferenceView):
 
 def change_map(model: ReferenceModel, placement: Placement, held_out: Tensor) -> Tensor:
     """(B, h / CELL, w / CELL) Each cell's change, of which 1 is the least that raises an alarm."""
-    return _relative(model, _distances(model, placement, held_out), held_out >= 0)
+    return _relative(model, _distances(model, placement, held_out), run_of(held_out) >= 0)
 
 
 def out_of_view(model: ReferenceModel, placement: Placement) -> Tensor:
@@ -65,6 +66,7 @@ def learn_reference(
     mask: Tensor | None,
     placement: Placement,
     good: Tensor,
+    held_out: Tensor,
     settings: HsoSettings,
     rank: int,
 ) -> ReferenceModel | None:
@@ -106,20 +108,20 @@ def learn_reference(
         model = replace(model, reference=_median(views, known), known=known)
     model = replace(model, views=(views * 200).round().clamp(0, 255).byte())  # with room above white for relighting
 
-    distances = torch.cat([_distances(model, placement[photos], photos) for photos in seen.split(4)])
-    model = _with_variation(model, distances, settings)
+    distances = torch.cat([_distances(model, placement[photos], held_out[photos]) for photos in seen.split(4)])
+    model = _with_variation(model, distances, int(run_of(held_out[seen]).bincount().max()), settings)
     return model if model.watched(1.0).sum() > 0.02 * inside.sum() else None
 
 
-def _with_variation(model: ReferenceModel, distances: Tensor, settings: HsoSettings) -> ReferenceModel:
-    """Nearly the most that each cell differed in training (P, ...). A few odd photos are forgiven."""
+def _with_variation(model: ReferenceModel, distances: Tensor, run: int, settings: HsoSettings) -> ReferenceModel:
+    """Nearly the most that each cell differed in training (P, ...), whose longest run has `run` photos."""
     floor = (_edges(model) * EDGE_SLACK**2 + (settings.min_change / ALARM) ** 2).sqrt()
     compared = distances < UNKNOWN
     usual = torch.maximum(median_of(distances, compared), floor)
     rank = 1 if len(distances) < 8 else max(model.rank, len(distances) // 15)
     options = []
     for wide in torch.arange(len(WIDENINGS), device=usual.device):
-        highest = _widened(distances, usual, wide).topk(rank + 1, 0).values[-2:]
+        highest = _widened(distances, usual, wide).topk(min(rank + run, len(distances)), 0).values[[rank - 1, -1]]
         variation = torch.where(compared.sum(0) > rank, torch.maximum(highest, floor), UNKNOWN)
         option = replace(model, usual=usual, wide=wide, variation=variation)
         peaks = _relative(option, distances, torch.ones_like(compared[:, 0, 0])).amax((1, 2))
@@ -146,7 +148,7 @@ def _relative(model: ReferenceModel, distances: Tensor, trained_on: Tensor) -> T
 def _distances(model: ReferenceModel, placement: Placement, held_out: Tensor) -> Tensor:
     """From each cell to its rank-th nearest view: (B, h / CELL, w / CELL)."""
     pixels, known, ceiling = aligned_views(model, placement)
-    barred = (F.max_pool2d((~model.known).float(), CELL) > 0) | (model.sources == held_out[:, None])[..., None, None]
+    barred = (F.max_pool2d((~model.known).float(), CELL) > 0) | is_held_out(model.sources, held_out)[..., None, None]
     total = pixels.new_zeros(len(pixels), len(model.views), *pixels.shape[2:])
     for channel in range(3):  # a view can't be expected to be brighter than this photo's white
         difference = torch.minimum(model.views[:, channel].float(), 200 * ceiling[:, None, channel])

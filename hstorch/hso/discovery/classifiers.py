@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.anomaly.runs import run_of
 from hstorch.hso.detections import Detections
 from hstorch.hso.localise.blobs import FOLDS, Blobs, TokenClassifier, Tokens, contested, find_blobs, responses
 from hstorch.ops.filters import dilated
@@ -18,7 +19,9 @@ CLEAR = 0.6  # of the usual peak: a fainter blob is too ragged to learn from
 MOSTLY = 0.85  # of the photos with its blob: an object whose points are found in fewer shows many sides
 
 
-def learn_classifiers(tokens: Tokens, chosen: Detections, eligible: Tensor, rounds: int) -> TokenClassifier:
+def learn_classifiers(
+    tokens: Tokens, chosen: Detections, held_out: Tensor, eligible: Tensor, rounds: int
+) -> TokenClassifier:
     """From where points placed each object in each photo (P, O). With further `rounds`, the objects compete."""
     photos = torch.arange(len(tokens), device=eligible.device)
     cells = chosen.covers(tokens.places.flatten(), 1.0).unflatten(2, (tokens.side, tokens.side))
@@ -29,8 +32,10 @@ def learn_classifiers(tokens: Tokens, chosen: Detections, eligible: Tensor, roun
         # In the first fit, photos where it wasn't matched count as negatives too. Otherwise an object from one room
         # would be "found" on whatever stands out in the other rooms.
         used = known if number or rounds else eligible.expand_as(known)
-        weights = _fit(tokens, cells & known[..., None, None], used, margin=1 if number else 3)
-        response = torch.cat([responses(weights, tokens[rows], rows) for rows in photos.split(16)])
+        weights = _fit(
+            tokens, cells & known[..., None, None], used, run_of(held_out) % FOLDS, margin=1 if number else 3
+        )
+        response = torch.cat([responses(weights, tokens[rows], held_out[rows]) for rows in photos.split(16)])
         blobs = find_blobs(contested(response) if rounds else response, tokens.places)
         classifier = _judged(weights, blobs, anchors, sure)
         found = blobs.peak[:, :, 0] > classifier.least_peak
@@ -40,7 +45,7 @@ def learn_classifiers(tokens: Tokens, chosen: Detections, eligible: Tensor, roun
     return replace(classifier, least_peak=classifier.least_peak.masked_fill(~helps, torch.inf), leads=leads)
 
 
-def _fit(tokens: Tokens, cells: Tensor, used: Tensor, margin: int) -> Tensor:
+def _fit(tokens: Tokens, cells: Tensor, used: Tensor, folds: Tensor, margin: int) -> Tensor:
     """(O, FOLDS + 1, D) Ridge regression for each object's cells (P, O, s, s), over the photos that it uses (P, O)."""
     objects, length = cells.shape[1], tokens.descriptors.shape[3]
     near, count = dilated(cells.float(), margin).flatten(2) > 0, cells.sum((2, 3))
@@ -48,7 +53,7 @@ def _fit(tokens: Tokens, cells: Tensor, used: Tensor, margin: int) -> Tensor:
     emphasis = EMPHASIS * (median_of(count.float(), count > 0) / count.clamp(min=1)).sqrt()
     gram = torch.zeros(objects, FOLDS, length, length, device=cells.device)
     target = torch.zeros(objects, FOLDS, length, device=cells.device)
-    for photo, shown in enumerate(used.tolist()):
+    for photo, (shown, fold) in enumerate(zip(used.tolist(), folds.tolist(), strict=True)):
         if not any(shown):
             continue
         every = tokens.descriptors[photo].flatten(0, 1).float()
@@ -56,8 +61,8 @@ def _fit(tokens: Tokens, cells: Tensor, used: Tensor, margin: int) -> Tensor:
         for number in (number for number in range(objects) if shown[number]):
             around, weight = every[near[photo, number]], cells[photo, number].flatten()[near[photo, number]]
             weight = weight * emphasis[photo, number]
-            gram[number, photo % FOLDS] += whole + (around.T * (weight - 1)) @ around
-            target[number, photo % FOLDS] += weight @ around
+            gram[number, fold] += whole + (around.T * (weight - 1)) @ around
+            target[number, fold] += weight @ around
     gram = gram.sum(1, keepdim=True) - F.pad(gram, (0, 0, 0, 0, 0, 1)) + RIDGE * torch.eye(length, device=gram.device)
     target = target.sum(1, keepdim=True) - F.pad(target, (0, 0, 0, 1))
     return torch.cholesky_solve(target[..., None].double(), torch.linalg.cholesky(gram.double()))[..., 0].float()

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.anomaly.runs import is_held_out
 from hstorch.hso.batch import Keypoints
 from hstorch.hso.discovery.outlines import Outline
 from hstorch.hso.localise.appearance import AppearanceModels
@@ -27,6 +28,7 @@ class TrackedPhotos:
 
     points: Keypoints  # (P, N)
     pixels: Pixels  # (P,)
+    held_out: Tensor  # (P, 3)
     token_length: int  # with the classifier's bias; 0 without tokens
     tracks: Tensor  # (T, P)
     has_pixels: bool  # False for a user's points without their images
@@ -89,7 +91,9 @@ def _points(
     photo, feature = single // turn.shape[1], single % turn.shape[1]
     singles = Keypoints(place, frame, every.descriptors, free)[photo, feature]
 
-    sources = torch.cat([torch.where(seen.sum(0)[:, None] > 2, -1, ends), photo[:, None].expand(-1, 2)])
+    # A track takes two photos, so one that is left with fewer once a photo is held out would not have been made.
+    left = (~is_held_out(photos[:, 0], training.held_out)).float() @ seen.float()
+    sources = torch.cat([torch.where(left.amin(0)[:, None] >= 2, -1, ends), photo[:, None].expand(-1, 2)])
     spare = settings.object_points - len(sources)
     points = Keypoints.cat([tracks, singles]).map(lambda values: F.pad(values, (0, 0) * (values.ndim - 1) + (0, spare)))
     return points, F.pad(sources, (0, 0, 0, spare), value=-1), median_of(seen.sum(1).float(), found).clamp(min=1)

@@ -14,7 +14,8 @@ from hstorch.hso.discovery.assignments import (
 )
 from hstorch.hso.discovery.classifiers import learn_classifiers
 from hstorch.hso.discovery.description import TrackedPhotos
-from hstorch.hso.discovery.hypotheses import discover
+from hstorch.hso.discovery.hypotheses import discover, distinct
+from hstorch.hso.discovery.marks import centred
 from hstorch.hso.discovery.pairs import Links
 from hstorch.hso.discovery.parts import with_boxes
 from hstorch.hso.discovery.tracks import merge_tracks
@@ -47,7 +48,9 @@ class ObjectFinder:
         batch = self.batch
         tracks = merge_tracks(links, *batch.points.valid.shape)
         length = 0 if batch.grid is None else batch.grid.tokens.shape[3] + 1
-        self.tracked = TrackedPhotos(batch.points, batch.pixels, length, tracks, training_set.has_pixels)
+        self.tracked = TrackedPhotos(
+            batch.points, batch.pixels, batch.held_out, length, tracks, training_set.has_pixels
+        )
         self.workers = Workers(tracks.device, PHOTOS_AT_ONCE[tracks.device.type])
 
     def find(self, boxes: Boxes, photo: int) -> Discovery:
@@ -71,6 +74,8 @@ class ObjectFinder:
     def objects(self) -> Assignments:
         settings, tracked = self.settings, self.tracked
         hypotheses = discover(tracked.points, self.links, tracked.tracks, settings, self.workers)
+        if tracked.has_pixels:
+            hypotheses = distinct([centred(each, tracked.pixels) for each in hypotheses], settings)
         if (appearance := appearance_models(hypotheses, tracked, settings)) is None:
             return self.nothing()
         assignments = Assignments.of(appearance, self.search(appearance, settings.candidates))
@@ -91,7 +96,7 @@ class ObjectFinder:
         if self.batch.grid is None:
             return assignments
         single = (usual_copies(assignments.candidates) == 1) & ~large_objects(assignments, self.tracked)
-        classifier = learn_classifiers(Tokens.of(self.batch), assignments.chosen, single, rounds)
+        classifier = learn_classifiers(Tokens.of(self.batch), assignments.chosen, self.batch.held_out, single, rounds)
 
         def some(rows: range) -> Detections:
             part = slice(rows.start, rows.stop)

@@ -33,6 +33,7 @@ class Hypothesis:
     pose: Pose  # (photos, instances) the best instance first
     found: Tensor  # (photos, instances)
     matches: Tensor  # (photos,) of the best instance
+    symmetric: bool = False  # about its origin, so that its angle means nothing
 
     @property
     def radius(self) -> Tensor:
@@ -56,9 +57,9 @@ def discover(
         _sought(*seen.in_best_photo(foreground[seed]), points, settings, workers) for seed in seeds[:MAX_SEEDS]
     ]
     for _ in range(ROUNDS):
-        grown = _adopt(_distinct(hypotheses, settings), seen, settings)
+        grown = _adopt(distinct(hypotheses, settings), seen, settings)
         hypotheses = [_sought(members, model, points, settings, workers) for members, model in grown]
-    return _distinct(hypotheses, settings)
+    return distinct(hypotheses, settings)
 
 
 @dataclass(frozen=True)
@@ -140,7 +141,7 @@ def _adopt(hypotheses: list[Hypothesis], seen: _Observations, settings: HsoSetti
     ]
 
 
-def _distinct(hypotheses: list[Hypothesis], settings: HsoSettings) -> list[Hypothesis]:
+def distinct(hypotheses: list[Hypothesis], settings: HsoSettings) -> list[Hypothesis]:
     """Drops the rare ones, and those that are a piece of a larger one."""
     kept: list[Hypothesis] = []
     for hypothesis in sorted(hypotheses, key=lambda hypothesis: -len(hypothesis.tracks) * hypothesis.photos):
@@ -153,7 +154,7 @@ def _is_piece(piece: Hypothesis, whole: Hypothesis, settings: HsoSettings) -> bo
     both = piece.found[:, 0] & whole.found[:, 0]
     if both.sum() < max(MIN_PHOTOS, piece.photos / 2):
         return False
-    ends = piece.pose[both].apply(torch.stack([piece.radius, -piece.radius]))  # (P, K, 2)
+    ends = piece.pose[both].apply(torch.stack([piece.radius, -piece.radius]) * (not piece.symmetric))  # (P, K, 2)
     local = whole.pose[both][:, None].undo(ends[:, :, None])  # (P, K, K, 2)
     valid = piece.found[both][:, :, None] & whole.found[both][:, None]
     guess = local[:, 0, 0]

@@ -58,7 +58,12 @@ def sure_points(hypothesis: Hypothesis, tracks: Tensor) -> Tensor:
     best = popularity.argsort(descending=True, stable=True)[:1000]
     points = hypothesis.points.place[0, best[popularity[best] >= 0.35 * popularity[best[:12][-1]]]]
     gap = square(points - points[:, None]).topk(min(5, len(points)), largest=False).values[:, -1]
-    return points[gap <= 3**2 * gap.quantile(0.75)]
+    points = points[gap <= 3**2 * gap.quantile(0.75)]
+    if not hypothesis.symmetric:
+        return points
+    turns = hypothesis.pose.turn[hypothesis.found].sgn()  # each shows the same points on another side of it
+    points = (points[:, None] * turns / turns[0]).flatten()
+    return torch.cat([points, -points])
 
 
 def trace_outline(points: Tensor, hypothesis: Hypothesis, photos: Pixels) -> Outline:

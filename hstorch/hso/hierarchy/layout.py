@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstorch.hso.batch import UNSEEN
+from hstorch.anomaly.runs import UNSEEN, is_held_out, log_frequency
 from hstorch.hso.detections import Detections
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import square
@@ -65,7 +65,11 @@ class Layout:
 
     def others(self, held_out: Tensor) -> Tensor:
         """(B, P) The training photos that may speak about each photo."""
-        return (torch.arange(len(self.places), device=held_out.device) != held_out[:, None]) & self.of_scene
+        return ~self.barred(held_out) & self.of_scene
+
+    def barred(self, held_out: Tensor) -> Tensor:
+        """(B, P)"""
+        return is_held_out(torch.arange(len(self.places), device=held_out.device), held_out)
 
     def log_ratio(self, offsets: Tensor, held_out: Tensor) -> Tensor:
         """How much likelier offsets (B, O, O + 1, Q) are than in a random arrangement."""
@@ -88,14 +92,12 @@ class Layout:
 
     def surprise(self, happened: Tensor, held_out: Tensor, ignored: int = 0) -> Tensor:
         """(B, O) Minus the log-probability of an event, by the training photos with it (B, P, O), less `ignored`."""
-        others = self.others(held_out)
-        times = ((happened & others[..., None]).sum(1) - ignored).relu()
-        return -((times + 0.5) / (others.sum(1, keepdim=True) + 1)).log()
+        return -log_frequency(happened, self.of_scene, self.barred(held_out), ignored)
 
     def usual_offsets(self) -> Tensor:
         """(O, O + 1) The example of each offset that has most others around it."""
         offsets, valid = self.offsets.permute(1, 2, 0), present_pairs(self.present).permute(1, 2, 0)
-        nobody = torch.full((1,), UNSEEN, device=offsets.device)
+        nobody = torch.tensor([UNSEEN], device=offsets.device)
         crowd = (-self._distances(offsets[None, ..., :64], nobody)[0][0] / 2).clamp(min=-60).exp().sum(3)
         return offsets.gather(2, (crowd * valid[..., :64]).argmax(2, keepdim=True))[..., 0]
 
@@ -123,29 +125,30 @@ def scene_frame(best: Detections, turns: Tensor | bool) -> Tensor:
     return torch.where(weight.sum(1) > 0, frame.abs() + turns * (frame - frame.abs()), 1)
 
 
-def fit_layout(chosen: Detections, extras: Tensor, settings: HsoSettings, rank: int = 1) -> Layout:
+def fit_layout(chosen: Detections, extras: Tensor, held_out: Tensor, settings: HsoSettings, rank: int = 1) -> Layout:
     """From each object's place in each training photo (P, O)."""
     if not extras.shape[1]:
         return Layout.none(len(extras), extras.device)
-    still, turning = (_fit(chosen, extras, turns, settings, rank) for turns in (False, True))
+    apart = ~is_held_out(torch.arange(len(extras), device=extras.device), held_out)
+    still, turning = (_fit(chosen, extras, apart, turns, settings, rank) for turns in (False, True))
     between = ~torch.eye(extras.shape[1], dtype=torch.bool, device=extras.device)
     gain = (still.log_area - turning.log_area)[:, :-1].masked_fill(~between, -1).amax()
     return turning if gain > 0.3 and (still.log_area - turning.log_area)[:, :-1].sum() > 0 else still
 
 
-def _fit(chosen: Detections, extras: Tensor, turns: bool, settings: HsoSettings, rank: int) -> Layout:
+def _fit(chosen: Detections, extras: Tensor, apart: Tensor, turns: bool, settings: HsoSettings, rank: int) -> Layout:
     present, frame = chosen.score > 0, scene_frame(chosen, turns)
     offsets, valid = offsets_of(chosen.pose.shift, frame), present_pairs(present)
     floor = F.pad(torch.full_like(offsets.real[0, :, :-1], settings.min_shift), (0, 1), value=settings.camera_shift)
     floor = (floor / (GAPS * MIN_GAP)) ** 2 + 0.015**2 * square(median_of(offsets, valid))
     angles, aligned = (chosen.pose.turn / frame[:, None]).angle(), present & chosen.aligned
-    angle_gap = _gap(_between(angles.T[:, None], angles.T[..., None]), aligned.T, rank)
+    angle_gap = _gap(_between(angles.T[:, None], angles.T[..., None]), aligned.T, apart, rank)
     angle_gap = angle_gap.clamp(min=math.radians(settings.min_turn) / GAPS)
     flag, whitening = torch.tensor(turns, device=frame.device), _whitening(offsets, valid, floor, rank)
     layout = Layout(chosen.pose.shift, present, frame, angles, aligned, extras, flag, whitening, floor, angle_gap, rank)
     white = torch.view_as_complex((torch.view_as_real(offsets.permute(1, 2, 0)) @ whitening.mT).contiguous())
     rows = zip(white, valid.permute(1, 2, 0), strict=True)
-    gap = torch.stack([_gap(square(row[:, None] - row[..., None]).sqrt(), known, rank) for row, known in rows])
+    gap = torch.stack([_gap(square(row[:, None] - row[..., None]).sqrt(), known, apart, rank) for row, known in rows])
     return replace(layout, gap=gap.clamp(min=MIN_GAP))
 
 
@@ -164,9 +167,9 @@ def _whitening(offsets: Tensor, valid: Tensor, floor: Tensor, rank: int) -> Tens
     return whitening
 
 
-def _gap(distance: Tensor, valid: Tensor, rank: int) -> Tensor:
-    """Of the distances (..., P, P) from each valid example to its rank-th nearest, the largest but `rank`."""
-    others = valid[..., None, :] & ~torch.eye(valid.shape[-1], dtype=torch.bool, device=valid.device)
+def _gap(distance: Tensor, valid: Tensor, apart: Tensor, rank: int) -> Tensor:
+    """Of the distances (..., P, P) from each valid example to the rank-th nearest `apart`, the largest but `rank`."""
+    others = valid[..., None, :] & apart
     nearest = torch.where(others, distance, torch.inf).kthvalue(rank, -1).values.nan_to_num(posinf=0) * valid
     return nearest.topk(rank + 1).values[..., -1]
 

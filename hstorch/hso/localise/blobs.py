@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.anomaly.runs import run_of
 from hstorch.hso.batch import PhotoBatch
 from hstorch.ops.batch import Batch
 from hstorch.ops.filters import dilated, smooth
@@ -77,7 +78,7 @@ class Blobs(Batch):
 
 def responses(weights: Tensor, tokens: Tokens, held_out: Tensor) -> Tensor:
     """(B, O, s, s) About 1 on the object, and 0 elsewhere."""
-    fold = torch.where(held_out >= 0, held_out % FOLDS, FOLDS)
+    fold = torch.where(run_of(held_out) >= 0, run_of(held_out) % FOLDS, FOLDS)
     return torch.einsum("bhwd,obd->bohw", tokens.descriptors.float(), weights[:, fold])
 
 

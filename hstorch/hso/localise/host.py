@@ -28,6 +28,8 @@ class HostCopy:
     visible: NDArray[Any]  # (B, O)
     frame: NDArray[Any]  # (B,) complex
     position_residual: NDArray[Any]  # (B, O, O + 1)
+    angles: NDArray[Any]  # (B, O)
+    angle_residual: NDArray[Any]  # (B, O)
     half: NDArray[Any]  # (O,) complex
     usual_offsets: NDArray[Any]  # (O, O + 1) complex
     log_area: NDArray[Any]  # (O, O + 1)

@@ -7,7 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstorch.anomaly.bank import Bank, Frames, TokenMatches
+from hstorch.anomaly.bank import FAR, Bank, Frames, TokenMatches
 from hstorch.anomaly.components import ComponentShapes, Segmenter, find_components
 from hstorch.anomaly.patches import Encoder, Patches
 from hstorch.anomaly.tokens import RESTLESS
@@ -26,6 +26,7 @@ from hstorch.ops.statistics import median_of
 
 THERE = 0.3  # of its usual tokens, from which an object is there although it wasn't matched
 ALIKE = 0.5  # the cosine distance up to which a token may be of the same thing
+BEYOND = 1.5  # times its match's distance from the ground, beyond which a token may as well be of the ground
 SMALLEST = 4  # tokens; a few strays must not bring back a tiny object
 CLEARLY = 0.05  # in cosine
 GONE = 0.1  # below which a faint match is a ghost
@@ -47,22 +48,26 @@ class TokenMemory:
     encoder: Encoder = saved("encoder")
     bank: Bank = saved("bank")
     objects: Tensor = saved("objects")  # (V, N) as in TokenView
+    from_ground: Tensor = saved("from_ground")  # (V, N) the cosine distance to the view's nearest token on no object
     picture: Tensor = saved("picture")  # (3, h, w) uint8: the first view
     segmenter: Segmenter | None = saved("segmenter")
     shapes: ComponentShapes | None = saved("shapes")  # (V,)
 
     @classmethod
-    def fit(cls, views: PhotoBatch, chosen: Detections, scene: Scene) -> Self:
-        """From some training photos and their objects (V, O)."""
+    def fit(cls, photos: PhotoBatch, chosen: Detections, sources: Tensor, scene: Scene) -> Self:
+        """From some (V,) of the training photos, with their objects (P, O)."""
+        views = photos[sources]
         assert views.grid is not None
         encoder = Encoder.fit(views.grid)
         patches = Patches.cat(list(map(encoder, views.grid.split(4), views.pixels.split(4))))
-        objects, frames = on_objects(patches, chosen, scene)
-        return cls(encoder, Bank(patches, frames, views.held_out), objects, _picture(views.pixels), None, None)
+        objects, frames = on_objects(patches, chosen[sources], scene)
+        from_ground = _from_ground(patches, objects, scene.structure.backdrop)
+        return cls(encoder, Bank(patches, frames, sources), objects, from_ground, _picture(views.pixels), None, None)
 
     def only(self, views: Tensor, first: Pixels) -> Self:
         """With some of its views, of which `first` is the first one's photo."""
-        return replace(self, bank=self.bank[views], objects=self.objects[views], picture=_picture(first))
+        objects, from_ground = self.objects[views], self.from_ground[views]
+        return replace(self, bank=self.bank[views], objects=objects, from_ground=from_ground, picture=_picture(first))
 
     def with_components(self, own: TokenMatches, generator: torch.Generator) -> Self:
         """`own` are the matches of the bank's views."""
@@ -91,12 +96,17 @@ class TokenMemory:
         """The share (B, O) of each object's usual tokens that are there, and which tokens (B, O, N) those are.
 
         A token speaks for an object if most of its nearest tokens lie on it, and it doesn't lie on another one of
-        like size, since objects may look much alike.
+        like size, since objects may look much alike. An outline also holds some ground, as between a part's legs, which
+        is still there once the object has gone, so a match must be closer the more it looks like the ground.
         """
         matches, numbers = tokens.matches, torch.arange(len(appearance), device=self.objects.device)
         distance, views = matches.anywhere.topk(min(3, len(self.bank) - 1), 1, largest=False)
-        theirs = self.objects.expand(len(views), -1, -1).gather(2, matches.nearest).gather(1, views)
-        votes = ((theirs[:, None] == numbers[:, None, None]) & (distance < ALIKE)[:, None]).float().mean(2) > 0.5
+        theirs, from_ground = (
+            each.expand(len(views), -1, -1).gather(2, matches.nearest).gather(1, views)
+            for each in (self.objects, self.from_ground)
+        )
+        alike = distance < (BEYOND * from_ground).clamp(max=ALIKE)
+        votes = ((theirs[:, None] == numbers[:, None, None]) & alike[:, None]).float().mean(2) > 0.5
         area = appearance.half.real * appearance.half.imag
         under = F.pad(area, (0, 1), value=torch.inf)[tokens.objects][:, None]
         votes &= (tokens.objects[:, None] == numbers[:, None]) | (under > 4 * area[:, None])
@@ -130,6 +140,16 @@ class TokenMemory:
             torch.where(adopted, usual.turn, found.pose.turn), torch.where(adopted, usual.shift, found.pose.shift)
         )
         return replace(found, pose=pose, aligned=found.aligned & ~wrong), located & ~wrong
+
+
+def _from_ground(patches: Patches, objects: Tensor, backdrop: int | None) -> Tensor:
+    """(V, N) FAR for the ground itself, which includes the backdrop."""
+    ground = (objects < 0) | (objects == (-1 if backdrop is None else backdrop))
+    distance = torch.full(objects.shape, FAR, device=objects.device)
+    for row, codes, behind, valid in zip(distance, patches.codes, ground, patches.cells.valid, strict=True):
+        if (behind & valid).any():
+            row[~behind] = 1 - (codes[~behind].float() @ codes[behind & valid].float().T).amax(1)
+    return distance
 
 
 def _picture(pixels: Pixels) -> Tensor:

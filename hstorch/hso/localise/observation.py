@@ -94,6 +94,16 @@ class Observation:
         return self.scene.layout.position_residual(self.offsets, self.held_out) * present_pairs(self.located)
 
     @cached_property
+    def angles(self) -> Tensor:
+        """(B, O) Radians, within the scene's frame."""
+        return (self.chosen.pose.turn / self.frame[:, None]).angle()
+
+    @cached_property
+    def angle_residual(self) -> Tensor:
+        """(B, O) 0 where the angle is unknown."""
+        return self.scene.layout.angle_residual(self.angles, self.held_out) * self.present * self.chosen.aligned
+
+    @cached_property
     def judged_offsets(self) -> Tensor:
         """(B, O, O + 1) The offsets that count: the steadiest across each internal node, and one in the photo."""
         return _judged(self.scene, present_pairs(self.located))
@@ -104,7 +114,7 @@ class Observation:
         layout, backdrop, objects = self.scene.layout, self.scene.structure.backdrop, self.present.shape[1]
         # Tokens know a scene without its objects, unless several objects are all that it has.
         if not objects or (self.tokens is not None and (objects < 2 or backdrop is not None)):
-            return torch.zeros_like(self.held_out, dtype=torch.bool)
+            return torch.zeros_like(self.frame, dtype=torch.bool)
         lost = ~self.present.any(1)
         if backdrop is None:
             return lost
@@ -123,7 +133,9 @@ class Observation:
             self.frame,
         )
         of_scene = self.scene.appearance.half, layout.usual_offsets(), layout.log_area
-        arrays: list[Any] = [*map(to_numpy, (*of_photos, self.position_residual, *of_scene))]
+        arrays: list[Any] = [
+            *map(to_numpy, (*of_photos, self.position_residual, self.angles, self.angle_residual, *of_scene))
+        ]
         return HostCopy(self.scene.structure.backdrop, *arrays)
 
     @cached_property
@@ -173,7 +185,7 @@ def localise(
     """Each object's place (B, O), the belief in it, and the scene's frame (B,)."""
     structure, count = scene.structure, candidates.score.shape[2]
     if not len(scene.appearance):
-        return candidates[:, :, 0], candidates.score[:, :, 0], torch.ones_like(held_out) + 0j
+        return candidates[:, :, 0], candidates.score[:, :, 0], torch.ones(len(held_out), device=held_out.device) + 0j
     frame = scene_frame(candidates[:, :, 0], scene.layout.turns)
     potentials = Potentials.of(candidates, frame, scene.layout, held_out)
     state, confidence = choose(potentials, structure.internal_nodes, structure.twins, context, settings)

@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.anomaly.runs import is_held_out
 from hstorch.hso.batch import PhotoBatch
 from hstorch.hso.detections import WHOLE, Detections
 from hstorch.hso.localise.appearance import AppearanceModels
@@ -28,7 +29,7 @@ def find_candidates(appearance: AppearanceModels, batch: PhotoBatch, count: int,
     """(B, O, count) The best first."""
     points, photos, held_out = batch.points, batch.pixels, batch.held_out
     models = appearance.points.map(lambda values: values.expand(len(points), *values.shape))
-    models = replace(models, valid=models.valid & (appearance.sources != held_out.view(-1, 1, 1, 1)).all(3))
+    models = replace(models, valid=models.valid & ~is_held_out(appearance.sources, held_out).any(3))
     neighbours = min(MAX_NEIGHBOURS, max(settings.neighbours + 1, count - settings.candidates + 2))
     matches = nearest_neighbours(models, points, neighbours, settings.consistency == "translation")
     groups = spectral_groups(matches, count, settings, one_to_one=False)

@@ -1,0 +1,86 @@
+"""What is held out of the model while a training photo is scored: the photo and, in a video, the frames around it.
+
+`held_out` (B, 3) has each photo's run, and the first and last training photo that go unused for it. A still photo is
+a run of its own. Frames are held out on both sides whichever run they are in, as in h-block cross-validation.
+"""
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.spatial.distance import pdist, squareform
+from scipy.stats import rankdata
+from torch import Tensor
+
+from hstorch.runtime.arrays import to_numpy
+
+UNSEEN = (-2, -2, -2)  # for a photo that the model never saw. Not -1, which pads lists of training photos
+FEWEST_RUNS = 5  # so that most frames are left to compare with, however slowly a video drifts
+COMPONENTS = 16
+UNRELATED = (
+    0.45  # the mean quantile of their distances from which frames are no more alike than any two, which have 0.5
+)
+
+
+def held_out_alone(photos: Tensor) -> Tensor:
+    """(B, 3) For still photos (B,)."""
+    return photos[:, None].repeat(1, 3)
+
+
+def held_out_in_runs(clips: Sequence[str | None], looks: Tensor) -> Tensor:
+    """(P, 3) For photos in order, from the video that each is a frame of, if any, and how each looks (P, D)."""
+    if not any(clips):
+        return held_out_alone(torch.arange(len(clips), device=looks.device))
+    distances = pdist(_slow_components(to_numpy(looks)), "cityblock")
+    quantiles, rows, runs = squareform(rankdata(distances) / (len(distances) + 1)), list[list[int]](), 0
+    for clip, group in itertools.groupby(clips):
+        start, count = len(rows), len(list(group))
+        frames = slice(start, start + count)
+        length = _run_length(quantiles[frames, frames], len(clips) // FEWEST_RUNS) if clip else 1
+        for frame in range(count):
+            run = runs + frame * (count // length) // count
+            rows.append([run, start + max(frame - length + 1, 0), start + min(frame + length, count) - 1])
+        runs += count // length
+    return torch.tensor(rows, device=looks.device)
+
+
+def _slow_components(looks: NDArray[Any]) -> NDArray[Any]:
+    """(P, K) The principal components, each weighted by its autocorrelation, or by 0 if chance explains that.
+
+    Flicker and shake, which are new in each frame, are often far larger than a drift and would hide it.
+    """
+    components = np.linalg.svd(looks - looks.mean(0), full_matrices=False)[0][:, :COMPONENTS]
+    correlation = (components[1:] * components[:-1]).sum(0)
+    return components * correlation * (correlation > 2 / math.sqrt(len(looks)))
+
+
+def _run_length(quantiles: NDArray[Any], most: int) -> int:
+    """The range of a video's variogram: the least lag at which its frames are unrelated."""
+    most = max(1, min(most, len(quantiles)))
+    return next((lag for lag in range(1, most) if quantiles.diagonal(lag).mean() >= UNRELATED), most)
+
+
+def run_of(held_out: Tensor) -> Tensor:
+    """(B,) Negative for an unseen photo."""
+    return held_out[:, 0]
+
+
+def is_held_out(sources: Tensor, held_out: Tensor) -> Tensor:
+    """(B, ...) Which of some training photos (...) go unused for each photo."""
+    first, last = (held_out[:, column].view(-1, *[1] * sources.ndim) for column in (1, 2))
+    return (first <= sources) & (sources <= last)
+
+
+def log_frequency(happened: Tensor, known: Tensor, barred: Tensor, ignored: int = 0) -> Tensor:
+    """(B, O) Of events in the `known` (P,) training photos (B, P, O) that aren't `barred` (B, P), less `ignored` ones.
+
+    What was never seen is as rare without a run as without one photo, so the rest stand in for the run's other frames.
+    """
+    others = known & ~barred
+    times, left = ((happened & others[..., None]).sum(1) - ignored).relu(), others.sum(1, keepdim=True)
+    count = left.maximum(known.sum() - 1)
+    return ((times * count / left.clamp(min=1) + 0.5) / (count + 1)).log()

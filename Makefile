@@ -22,15 +22,16 @@ lint: .venv/.installed-dev
 
 # DATA is the folder of data sets that docs/results.md describes.
 speed: .venv/.installed-dev
+	$(BIN)/python benchmarks/deep_speed.py "$(DATA)"
 	$(BIN)/python benchmarks/speed.py "$(DATA)"
 	$(BIN)/python benchmarks/hso_speed.py "$(DATA)"
 
 gpu-check: .venv/.installed-dev
 	$(BIN)/python -c "import torch; print(torch.cuda.get_device_name())"
-	$(BIN)/python -m pytest
-	$(MAKE) speed
+	OMP_NUM_THREADS=3 $(BIN)/python -m pytest -n 4 --dist loadfile -k cuda
+	$(BIN)/python benchmarks/gpu.py
 
-ifneq ($(filter speed gpu-check,$(MAKECMDGOALS)),)
+ifneq ($(filter speed,$(MAKECMDGOALS)),)
 ifndef DATA
 $(error give the folder of data sets, as in: make $(MAKECMDGOALS) DATA=folder)
 endif

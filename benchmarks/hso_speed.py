@@ -4,11 +4,11 @@ import argparse
 import itertools
 import resource
 import statistics
-import time
 from pathlib import Path
 
 import cv2
 import torch
+from timing import timed
 
 import hstorch
 from hstorch.features.factory import choose_extractor
@@ -23,14 +23,6 @@ from hstorch.pipeline import Job
 from hstorch.runtime.devices import resolve_device
 
 PEER_POINTS = 2000  # fewer than ours, which favours the peer
-
-
-def timed(work, *arguments, **options):
-    start = time.perf_counter()
-    result = work(*arguments, **options)
-    if torch.cuda.is_available():
-        torch.cuda.synchronize()
-    return result, time.perf_counter() - start
 
 
 def peer_features(path):

@@ -1,7 +1,6 @@
 """Times each stage of the rule model beside its peers. U is the time of decoding, OpenCV's SIFT and word counts."""
 
 import statistics
-import time
 from dataclasses import replace
 
 import numpy as np
@@ -10,6 +9,7 @@ import torch
 from kornia.feature import SIFTFeatureScaleSpace
 from measures import Labelled, arguments, learnt
 from threadpoolctl import threadpool_limits
+from timing import timed
 
 import hstorch
 from hstorch.images.canvas import Canvas
@@ -23,14 +23,6 @@ from hstorch.runtime.memory import keep_freed_memory
 from hstorch.steiner.solve import solve
 
 REPEATS = 5
-
-
-def seconds(work):
-    start = time.perf_counter()
-    work()
-    if torch.cuda.is_initialized():
-        torch.cuda.synchronize()
-    return time.perf_counter() - start
 
 
 def stages(model, paths):
@@ -88,8 +80,8 @@ def main(options):
             peer.on_all_cores(lambda path: peer.count(peer.describe(path), centres), sample)
 
     for _ in range(REPEATS):
-        times = {"U": seconds(unit) / len(sample)} | {
-            name: seconds(call) / count for name, (call, count) in calls.items()
+        times = {"U": timed(unit)[1] / len(sample)} | {
+            name: timed(call)[1] / count for name, (call, count) in calls.items()
         }
         times["decode and features"] = times["decode"] + times["features"]
         times["votes, DAG and solve"] = times["votes"] + times["DAG"] + times["solve"]
@@ -101,7 +93,7 @@ def main(options):
     for name, runs in rows.items():
         print("| {} | {:.2f} | {:.2f} |".format(name, *map(statistics.median, zip(*runs, strict=True))))
     if model.device.type == "cuda":
-        taken = seconds(lambda: hstorch.learn_rules(paths, features="sift", device=model.device))
+        _, taken = timed(hstorch.learn_rules, paths, features="sift", device=model.device)
         print(f"\nTraining after warm-up: {taken:.1f} s")
 
 

@@ -1,9 +1,10 @@
 """What both models share: an extractor, learnt tensors, and a file."""
 
 import os
+from collections.abc import Callable
 from dataclasses import asdict
 from pathlib import Path
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self, TypeVar, cast
 
 from torch import Tensor
 
@@ -14,6 +15,8 @@ from hstorch.runtime.frozen import FrozenModule
 from hstorch.settings.features import FeatureSettings
 from hstorch.storage.checkpoint import Checkpoint
 
+Derived = TypeVar("Derived")
+
 
 class LearntModel(FrozenModule):
     kind: ClassVar[str]
@@ -22,6 +25,7 @@ class LearntModel(FrozenModule):
         """`tensors` are the flat form of what was learnt, and `record` has figures about the training run."""
         super().__init__()
         self.extractor, self.record = extractor, record
+        self._derived: dict[str, tuple[list[Tensor | None], Any]] = {}
         for key, tensor in tensors.items():
             self.register_buffer(key, tensor)
         self.to(tensors[min(tensors)].device).eval()
@@ -34,6 +38,25 @@ class LearntModel(FrozenModule):
             for key, tensor in self.named_buffers(recurse=False, remove_duplicate=False)
             if key != "like_output"
         }
+
+    def derived(self, name: str, build: Callable[[], Derived]) -> Derived:
+        """What is built from the tensors, kept until they move or are loaded anew, so that no batch pays for it."""
+        owners = list(self._buffers.values())
+        theirs, value = self._derived.get(name, (None, None))
+        if theirs is None or any(ours is not each for ours, each in zip(owners, theirs, strict=True)):
+            self._derived[name] = owners, (value := build())
+        return cast(Derived, value)
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self._derived = {}  # or it would hold the old device's memory
+        return super()._apply(fn, recurse)
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        self._derived = {}
+        super()._load_from_state_dict(*arguments, **options)
+
+    def __getstate__(self) -> dict[str, Any]:
+        return super().__getstate__() | {"_derived": {}}
 
     def facts(self) -> dict[str, Any]:
         """All that affects results besides the tensors and the features, ready for JSON."""

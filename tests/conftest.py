@@ -1,7 +1,12 @@
+import os
+
 import pytest
 import torch
 
 from hstorch.images.demo import demo_categories
+
+# Tests compare results closely, on any machine. Those of reduced precision ask for it.
+os.environ["HSTORCH_PRECISION"] = "float32"
 
 # Small enough to learn in seconds, and still finds the four demo objects.
 QUICK = {

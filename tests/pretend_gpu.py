@@ -113,7 +113,7 @@ def pretend_gpu():
     }
     with ExitStack() as stack:
         stack.enter_context(patch.multiple(torch.cuda, **cuda))
-        stack.enter_context(patch("torch.autocast", lambda _, *args, **kwargs: autocast("cpu", *args, **kwargs)))
+        stack.enter_context(patch("torch.autocast", lambda device_type, *args, **more: autocast("cpu", *args, **more)))
         # Modules then take new parameters, where they would otherwise keep the old ones with new data.
         stack.enter_context(patch("torch.__future__.get_overwrite_module_params_on_conversion", lambda: True))
         stack.enter_context(patch("torch.nn.modules.module.Parameter", _parameter))

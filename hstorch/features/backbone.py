@@ -3,10 +3,12 @@
 import math
 from collections import defaultdict
 from collections.abc import Sequence
+from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import timm
 import torch
 import torch.nn.functional as F
@@ -18,7 +20,10 @@ from hstorch.errors import HstorchError, SettingError
 from hstorch.features.base import Extractor, Features, TokenGrid
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo, fitted
+from hstorch.ops.constants import values_on
 from hstorch.ops.geometry import lattice
+from hstorch.runtime.arrays import sent, to_torch
+from hstorch.runtime.precision import token_dtype
 from hstorch.settings.features import NETWORK, FeatureSettings
 
 TRANSFORMERS = ["vision_transformer", "deit", "eva"]  # timm's modules whose networks take any size and a mask
@@ -31,6 +36,7 @@ class Backbone(Extractor):
     """
 
     words = 300
+    attends = True  # whether anything reads the class token's attention
     region: list[float] | None = None
 
     def __init__(self, settings: FeatureSettings, pretrained: bool, pixels_a_token: int | None = None) -> None:
@@ -51,6 +57,10 @@ class Backbone(Extractor):
     def fingerprint(self) -> str:
         return f"{super().fingerprint}{self.region or ''}"
 
+    def dtype_on(self, device: torch.device) -> torch.dtype:
+        """Tokens that serve as points become words, which rounding would change."""
+        return token_dtype(device) if self.settings.tokens else torch.float32
+
     def restrict(self, region: Sequence[float]) -> None:
         """Attention would carry a change outside the region into the tokens inside, so the outside is greyed out."""
         self.region = list(region)
@@ -67,27 +77,31 @@ class Backbone(Extractor):
         for number, photo in enumerate(photos):
             groups[grid_shape(photo.width, photo.height, self.settings.tokens)].append(number)
         grids = [self._fitted([photos[n] for n in numbers], *shape, device) for shape, numbers in groups.items()]
-        order = [number for numbers in groups.values() for number in numbers]
-        return TokenGrid.cat(grids)[sorted(range(len(order)), key=order.__getitem__)]
+        if len(grids) == 1:
+            return grids[0]
+        return TokenGrid.cat(grids)[to_torch(np.concatenate(list(groups.values())).argsort(), device)]
 
     def _fitted(self, photos: Sequence[Photo], rows: int, columns: int, device: torch.device) -> TokenGrid:
         size = rows * self.patch, columns * self.patch
-        pixels = [F.interpolate(p.finest[None].to(device) / 255, size, mode="bilinear", antialias=True) for p in photos]
-        extent = [[side / max(p.width, p.height) for side in (p.width, p.height)] for p in photos]
-        shape = torch.tensor([[rows, columns]] * len(photos), device=device)
+        pixels = [
+            F.interpolate(sent(p.finest, device)[None] / 255, size, mode="bilinear", antialias=True) for p in photos
+        ]
+        sides = np.array([(p.width, p.height) for p in photos])
+        extent = to_torch(sides / sides.max(1, keepdims=True), device, torch.float32)
+        shape = to_torch(np.array([(rows, columns)] * len(photos)), device)
         tokens, class_token, attention = self.encode(self._in_region(torch.cat(pixels), extent))
         spare = (self.settings.tokens or 0) - rows * columns
         attention = None if attention is None else F.pad(attention, (0, spare))
-        cell = torch.tensor(extent, device=device) / shape.flip(1)
+        cell = extent / shape.flip(1)
         return TokenGrid(F.pad(tokens, (0, 0, 0, spare)), shape, cell, class_token, attention)
 
-    def _in_region(self, pixels: Tensor, extent: list[list[float]]) -> Tensor:
+    def _in_region(self, pixels: Tensor, extent: Tensor) -> Tensor:
         if self.region is None:
             return pixels
-        half = torch.view_as_complex(pixels.new_tensor(extent)) / 2
+        half = torch.view_as_complex(extent) / 2
         xy, (low, high) = (
             torch.view_as_real(lattice(half, *pixels.shape[2:]) + half[:, None, None]),
-            pixels.new_tensor(self.region).view(2, 2),
+            values_on(tuple(self.region), pixels.device, pixels.dtype).view(2, 2),
         )
         return torch.where(((xy >= low) & (xy <= high)).all(3)[:, None], pixels, 0.5)
 
@@ -112,26 +126,33 @@ class Backbone(Extractor):
         Only the patches `inside` (B, N) are attended to, so padding changes no token.
         """
         network, prefix, last = self.network, self.network.num_prefix_tokens, self.blocks[-1]
-        mean, deviation = (pixels.new_tensor(network.pretrained_cfg[key])[:, None, None] for key in ("mean", "std"))
+        mean, deviation = (
+            values_on(tuple(network.pretrained_cfg[key]), pixels.device)[:, None, None] for key in ("mean", "std")
+        )
         mask = None
         if inside is not None:
             mask = torch.where(F.pad(inside, (prefix, 0), value=True), 0.0, -torch.inf)[:, None, None]
         wanted = sorted({*self.blocks, max(last - 1, 0)})
-        outputs = network.forward_intermediates(
-            (pixels - mean) / deviation,
-            wanted,
-            return_prefix_tokens=prefix > 0,
-            stop_early=True,
-            output_fmt="NLC",
-            intermediates_only=True,
-            attn_mask=mask,
-        )
-        raw = {n: torch.cat(each[::-1], 1) if prefix else each for n, each in zip(wanted, outputs, strict=True)}
+        reduced = self.dtype_on(pixels.device) == torch.bfloat16
+        with torch.autocast(pixels.device.type, torch.bfloat16) if reduced else nullcontext():
+            outputs = network.forward_intermediates(
+                (pixels - mean) / deviation,
+                wanted,
+                return_prefix_tokens=prefix > 0,
+                stop_early=True,
+                output_fmt="NLC",
+                intermediates_only=True,
+                attn_mask=mask,
+            )
+        joined = (torch.cat(each[::-1], 1) if prefix else each for each in outputs)
+        raw = {number: each.float() for number, each in zip(wanted, joined, strict=True)}
         tokens = F.normalize(network.norm(torch.stack([raw[block] for block in self.blocks], 1)), dim=3)
         if not prefix:
             weight = 1 if inside is None else inside[..., None]
             return tokens, F.normalize((tokens[:, -1] * weight).sum(1)), None
-        attention = _class_attention(network.blocks[last], raw[last - 1], prefix, mask) if last else None
+        attention = (
+            _class_attention(network.blocks[last], raw[last - 1], prefix, mask) if last and self.attends else None
+        )
         return tokens[:, :, prefix:], tokens[:, -1, 0], attention
 
 

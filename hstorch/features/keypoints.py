@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.ops.constants import values_on
 from hstorch.ops.filters import blur
 from hstorch.ops.selection import top_k
 
@@ -31,8 +32,8 @@ def find_keypoints(
     strength = torch.cat([octave.flatten(1) for octave in peaks], 1)
     strength, index = top_k(strength, 2 * count if edge_ratio else count)
 
-    sides = torch.tensor([octave.shape[-1] for octave in octaves], device=grey.device)
-    ends = torch.tensor([octave[0].numel() for octave in octaves], device=grey.device).cumsum(0)
+    sides = values_on(tuple(octave.shape[-1] for octave in octaves), grey.device)
+    ends = ((LEVELS + 2) * sides**2).cumsum(0)
     octave = torch.bucketize(index, ends, right=True)
     side, within = sides[octave], index - F.pad(ends, (1, 0))[octave]
     flat = torch.cat([each.flatten(1) for each in octaves], 1)

@@ -14,6 +14,7 @@ from hstorch.features.keypoints import find_keypoints
 from hstorch.features.patches import cut_patches, mipmap
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo
+from hstorch.ops.constants import constant
 
 PATCH = 16
 CELLS = 4
@@ -46,25 +47,37 @@ class Sift(PointExtractor):
 
 def root_sift(patches: Tensor) -> Tensor:
     """(..., 128) of unit length, from patches (..., PATCH + 1, PATCH + 1)."""
-    width = PATCH // CELLS
-    with torch.device("cpu"):
-        tent = get_sift_pooling_kernel(2 * width).sum(0)
-        cells = torch.stack([F.pad(tent, (cell * width, PATCH - (cell + 1) * width)) for cell in range(CELLS)], 1)
-        weights = cells[width // 2 : -width // 2] * get_gaussian_kernel1d(PATCH, PATCH / math.sqrt(2), True).T
-    histogram = _pooled_directions(patches, torch.kron(weights, weights).to(patches.device), BINS, 1)
+    histogram = _pooled_directions(patches, _cell_weights(patches.device), BINS, 1)
     clipped = F.normalize(histogram, dim=-1).clamp_(max=CLIP)
     return F.normalize(clipped, p=1, dim=-1).sqrt_()
 
 
 def dominant_angle(patches: Tensor) -> Tensor:
     """(...,) The commonest direction of gradient in patches (..., ANGLE_PATCH + 1, ANGLE_PATCH + 1)."""
-    weights = get_gaussian_kernel1d(ANGLE_PATCH, ANGLE_PATCH / 5, True, device=patches.device).T.contiguous()
-    histogram = _pooled_directions(patches, torch.kron(weights, weights), ANGLE_BINS, 2)
+    histogram = _pooled_directions(patches, _angle_weights(patches.device), ANGLE_BINS, 2)
     peak = histogram.argmax(-1, keepdim=True)
     before, at, after = (histogram.gather(-1, (peak + step) % ANGLE_BINS) for step in (-1, 0, 1))
     return (peak + (after - before) / (2 * (2 * at - before - after)).clamp(min=1e-12))[..., 0] * (
         math.tau / ANGLE_BINS
     )
+
+
+@constant
+def _cell_weights(device: torch.device) -> Tensor:
+    """(PATCH², CELLS²)"""
+    width = PATCH // CELLS
+    with torch.device("cpu"):
+        tent = get_sift_pooling_kernel(2 * width).sum(0)
+        cells = torch.stack([F.pad(tent, (cell * width, PATCH - (cell + 1) * width)) for cell in range(CELLS)], 1)
+        weights = cells[width // 2 : -width // 2] * get_gaussian_kernel1d(PATCH, PATCH / math.sqrt(2), True).T
+    return torch.kron(weights, weights).to(device)
+
+
+@constant
+def _angle_weights(device: torch.device) -> Tensor:
+    """(ANGLE_PATCH², 1)"""
+    weights = get_gaussian_kernel1d(ANGLE_PATCH, ANGLE_PATCH / 5, True, device=device).T.contiguous()
+    return torch.kron(weights, weights)
 
 
 def _pooled_directions(patches: Tensor, weights: Tensor, bins: int, reach: int) -> Tensor:

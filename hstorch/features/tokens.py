@@ -19,6 +19,8 @@ SQUARE_PITCH = 16  # pixels of image_size to a token, on a square grid beside SI
 class SiftAndTokens(Backbone):
     """Tokens know an object from any side, but only SIFT's points are exact enough for geometry."""
 
+    attends = False
+
     def __init__(self, settings: FeatureSettings, pretrained: bool) -> None:
         super().__init__(settings, pretrained, SQUARE_PITCH)
         self.sift = Sift(settings)

@@ -30,12 +30,11 @@ from hstorch.hso.naming import renamed
 from hstorch.hso.results import Expectation, Finding, Tree, WatchedArea
 from hstorch.hso.tuning import Tuning, checked_threshold
 from hstorch.images.collection import Images, Source, as_batch, in_full_batches, sources_of
-from hstorch.images.decoding import Photo
+from hstorch.images.decoding import Photo, on_host
 from hstorch.images.levels import Levels
 from hstorch.model import LearntModel
 from hstorch.ops.flat import rebuilt
 from hstorch.pipeline import Job
-from hstorch.runtime.arrays import CPU
 from hstorch.runtime.workers import Result
 from hstorch.settings.hso import CONTEXTS, HsoSettings
 from hstorch.storage.checkpoint import Checkpoint
@@ -67,7 +66,7 @@ class SceneModel(LearntModel):
 
     @property
     def inspector(self) -> Inspector:
-        return Inspector.of(self.structure, self.tensors, self.settings)
+        return self.derived("inspector", lambda: Inspector.of(self.structure, self.tensors, self.settings))
 
     @property
     def scene(self) -> Scene:
@@ -127,12 +126,11 @@ class SceneModel(LearntModel):
         threshold = self.threshold if threshold is None else checked_threshold(threshold)
         settings = self.settings if min_visible is None else replace(self.settings, min_visible=min_visible)
         tolerances = {int(number): factor for number, factor in self.tuning.objects.items()}
-        calibration, good = self.tuning.applied(self.calibration), self.good_photos
+        calibration, good = self.tuning.applied(self.calibration), self.derived("good", lambda: self.good_photos)
         judge = Judge(self.inspector, calibration, threshold, settings.min_visible, tolerances)
-        likeness = None if good is None else Likeness(good, self.structure.region)
+        likeness = None if good is None else self.derived("likeness", lambda: Likeness(good, self.structure.region))
 
         def finished(finding: Finding, source: Source, photo: Photo) -> Finding:
-            photo = Photo(photo.pixels.to(CPU), photo.width, photo.height)
             finding = replace(finding, time=source.time, image=photo if keep_images else None)
             if likeness is None:
                 return finding
@@ -145,7 +143,7 @@ class SceneModel(LearntModel):
             sources: list[Source], photos: list[Photo], seen: Observation, evidence: dict[str, Evidence]
         ) -> list[Finding]:
             found = judge.findings([source.name for source in sources], photos, seen, evidence)
-            return list(map(finished, found, sources, photos))
+            return list(map(finished, found, sources, on_host(photos)))
 
         return itertools.chain.from_iterable(self._checked(images, context, Job.of(**job), findings))
 

@@ -1,5 +1,8 @@
 """Arrays and tensors as images."""
 
+from dataclasses import dataclass
+from typing import Any
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -14,15 +17,32 @@ FLOAT_SLACK = 0.2  # bicubic resizing overshoots 0 and 1; normalisation goes muc
 TYPES = "uint8, uint16, int16, or floats from 0 to 1"
 
 
-def from_array(image: np.ndarray | Tensor, levels: Levels) -> Tensor | Raster:
+@dataclass(frozen=True)
+class Ranged:
+    """An image of floats with its least and greatest value, which a GPU gives for a whole batch in one wait."""
+
+    image: Tensor
+    low: float
+    high: float
+
+
+def images_of(batch: np.ndarray | Tensor) -> list[Any]:
+    if isinstance(batch, np.ndarray) or not batch.is_floating_point() or not batch.numel():
+        return list(batch)
+    ranges = torch.stack(batch.detach().flatten(1).aminmax(dim=1), 1).tolist()
+    return [Ranged(image, *extremes) for image, extremes in zip(batch, ranges, strict=True)]
+
+
+def from_array(image: np.ndarray | Tensor | Ranged, levels: Levels) -> Tensor | Raster:
     """(C, H, W) uint8 on a tensor's own device where that is all there is to do, and otherwise a raster."""
+    image, extremes = (image.image, (image.low, image.high)) if isinstance(image, Ranged) else (image, None)
     if isinstance(image, np.ndarray):
         if image.dtype.kind not in "iuf" or image.dtype.itemsize > 8:
             raise ImageError(f"an image must hold {TYPES}, not {image.dtype}")
         image = to_torch(np.ascontiguousarray(image, image.dtype.newbyteorder("=")), CPU)
     image = _channels_first(image.detach())
     if image.is_floating_point():
-        image = _from_floats(image, levels)
+        image = _from_floats(image, *extremes or torch.stack(image.aminmax()).tolist(), levels=levels)
     elif image.dtype not in (torch.uint8, torch.uint16, torch.int16):
         raise ImageError(f"an image must hold {TYPES}, not {str(image.dtype).removeprefix('torch.')}")
     return image if image.dtype == torch.uint8 and len(image) < 4 else Raster.of(to_numpy(image.permute(1, 2, 0)))
@@ -55,9 +75,8 @@ def _channels_first(image: Tensor) -> Tensor:
     return image
 
 
-def _from_floats(image: Tensor, levels: Levels) -> Tensor:
+def _from_floats(image: Tensor, low: float, high: float, levels: Levels) -> Tensor:
     """Bytes, unless these are measurements like those that a scene was learnt from."""
-    low, high = torch.stack(image.aminmax()).tolist()
     shown = -FLOAT_SLACK <= low <= high <= 1 + FLOAT_SLACK
     if levels.white is not None and (not shown or abs(levels.white) <= 2):
         return image.float()
@@ -66,4 +85,8 @@ def _from_floats(image: Tensor, levels: Levels) -> Tensor:
             f"a float image must lie between 0 and 1, but this one spans {low:.3g} to {high:.3g}; "
             "pass it without normalisation, or as uint8 or uint16"
         )
-    return (image.float().clamp(0, 1) * 255).round().byte()
+    return as_bytes(image)
+
+
+def as_bytes(floats: Tensor) -> Tensor:
+    return (floats.float().clamp(0, 1) * 255).round().byte()

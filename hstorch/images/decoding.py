@@ -2,6 +2,7 @@
 
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,13 +13,13 @@ from PIL import Image
 from torch import Tensor
 
 from hstorch.errors import ImageError
-from hstorch.images.arrays import from_array, is_encoded
+from hstorch.images.arrays import Ranged, from_array, is_encoded
 from hstorch.images.files import Frame, Refusal, named_frame, read_file, worded
 from hstorch.images.levels import Levels
 from hstorch.images.pillow import Draft, from_image
 from hstorch.images.points import Points
 from hstorch.images.raster import Raster
-from hstorch.runtime.arrays import CPU, to_numpy, to_torch
+from hstorch.runtime.arrays import CPU, fetched, to_numpy, to_torch
 
 DRAFT_MARGIN = 2  # a JPEG is decoded at no less than this many times the wanted size, so that resizing still averages
 EACH_ITS_OWN = Levels()
@@ -52,6 +53,12 @@ class Photo:
         return self.pixels if self.detail is None else self.detail
 
 
+def on_host(photos: Sequence[Photo]) -> list[Photo]:
+    """With their pixels alone."""
+    pixels = fetched([photo.pixels for photo in photos])
+    return [Photo(each, photo.width, photo.height) for each, photo in zip(pixels, photos, strict=True)]
+
+
 def fitted(width: int, height: int, size: int) -> list[int]:
     """The height and the width, with the longer side scaled to `size`."""
     return [max(1, round(side * size / max(height, width))) for side in (height, width)]
@@ -74,7 +81,7 @@ def load(image: Any, levels: Levels, draft: Draft | None = None) -> Raster | Ten
         raise ImageError(image.cause)
     if isinstance(image, str | os.PathLike | bytes):
         return read_file(image, draft)
-    if isinstance(image, np.ndarray | Tensor):
+    if isinstance(image, np.ndarray | Tensor | Ranged):
         return from_array(image, levels)
     if not isinstance(image, Frame | Image.Image):
         raise ImageError(

@@ -71,11 +71,14 @@ def read_file(source: File, draft: Draft | None = None) -> Raster:
     if not isinstance(source, bytes) and suffix_of(source) in VIDEOS:
         raise ImageError("it is a video; pass its path by itself or in a list, and each frame is read")
     with _opened(source) as file:
-        if len(places := _places(file)) > 1:
-            raise ImageError(
-                f"it holds {len(places)} images; pass its path, with the ending of its format, and each is read"
-            )
-        return _read(file, places[0], draft)
+        if _is_tiff(file):
+            places = tiff.page_offsets(file)
+            raster, count = tiff.read_page(file, places[0]), len(places)
+        else:
+            raster, count = pillow.read_frame(file, 0, draft)
+    if count > 1:
+        raise ImageError(f"it holds {count} images; pass its path, with the ending of its format, and each is read")
+    return raster
 
 
 @contextmanager
@@ -118,10 +121,6 @@ def _places(file: BinaryIO) -> list[int]:
     return tiff.page_offsets(file) if _is_tiff(file) else list(range(pillow.count_frames(file)))
 
 
-def _read(file: BinaryIO, place: int, draft: Draft | None) -> Raster:
-    return tiff.read_page(file, place) if _is_tiff(file) else pillow.read_frame(file, place, draft)
-
-
 def _read_at(path: Path, place: int) -> Raster:
     with _opened(path) as file:
-        return _read(file, place, None)
+        return tiff.read_page(file, place) if _is_tiff(file) else pillow.read_frame(file, place, None)[0]

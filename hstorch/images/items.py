@@ -12,6 +12,7 @@ from torch import Tensor
 from torch.utils.data import DataLoader, Dataset, IterableDataset, default_collate
 
 from hstorch.errors import ImageError
+from hstorch.images.arrays import images_of
 from hstorch.images.files import Frame, Refusal, frames_of, worded
 from hstorch.images.pillow import from_image
 from hstorch.images.points import Points
@@ -37,11 +38,14 @@ def arrivals(images: Iterable[Any]) -> Iterator[list[Any]]:
     """The images of each item, which may be a batch. A feed's are copies, since a camera may refill its buffer."""
     collate = images.collate_fn if isinstance(images, DataLoader) and images.batch_sampler is not None else None
     copy = is_feed(images)
-    for item in images:
+    for item in [images] if _is_batch(images) else images:
         batch = _samples(item, collate is default_collate) if collate else [unlabelled(item)]
-        if len(batch) == 1 and isinstance(batch[0], np.ndarray | Tensor) and batch[0].ndim == 4:
-            batch = list(batch[0])
-        yield [_copied(each) if copy or isinstance(each, Encoded) else each for each in batch]
+        batch = [_copied(each) if copy or isinstance(each, Encoded) else each for each in batch]
+        yield images_of(batch[0]) if len(batch) == 1 and _is_batch(batch[0]) else batch
+
+
+def _is_batch(item: Any) -> bool:
+    return isinstance(item, np.ndarray | Tensor) and item.ndim == 4
 
 
 def unlabelled(item: Any) -> Any:
@@ -73,7 +77,8 @@ def _samples(batch: Any, stacked: bool) -> list[Any]:
         is_column = len({(type(each), getattr(each, "ndim", 0)) for each in first}) == 1
     else:
         is_column = isinstance(batch, Mapping) or getattr(first, "ndim", 0) >= (1 if stacked else 4)
-    return [unlabelled(each) for each in (first if is_column else batch)]
+    column = first if is_column else batch
+    return [column] if _is_batch(column) else [unlabelled(each) for each in column]
 
 
 def _copied(item: Any) -> Any:

@@ -30,12 +30,13 @@ RAISED_LIMIT = Override((Image, "MAX_IMAGE_PIXELS", MAX_PIXELS))  # Pillow's own
 
 def count_frames(file: BinaryIO) -> int:
     with _opened(file) as image:
-        return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # its others are previews or depth maps
+        return _frames(image)
 
 
-def read_frame(file: BinaryIO, frame: int, draft: Draft | None) -> Raster:
-    """A large JPEG gives only as much as `draft` asks for."""
+def read_frame(file: BinaryIO, frame: int, draft: Draft | None) -> tuple[Raster, int]:
+    """With the number of frames. A large JPEG gives only as much as `draft` asks for."""
     with _opened(file) as image:
+        count = _frames(image)
         image.seek(frame)
         if (size := image.size)[0] * size[1] > MAX_PIXELS:
             raise ImageError(TOO_LARGE)
@@ -45,7 +46,7 @@ def read_frame(file: BinaryIO, frame: int, draft: Draft | None) -> Raster:
             image.draft(None, draft(*size))
         deep = _deep_colour(file, image)
         raster = _stored(image) if deep is None else Raster.of(deep, profile=_profile(image))
-        return replace(raster, original=size).upright(_orientation(image))
+        return replace(raster, original=size).upright(_orientation(image)), count
 
 
 def from_image(image: Image.Image) -> Raster:
@@ -66,6 +67,10 @@ def _opened(file: BinaryIO) -> Iterator[Image.Image]:
             if start[4:8] != b"ftyp" or start[8:] not in HEIF_BRANDS:
                 raise ImageError(UNKNOWN) from None
             yield _heif(file)
+
+
+def _frames(image: Image.Image) -> int:
+    return 1 if image.format == "MPO" else getattr(image, "n_frames", 1)  # its others are previews or depth maps
 
 
 def _heif(file: BinaryIO) -> Image.Image:

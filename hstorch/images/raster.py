@@ -35,6 +35,8 @@ class Raster:
 
     def upright(self, orientation: int) -> Self:
         """Undoes an EXIF orientation."""
+        if orientation == 1:
+            return self
 
         def turned(array: NDArray[Any]) -> NDArray[Any]:
             array = array.swapaxes(0, 1) if orientation in SIDEWAYS else array

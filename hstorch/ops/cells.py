@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.ops.batch import Batch
+from hstorch.ops.constants import constant
 from hstorch.ops.flat import saved
 
 
@@ -75,6 +76,7 @@ class Cells(Batch):
         return nearest[..., 1] * self.shape[:, 1:] + nearest[..., 0]
 
 
+@constant
 def offsets(radius: int, device: torch.device) -> Tensor:
     """(K, 2) The steps to all cells of a square window."""
     steps = torch.arange(-radius, radius + 1, device=device)

@@ -7,20 +7,29 @@ import torch.nn.functional as F
 from kornia.filters import get_gaussian_kernel1d
 from torch import Tensor
 
+from hstorch.ops.constants import constant
+
 
 def blur(images: Tensor, sigma: float) -> Tensor:
     """Blurs (B, H, W), repeating the border."""
-    radius = math.ceil(3 * sigma)
-    kernel = get_gaussian_kernel1d(2 * radius + 1, sigma, device=images.device, dtype=images.dtype)
-    padded = F.pad(images, (radius,) * 4, "replicate")
-    return _down_columns(_down_columns(padded, kernel).mT.contiguous(), kernel).mT.contiguous()
+    padded = F.pad(images[:, None], (math.ceil(3 * sigma),) * 4, "replicate")
+    if not images.is_cpu:
+        kernel = _kernels(sigma, 1, images.device, images.dtype)
+        return F.conv2d(F.conv2d(padded, kernel), kernel.mT)[:, 0]
+    # Each column is a channel of a depthwise convolution, which a CPU runs 30 times as fast as one plain channel.
+    columns = padded.permute(0, 3, 2, 1)
+    for _ in range(2):
+        kernels = _kernels(sigma, columns.shape[1], images.device, images.dtype)
+        columns = F.conv2d(columns, kernels, groups=len(kernels)).transpose(1, 2)
+        columns = columns.contiguous(memory_format=torch.channels_last)
+    return columns[..., 0].mT
 
 
-def _down_columns(images: Tensor, kernel: Tensor) -> Tensor:
-    """Each column is a channel of a depthwise convolution, which a CPU runs 30 times as fast as one plain channel."""
-    count, height, width = images.shape
-    columns = images.view(count, height, 1, width).permute(0, 3, 1, 2)
-    return F.conv2d(columns, kernel.view(1, 1, -1, 1).repeat(width, 1, 1, 1), groups=width)[..., 0].mT
+@constant
+def _kernels(sigma: float, channels: int, device: torch.device, dtype: torch.dtype) -> Tensor:
+    """(channels, 1, K, 1)"""
+    kernel = get_gaussian_kernel1d(2 * math.ceil(3 * sigma) + 1, sigma, device=device, dtype=dtype)
+    return kernel.view(1, 1, -1, 1).repeat(channels, 1, 1, 1)
 
 
 def smooth(images: Tensor, sigma: float) -> Tensor:

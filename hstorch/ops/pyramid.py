@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.ops.batch import Batch
+from hstorch.ops.constants import values_on
 
 
 @dataclass(frozen=True)
@@ -21,7 +22,7 @@ class Pyramid(Batch):
         """From copies (B, C, s, s), the largest first."""
         sides = [level.shape[3] for level in levels]
         atlas = torch.cat([F.pad(level, (0, sides[0] - level.shape[3])) for level in levels], 2)
-        return cls(atlas, torch.tensor(sides, dtype=atlas.dtype, device=atlas.device).expand(len(atlas), -1))
+        return cls(atlas, values_on(tuple(sides), atlas.device, atlas.dtype).expand(len(atlas), -1))
 
     @property
     def size(self) -> int:

@@ -30,4 +30,4 @@ def filled_slots(forest: Forest, grammar: Grammar) -> Tensor:
     has_parent = forest.parent >= 0
     place = (rule * grammar.symbol.shape[1] + forest.slot) * has_parent
     table = forest.gain.new_zeros(len(forest), grammar.symbol.numel())
-    return table.scatter_reduce_(1, place, has_parent.float(), "amax")[:, grammar.filled.flatten()]
+    return table.scatter_reduce_(1, place, has_parent.float(), "amax")[:, grammar.filled_index]

@@ -7,6 +7,7 @@ has a scale, which multiplies its slots' offsets, deviations and sizes.
 
 import math
 from dataclasses import dataclass, fields, replace
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -63,6 +64,11 @@ class Grammar:
         """(R, K) Which slots name a symbol."""
         return self.symbol != NONE
 
+    @cached_property
+    def filled_index(self) -> Tensor:
+        """Those slots, among all R K."""
+        return self.filled.flatten().nonzero()[:, 0]
+
     @property
     def symbol_level(self) -> Tensor:
         """(symbols + 1,) 0 for a word, and -1 at the index NONE."""
@@ -96,6 +102,10 @@ class Grammar:
 
     def level_spans(self) -> list[slice]:
         """The rules of each level that has any, lowest first."""
+        return self._spans
+
+    @cached_property
+    def _spans(self) -> list[slice]:
         ends = torch.unique_consecutive(self.level, return_counts=True)[1].cumsum(0).tolist()
         return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 

@@ -4,6 +4,7 @@ import copy
 import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
+from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
 import torch
@@ -12,14 +13,15 @@ from torch import Tensor
 from hstorch.errors import SettingError
 from hstorch.features.base import Extractor, Features
 from hstorch.images.collection import Images, Source, as_batch, in_full_batches, sources_of
-from hstorch.images.decoding import Photo
+from hstorch.images.decoding import Photo, on_host
 from hstorch.model import LearntModel
 from hstorch.pipeline import Job
 from hstorch.rules.clusters import assign_clusters
+from hstorch.rules.export import exported
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.kinds import Kinds
 from hstorch.rules.results import Parse
-from hstorch.runtime.arrays import CPU, to_numpy
+from hstorch.runtime.arrays import to_numpy
 from hstorch.settings.rules import DESCRIPTORS, RuleSettings, SolverSettings
 
 if TYPE_CHECKING:
@@ -126,7 +128,8 @@ class RuleModel(LearntModel):
         if unknown := [name for name in names if name not in DESCRIPTORS]:
             raise SettingError(f"descriptors must be among {', '.join(DESCRIPTORS)}, not {unknown[0]!r}")
         chosen = self.solver.updated({"name": solver}) if isinstance(solver, str) else solver or self.solver
-        request, centres = Request(names, chosen, shuffle_positions), to_numpy(self.cluster_centres)
+        request, options = Request(names, chosen, shuffle_positions), Job.of(**job)
+        centres = self.derived("centres", lambda: to_numpy(self.cluster_centres))
 
         def finished(source: Source, photo: Photo, parse: Parse) -> Parse:
             grouped = parse.valid and len(centres)
@@ -137,14 +140,15 @@ class RuleModel(LearntModel):
                 cluster=int(assign_clusters(parse.descriptors["embedding"][None], centres)[0]) if grouped else None,
                 descriptors={name: parse.descriptors[name] for name in names},
                 dag=parse.dag if keep_dags else None,
-                image=Photo(photo.pixels.to(CPU), photo.width, photo.height) if keep_images else None,
+                image=photo if keep_images else None,
             )
 
         def work(sources: list[Source], photos: list[Photo], features: Features) -> list[Parse]:
-            return list(map(finished, sources, photos, self.parse_batch(photos, features, request, Job.of(**job))))
+            parses = self.parse_batch(photos, features, request, options)
+            return list(map(finished, sources, on_host(photos) if keep_images else photos, parses))
 
         return itertools.chain.from_iterable(
-            Job.of(**job).process("parsing", sources_of(images), self.extractor, self.device, work)
+            options.process("parsing", sources_of(images), self.extractor, self.device, work)
         )
 
     def index(self, images: Images, **job: Any) -> "Index":
@@ -152,6 +156,15 @@ class RuleModel(LearntModel):
         from hstorch.rules.index import Index
 
         return Index.build(self, in_full_batches(images), **job)
+
+    def export(
+        self, batch_size: int = 8, size: tuple[int, int] | None = None, dtype: torch.dtype = torch.float32
+    ) -> torch.export.ExportedProgram:
+        """A graph from images (batch_size, 3, height, width) to their embeddings, on the model's device.
+
+        `size` is the height and the width, by default `image_size` for both. `dtype` is uint8, or floats from 0 to 1.
+        """
+        return exported(partial(self.embed, job=Job()), self.extractor, self.device, batch_size, size, dtype)
 
     def renamed(self, names: Mapping[Any, str] | Sequence[str]) -> Self:
         """A copy with other names for its kinds: a list in the order of ids, or new names by id or by old name.

@@ -24,7 +24,7 @@ from hstorch.rules.parse.objects import read_objects
 from hstorch.rules.parse.parts import Frame, read_tree
 from hstorch.rules.parse.words import ready_to_parse, shuffled_alone, to_words, with_views
 from hstorch.rules.results import Parse
-from hstorch.runtime.arrays import to_numpy
+from hstorch.runtime.arrays import to_numpy, to_numpys
 from hstorch.settings.rules import RuleSettings, SolverSettings
 
 
@@ -51,15 +51,16 @@ class PointModel(RuleModel):
 
     @property
     def vocabulary(self) -> Vocabulary:
-        return rebuilt(Vocabulary, self.tensors)
+        return self.derived("vocabulary", lambda: rebuilt(Vocabulary, self.tensors))
 
     @property
     def grammar(self) -> Grammar:
-        return rebuilt(Grammar, self.tensors, words=len(self.word_share), smallest=self.smallest)
+        words = len(self.word_share)
+        return self.derived("grammar", lambda: rebuilt(Grammar, self.tensors, words=words, smallest=self.smallest))
 
     @property
     def boxes(self) -> ObjectBoxes:
-        return rebuilt(ObjectBoxes, self.tensors)
+        return self.derived("boxes", lambda: rebuilt(ObjectBoxes, self.tensors))
 
     @property
     def descriptor_dims(self) -> dict[str, int]:
@@ -92,16 +93,17 @@ class PointModel(RuleModel):
         grammar, views = self.grammar, self.words(photos, features, request.shuffle, job)
         solution = parse_views(views, grammar, self.settings, request.solver)
         forest, nodes = solution.forest, solution.forest.nodes
-        counts = to_numpy(symbol_counts(forest, grammar))
+        counts, embedding, boxes, levels, around, trust, *columns = to_numpys(
+            symbol_counts(forest, grammar),
+            self._embedding(solution.candidates, views),
+            self.boxes.main(candidates_among(nodes, grammar, self.settings.peaks), grammar),
+            *(grammar.level, self.boxes.object_box, self.boxes.trust),
+            *(nodes.symbol, nodes.xy, nodes.log_size, forest.parent, forest.slot, forest.gain),
+        )
         tables = {"words": counts[:, : grammar.words], "rules": counts[:, grammar.words :], "words_rules": counts}
-        tables["embedding"] = to_numpy(self._embedding(solution.candidates, views))
+        tables["embedding"] = embedding
         if "tree" in request.descriptors:
             tables["tree"] = to_numpy(filled_slots(forest, grammar))
-        boxes = to_numpy(self.boxes.main(candidates_among(nodes, grammar, self.settings.peaks), grammar))
-        levels, around, trust = (to_numpy(each) for each in (grammar.level, self.boxes.object_box, self.boxes.trust))
-        columns = [
-            to_numpy(t) for t in (nodes.symbol, nodes.xy, nodes.log_size, forest.parent, forest.slot, forest.gain)
-        ]
 
         records = []
         for row, photo in enumerate(photos):

@@ -2,12 +2,16 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
+
+from hstorch.ops.batch import Batch
+
+Value = TypeVar("Value")
 
 CPU = torch.device("cpu")
 
@@ -25,12 +29,37 @@ def sent(tensor: Tensor, device: torch.device) -> Tensor:
     return tensor.to(device, non_blocking=device.type != "cpu")
 
 
-def fetched(*tensors: Tensor) -> list[Tensor]:
-    """On the host, for the price of one wait."""
-    copies = [tensor.detach().to(CPU, non_blocking=True) for tensor in tensors]
-    for device in {tensor.device for tensor in tensors if not tensor.is_cpu}:
+def fetched(value: Value) -> Value:
+    """With all its tensors on the host, for the price of one wait."""
+    devices = set[torch.device]()
+
+    def copy(tensor: Tensor) -> Tensor:
+        devices.add(tensor.device)
+        return tensor.detach().to(CPU, non_blocking=True)
+
+    copies = each_tensor(copy, value)
+    for device in devices - {CPU}:
         torch.cuda.current_stream(device).synchronize()
     return copies
+
+
+def each_tensor(change: Callable[[Tensor], Tensor], value: Value) -> Value:
+    """Changes a tensor, or those in a Batch, and in lists, tuples and dicts of them."""
+    result: Any = value
+    if isinstance(value, Tensor):
+        result = change(value)
+    elif isinstance(value, Batch):
+        result = value.map(change)
+    elif type(value) in (list, tuple):
+        result = type(result)(each_tensor(change, item) for item in result)
+    elif type(value) is dict:
+        result = {key: each_tensor(change, item) for key, item in value.items()}
+    return result
+
+
+def to_numpys(*tensors: Tensor) -> list[NDArray[Any]]:
+    """With one wait."""
+    return [tensor.numpy() for tensor in fetched(tensors)]
 
 
 def lazily(tensor: Tensor) -> Callable[[], NDArray[Any]]:

@@ -3,7 +3,8 @@
 import functools
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
+from typing import Any
 
 import torch
 
@@ -12,14 +13,40 @@ from hstorch.runtime.overrides import Override
 
 VARIABLE = "HSTORCH_PRECISION"
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
+
+
+class _OlderFlags:
+    """torch has two sets of flags for TF32. Reading the older fails while they disagree, so we keep both in step."""
+
+    @property
+    def convolutions(self) -> bool:
+        with suppress(RuntimeError):
+            return bool(torch.backends.cudnn.allow_tf32)
+        return True
+
+    @convolutions.setter
+    def convolutions(self, allowed: bool) -> None:
+        torch.backends.cudnn.allow_tf32 = allowed
+
+    @property
+    def products(self) -> str:
+        with suppress(RuntimeError):
+            return torch.get_float32_matmul_precision()
+        return "highest"
+
+    @products.setter
+    def products(self, precision: str) -> None:
+        torch.set_float32_matmul_precision(precision)
+
+
+_backends: Any = torch.backends
+_operators = _backends.cudnn.conv, _backends.cudnn.rnn, _backends.cuda.matmul, _backends.mkldnn.matmul
 # cuDNN rounds float32 to TF32 by default, and a host program may ask the same of matrix products.
-_BACKENDS = (
-    torch.backends.cudnn.conv,
-    torch.backends.cuda.matmul,
-    torch.backends.mkldnn.conv,
-    torch.backends.mkldnn.matmul,
-)  # type: ignore[attr-defined]
-IEEE = Override(*((backend, "fp32_precision", "ieee") for backend in _BACKENDS))
+IEEE = Override(
+    (_OlderFlags(), "convolutions", False),
+    (_OlderFlags(), "products", "highest"),
+    *((operator, "fp32_precision", "ieee") for operator in _operators),
+)
 
 
 @contextmanager

@@ -5,13 +5,13 @@ from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
 from dataclasses import dataclass, replace
-from typing import Any, TypeVar, cast
+from typing import Any, TypeVar
 
 import torch
 import torch.distributed as dist
 
 from hstorch.ops.batch import Batch
-from hstorch.runtime.arrays import CPU
+from hstorch.runtime.arrays import CPU, each_tensor
 from hstorch.runtime.devices import callers_stream, prepare
 from hstorch.runtime.memory import trimmed_heap
 from hstorch.runtime.precision import frozen_float32
@@ -62,7 +62,7 @@ class Workers:
             return value
         box = [_moved(value, CPU)]
         dist.broadcast_object_list(box, 0)
-        return cast(Result, _moved(box[0], self.device))
+        return _moved(box[0], self.device)
 
     @property
     def first(self) -> bool:
@@ -120,11 +120,5 @@ class Workers:
         return [result for part in parts for result in self._halving(work, part, turns)]
 
 
-def _moved(value: Any, device: torch.device) -> Any:
-    if isinstance(value, torch.Tensor | Batch):
-        return value.to(device)
-    if type(value) in (list, tuple):
-        return type(value)(_moved(item, device) for item in value)
-    if type(value) is dict:
-        return {key: _moved(item, device) for key, item in value.items()}
-    return value
+def _moved(value: Result, device: torch.device) -> Result:
+    return each_tensor(lambda tensor: tensor.to(device), value)

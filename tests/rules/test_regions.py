@@ -1,5 +1,6 @@
 """The rule model over regions, from photos to results, with generated tokens."""
 
+import copy
 import json
 from dataclasses import replace
 
@@ -11,6 +12,7 @@ from cli.commands import COMMON
 from device_checks import no_default_device
 from figures import RARE, TALL, WIDE, box, collection, photo
 from PIL import Image
+from pretend_gpu import pretend_gpu
 from scipy import ndimage
 from torchvision.ops import box_iou
 
@@ -60,6 +62,16 @@ def test_the_parse_splits_touching_figures(model, solver):
     kinds = [each.kind for each in matched(parse, CROWD)]
     assert ndimage.label(np.any([each.mask for each in parse.objects], 0))[1] == 2
     assert kinds[0] == kinds[1] == kinds[2] != kinds[3] == kinds[4]
+
+
+def test_a_gpu_waits_once_for_a_batch(model):
+    images, moved = [photo(CROWD), photo(PAIR)], copy.deepcopy(model)
+    expected = rows(model, images)
+    with pretend_gpu() as gpu:
+        rows(moved.to("cuda"), images[:1])
+        gpu.waits.clear()
+        assert rows(moved, images) == expected
+    assert [count for line, count in gpu.waits.items() if not line.startswith("features/")] == [1]  # the stand-in's
 
 
 def test_parts_tile_their_object_and_mean_the_same_in_each(model):

@@ -79,6 +79,37 @@ def test_a_batch_shrinks_when_memory_runs_out():
         list(Workers(CPU, 8).map(work, range(11)))
 
 
+def test_out_of_memory_beside_other_batches_is_no_failure(three_threads):
+    together, running, lock = threading.Barrier(3, timeout=60), [], threading.Lock()
+
+    def work(batch):
+        with lock:
+            running.append(batch)
+            first_try = batch[0] < 3 and batch not in tried
+            tried.append(batch)
+        try:
+            if first_try:
+                together.wait()
+            if first_try or len(running) > 1:
+                raise torch.OutOfMemoryError
+            return batch[0]
+        finally:
+            running.remove(batch)
+
+    tried = []
+    assert list(Workers(CPU, 1).map(work, range(9))) == list(range(9))
+
+
+def test_calls_share_their_threads_and_leave_later_threads_their_cores(three_threads):
+    used, cores = set(), []
+    for _ in range(5):
+        used.update(Workers(CPU, 1).map(lambda _: threading.current_thread(), range(9)))
+    later = threading.Thread(target=lambda: cores.append(torch.get_num_threads()))
+    later.start()
+    later.join()
+    assert len(used) <= 3 and cores == [3]
+
+
 def test_the_cache_is_keyed_by_content_and_settings(tmp_path):
     images, extractor = demo_categories(1, seed=0).items, CountingSift()
     expected = descriptors(images, CountingSift())

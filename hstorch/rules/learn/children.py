@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.ops.batch import Batch
+from hstorch.ops.statistics import nanmedian
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.learn.modes import Limits, find_modes
 from hstorch.rules.nodes import Nodes
@@ -34,7 +35,7 @@ class Instances(Batch):
         """
         own = self.rule == torch.arange(rules, device=self.rule.device)[:, None]
         table = torch.where(own, self.log_scale, torch.nan)
-        median = table.nanmedian(1).values.nan_to_num() if len(self) else table.sum(1)
+        median = nanmedian(table, 1).nan_to_num() if len(self) else table.sum(1)
         return replace(self, log_scale=self.log_scale - median[self.rule]), median
 
     def distance(self, nodes: Nodes) -> Tensor:

@@ -9,7 +9,7 @@ from torch import Tensor
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.nodes import Nodes
 from hstorch.rules.parse.candidates import Candidates
-from hstorch.runtime.arrays import to_numpy
+from hstorch.runtime.arrays import to_numpys
 from hstorch.steiner.dag import Dag, Ints
 
 
@@ -32,8 +32,7 @@ def build_dags(nodes: Nodes, levels: list[Candidates], grammar: Grammar, words: 
     # A vote's gain also counts what a part lacks to stand alone, which its own arcs already carry.
     cost = root_cost[image, head] - vote_gain + nodes.gain[image, head].clamp(max=0)
 
-    kept, root_costs, costs = to_numpy(used), to_numpy(root_cost), to_numpy(cost)
-    images, tails, heads, slots = to_numpy(arcs)
+    kept, root_costs, costs, (images, tails, heads, slots) = to_numpys(used, root_cost, cost, arcs)
     bounds = np.searchsorted(images, np.arange(len(nodes) + 1))
     dags = []
     for keep, root, start, stop in zip(kept, root_costs, bounds, bounds[1:], strict=False):

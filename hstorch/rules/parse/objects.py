@@ -16,22 +16,21 @@ STRAY = 0.2  # of the main object's support: parts that have less are no object 
 
 def read_objects(parts: Sequence[Part], main: Box, around: Array, trust: Array, frame: Frame) -> tuple[Object, ...]:
     """`around` (R, 4) and `trust` (R,) are those of ObjectBoxes. An object's kind is the rule of its best part."""
+    tops = [part for part in parts if part.parent is None]
+    rules, poses = [part.rule for part in tops], np.array([(part.x, part.y, part.scale) for part in tops])
+    places = np.abs(poses[:, :2] - (frame.width * frame.mirrored, 0)) / frame.side
+    boxes = frame.boxes(np.tile(places, 2) + poses[:, 2:].astype(around.dtype) * around[rules])
+    support = [max(part.gain, 0) * each**TRUST_POWER for part, each in zip(tops, trust[rules].tolist(), strict=True)]
 
-    def support(part: Part) -> float:
-        return max(part.gain, 0) * float(trust[part.rule]) ** TRUST_POWER
-
-    def box_of(part: Part) -> Box:
-        place = np.array([frame.width - part.x if frame.mirrored else part.x, part.y]) / frame.side
-        return frame.box(np.tile(place, 2) + part.scale * around[part.rule])
-
-    left = sorted((part for part in parts if part.parent is None), key=lambda part: -support(part))
+    left, least = sorted(range(len(tops)), key=lambda top: -support[top]), 0.0
     groups: list[tuple[Box, list[Part]]] = []
-    while left:
-        box = box_of(left[0]) if groups else main
-        members = [part for part in left if _shared(box, box_of(part)) > 0.5] or left[:1]
-        left = [part for part in left if part not in members]
-        if not groups or sum(map(support, members)) > STRAY * sum(map(support, groups[0][1])):
-            groups.append((box, members))
+    while left and (not groups or sum(support[top] for top in left) > least):
+        box = boxes[left[0]] if groups else main
+        inside = [top for top in left if _shared(box, boxes[top]) > 0.5] or left[:1]
+        left, total = [top for top in left if top not in inside], sum(support[top] for top in inside)
+        if not groups or total > least:
+            least = least if groups else STRAY * total
+            groups.append((box, [tops[top] for top in inside]))
 
     gains = [sum(max(part.gain, 0) for part in members) for _, members in groups]
     objects: list[Object] = []
@@ -47,5 +46,5 @@ def read_objects(parts: Sequence[Part], main: Box, around: Array, trust: Array, 
 
 def _shared(a: Box, b: Box) -> float:
     """The share of the smaller box that lies in the other."""
-    width, height = (max(min(a[axis + 2], b[axis + 2]) - max(a[axis], b[axis]), 0) for axis in (0, 1))
-    return width * height / max(min((box[2] - box[0]) * (box[3] - box[1]) for box in (a, b)), 1e-9)
+    width, height = max(min(a[2], b[2]) - max(a[0], b[0]), 0), max(min(a[3], b[3]) - max(a[1], b[1]), 0)
+    return width * height / max(min((a[2] - a[0]) * (a[3] - a[1]), (b[2] - b[0]) * (b[3] - b[1])), 1e-9)

@@ -34,8 +34,12 @@ class Frame:
         return pixels.round(1)
 
     def box(self, corners: Array) -> Box:
-        x1, y1, x2, y2 = self.points(corners.reshape(2, 2)).ravel().tolist()
-        return min(x1, x2), y1, max(x1, x2), y2
+        return self.boxes(corners[None])[0]
+
+    def boxes(self, corners: Array) -> list[Box]:
+        """From (N, 4)."""
+        rows = self.points(corners.reshape(-1, 2, 2)).reshape(-1, 4).tolist()
+        return [(min(x1, x2), y1, max(x1, x2), y2) for x1, y1, x2, y2 in rows]
 
 
 def read_tree(row: list[Array], words: int, levels: Array, frame: Frame) -> tuple[tuple[Part, ...], Leaves]:
@@ -58,20 +62,12 @@ def read_tree(row: list[Array], words: int, levels: Array, frame: Frame) -> tupl
     scales = np.exp(log_size[parts])
     margin = MARGIN * scales[:, None]
     corners = np.hstack([low[parts] - margin, high[parts] + margin])
+    rules, parents = symbol[parts] - words, np.where(parent[parts] == ROOT, ROOT, number[parent[parts]])
+    columns = (each.tolist() for each in (rules, levels[rules], parents, frame.points(xy[parts]), scales, total[parts]))
     records = tuple(
-        Part(
-            id=int(number[part]),
-            rule=int(symbol[part] - words),
-            level=int(levels[symbol[part] - words]),
-            parent=None if parent[part] == ROOT else int(number[parent[part]]),
-            x=x,
-            y=y,
-            scale=round(scale, 3),
-            box=frame.box(box),
-            gain=round(float(total[part]), 2),
-        )
-        for part, (x, y), scale, box in zip(
-            parts, frame.points(xy[parts]).tolist(), scales.tolist(), corners, strict=True
+        Part(id, rule, level, None if above == ROOT else above, x, y, round(scale, 3), box, round(gain, 2))
+        for id, (box, rule, level, above, (x, y), scale, gain) in enumerate(
+            zip(frame.boxes(corners), *columns, strict=True)
         )
     )
     size = np.where(log_size[leaves] == 0, 0, np.exp(log_size[leaves]) * frame.side).astype(np.float32)

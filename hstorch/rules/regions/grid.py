@@ -9,9 +9,9 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.features.base import Features
-from hstorch.images.decoding import Photo
+from hstorch.images.decoding import Photo, on_host
 from hstorch.ops.flat import saved
-from hstorch.runtime.arrays import CPU
+from hstorch.runtime.arrays import CPU, fetched
 
 FINE = 4  # cells of colour to a token's side
 
@@ -27,16 +27,16 @@ class Grid:
     def each(cls, photos: Sequence[Photo], features: Features) -> list[Self]:
         """On the CPU, from the last block of a batch."""
         assert features.grid is not None
-        batch, grids = features.grid.to(CPU), []
+        batch, grids = fetched(features.grid), []
         attention = batch.valid.float() if batch.attention is None else batch.attention
-        for number, (photo, shape) in enumerate(zip(photos, batch.shape.tolist(), strict=True)):
+        for number, (photo, shape) in enumerate(zip(on_host(photos), batch.shape.tolist(), strict=True)):
             count, size = shape[0] * shape[1], [FINE * side for side in shape]
             colours = F.interpolate(photo.pixels[None].float(), size, mode="bilinear", antialias=True)[0]
             grid = cls(
                 batch.tokens[number, -1, :count].unflatten(0, shape).clone(),
                 attention[number, :count].view(shape).clone(),
                 batch.class_token[number].clone(),
-                colours.round().byte().permute(1, 2, 0).contiguous().to(CPU),
+                colours.round().byte().permute(1, 2, 0).contiguous(),
             )
             grids.append(grid)
         return grids

@@ -8,7 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hstorch.features.base import Extractor, Features
-from hstorch.images.decoding import Photo
+from hstorch.images.decoding import Photo, on_host
 from hstorch.images.masks import Enlarger
 from hstorch.ops.flat import rebuilt
 from hstorch.pipeline import Job
@@ -24,7 +24,7 @@ from hstorch.rules.regions.records import assemble, draw
 from hstorch.rules.regions.rules import RegionRules
 from hstorch.rules.regions.salience import find_subject
 from hstorch.rules.results import Parse
-from hstorch.runtime.arrays import CPU, to_numpy
+from hstorch.runtime.arrays import CPU, fetched, sent, to_numpy
 from hstorch.settings.rules import RuleSettings, SolverSettings
 
 
@@ -45,11 +45,11 @@ class RegionModel(RuleModel):
 
     @property
     def rules(self) -> RegionRules:
-        return rebuilt(RegionRules, self.tensors)
+        return self.derived("rules", lambda: rebuilt(RegionRules, self.tensors))
 
     @property
     def grammar(self) -> Grammar:
-        return self.rules.grammar()
+        return self.derived("grammar", self.rules.grammar)
 
     @property
     def descriptor_dims(self) -> dict[str, int]:
@@ -66,15 +66,17 @@ class RegionModel(RuleModel):
         assert grid is not None
         attention = grid.valid.float() if grid.attention is None else grid.attention
         vectors = photo_vectors(grid.tokens[:, -1], attention, grid.class_token, rules.detector.foreground)
-        return rules.embedding(vectors) * self._valid(photos).to(vectors.device)[:, None]
+        return rules.embedding(vectors) * self._valid(photos, vectors.device)[:, None]
 
-    def _valid(self, photos: list[Photo]) -> Tensor:
-        return torch.stack([has_content(photo, self.extractor.settings.contrast).to(CPU) for photo in photos])
+    def _valid(self, photos: list[Photo], device: torch.device) -> Tensor:
+        return torch.stack([sent(has_content(photo, self.extractor.settings.contrast), device) for photo in photos])
 
     def parse_batch(self, photos: list[Photo], features: Features, request: Request, job: Job) -> list[Parse]:
-        rules = rebuilt(RegionRules, {key: tensor.to(CPU) for key, tensor in self.tensors.items()})
-        grammar, embeddings = rules.grammar(), to_numpy(self.embed(photos, features, job))
-        rows = zip(photos, Grid.each(photos, features), self._valid(photos).tolist(), embeddings, strict=True)
+        rules = self.derived("host rules", lambda: rebuilt(RegionRules, fetched(self.tensors)))
+        grammar = self.derived("host grammar", rules.grammar)
+        (embeddings, features), photos = fetched((self.embed(photos, features, job), features)), on_host(photos)
+        valid = self._valid(photos, CPU).tolist()
+        rows = zip(photos, Grid.each(photos, features), valid, to_numpy(embeddings), strict=True)
         return [self._parse(*row, rules, grammar, request) for row in rows]
 
     def _parse(

@@ -1,0 +1,26 @@
+"""Small tensors that are built once for each device, since building one costs operators and a GPU a wait."""
+
+import functools
+from collections.abc import Callable, Hashable
+from typing import Any, TypeVar, cast
+
+import torch
+from torch import Tensor
+
+Builder = TypeVar("Builder", bound=Callable[..., Any])
+
+
+def constant(build: Builder) -> Builder:
+    """Keeps the results of a function of hashable arguments, among them the device. Nothing may change a result."""
+    kept = functools.lru_cache(256)(torch.inference_mode(False)(build))
+
+    @functools.wraps(build)
+    def get(*arguments: Hashable) -> Any:
+        return (build if torch.compiler.is_compiling() else kept)(*arguments)  # a traced tensor holds no values
+
+    return cast(Builder, get)
+
+
+@constant
+def values_on(values: tuple[Any, ...], device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+    return torch.tensor(values, dtype=dtype, device="cpu").to(device, non_blocking=True)

@@ -23,10 +23,11 @@ def fitted_page(
     """Shows fewer records if their shapes alone would fill the page. The values include `pictures`, by element id."""
     while True:
         values = values_of(records)
-        pictures: Mapping[str, Picture] = values["pictures"]
-        markup = len(render(TEMPLATES / template, **values, uris={}).encode("utf-8", "backslashreplace"))
+        page = render(TEMPLATES / template, **values)
+        markup = len(page.encode("utf-8", "backslashreplace"))
         if markup <= MAX_MARKUP or not records:
             break
         records = [records[n] for n in spread(len(records), len(records) * MAX_MARKUP // markup * 9 // 10)]
-    uris = {id: photo_uri(photo, (MAX_BYTES - markup) / len(pictures)) for id, (_, photo) in pictures.items()}
-    return render(TEMPLATES / template, **values, uris=uris)
+    room = (MAX_BYTES - markup) / max(len(values["pictures"]), 1)
+    pictures = [(id, size, photo_uri(photo, room)) for id, (size, photo) in values["pictures"].items()]
+    return page.replace("<defs>", "<defs>" + render(TEMPLATES / "pictures.html", pictures=pictures), 1)

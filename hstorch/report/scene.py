@@ -77,6 +77,7 @@ def scene_report(
         "errors": errors,
         "training": training,
         "names": model.names,
+        "pooled": model.calibration.pooled,
         "stored_threshold": model.threshold,
         "tally": Tally.of(map(score_of, findings) if scores is None else scores, labels, summary["threshold"]),
         "labels": labels,

@@ -115,13 +115,15 @@ def test_every_centre_dot_chooses_its_own_part(out, visit):
     page = visit(out / "report.html", address=address(readable(out)[0]["path"]))
     page.get_by_role("button", name="All parts").click()
     page.evaluate("addEventListener('click', () => (window.choices ??= []).push(location.hash.split('item=')[1]))")
-    wanted = []
-    for _ in readable(out):
-        for item, box in values(page, ".dot", "[each.dataset.item, each.getBoundingClientRect().toJSON()]"):
+    wanted, parts = [], {row["path"]: len(row["parts"]) for row in readable(out)}
+    for _ in range(4):
+        dots = values(page, ".dot", "[each.dataset.item, each.getBoundingClientRect().toJSON()]")
+        assert len(dots) == parts[page.text_content("#shown h3")] > 0
+        for item, box in dots:
             page.mouse.click(*middle(box))
             wanted.append(item)
         page.keyboard.press("ArrowRight")
-    assert page.evaluate("choices") == wanted and len(wanted) == sum(len(row["parts"]) for row in readable(out))
+    assert page.evaluate("choices") == wanted
 
 
 def test_dots_at_one_place_are_drawn_apart(rule_model):

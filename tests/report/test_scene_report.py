@@ -115,7 +115,9 @@ def test_the_evaluation_is_shown_and_its_mistakes_and_thresholds_can_be_chosen(o
     page, figures = visit(out / "report.html"), summary(out)["evaluation"]
     low, high = figures["intervals"]["caught"]
     assert page.locator("#evaluation dd").all_inner_texts()[:2] == ["89%", f"{low:.0%} to {high:.0%}"]
-    table = values(page, "#fault-kinds tr:has(td)", "[...each.cells].slice(0, 3).map(cell => cell.innerText)")
+    table = values(
+        page, "#fault-kinds tr:has(td)", "[...each.cells].slice(0, 3).map(cell => cell.firstChild.data.trim())"
+    )
     assert table == [[row["kind"], str(row["photos"]), f"{row['caught']:.0%}"] for row in figures["kinds"]]
     page.click("#missed a")
     expect(page.locator("#shown .title")).to_contain_text(re.compile("normal/1.*ok.*missed", re.DOTALL))
@@ -185,7 +187,7 @@ def test_an_open_photo_has_its_map_and_zooms_together_with_the_nearest_good_one(
 
     with_map = redness()
     page.get_by_role("button", name="Map").click()
-    assert with_map > redness() + 40
+    assert with_map > redness() + 25
 
     def shifts():
         page.evaluate("new Promise(done => requestAnimationFrame(() => requestAnimationFrame(done)))")

@@ -51,7 +51,7 @@ function colourMap() {
   const levels = Array.from({ length: 32 }, (_, grey) => ((grey / 31) * peak) / unit);
   const table = (of) => levels.map(of).join(" ");
   one("#heat feFuncG").setAttribute("tableValues", table((level) => (level > 1 ? Math.max(0.1, 2.2 - 1.6 * level) : 0.85)));
-  one("#heat feFuncA").setAttribute("tableValues", table((level) => clamp(1.2 * level - 0.6, 0, 0.6)));
+  one("#heat feFuncA").setAttribute("tableValues", table((level) => clamp(0.8 * level - 0.4, 0, 0.42)));
 }
 
 function toggleMap() {

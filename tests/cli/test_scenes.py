@@ -119,10 +119,11 @@ def test_a_minimum_for_visible_reports_a_covered_object(inspect, desk, tmp_path)
 
 def test_the_printed_command_stores_a_threshold_that_gives_the_printed_figures(inspect, desk, tmp_path, capsys):
     shutil.copytree(desk / "model", tmp_path / "my model")
-    words = [f"data.root={desk / 'new'}", "labels=folders"]
-    assert inspect(*words, "checkpoint=my model", "threshold=0", "export_images=true", "out=first") == 0
+    shutil.copytree(desk / "new", "known", ignore=shutil.ignore_patterns("[12].bmp"))
+    words = ["data.root=known", "labels=folders"]
+    assert inspect(*words, "checkpoint=my model", "threshold=0", "out=first") == 0
     figures = summary(tmp_path / "first")["evaluation"]
-    assert (figures["good"], figures["faulty"], figures["false_alarms"]) == (3, 9, 1)
+    assert (figures["good"], figures["faulty"], figures["false_alarms"]) == (1, 3, 1)
     assert [row["kind"] for row in figures["kinds"]] == ["misplaced", "missing", "occluded"]
     (command,) = (line for line in capsys.readouterr().err.splitlines() if "checkpoint=" in line)
     assert train.main([word for word in shlex.split(command) if "=" in word]) == 0

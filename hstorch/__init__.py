@@ -11,6 +11,7 @@ __version__ = "0.2.0.dev0"
 _MODULES = {
     "api": ["load"],
     "errors": ["FormatError", "HstorchError", "ImageError", "LearningError", "SettingError"],
+    "evaluation.measure": ["evaluate"],
     "hso.hierarchy.tree": ["learn_hierarchy"],
     "hso.model": ["SceneModel"],
     "hso.results": ["Finding"],
@@ -30,12 +31,13 @@ _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = [
     "FeatureSettings", "Finding", "FormatError", "HsoSettings", "HstorchError", "ImageError", "LearningError", "Object",
     "Parse", "Part", "Points", "RuleModel", "RuleSettings", "SceneModel", "SettingError", "SolverSettings",
-    "frames", "learn_hierarchy", "learn_hso", "learn_rules", "load", "which_scene",
+    "evaluate", "frames", "learn_hierarchy", "learn_hso", "learn_rules", "load", "which_scene",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
     from hstorch.api import load
     from hstorch.errors import FormatError, HstorchError, ImageError, LearningError, SettingError
+    from hstorch.evaluation.measure import evaluate
     from hstorch.hso.hierarchy.tree import learn_hierarchy
     from hstorch.hso.model import SceneModel
     from hstorch.hso.results import Finding

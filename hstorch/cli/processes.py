@@ -4,6 +4,7 @@ import os
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from datetime import timedelta
 from typing import Any, TypeVar, cast
 
 import torch
@@ -15,6 +16,9 @@ from hstorch.runtime.devices import resolve_device
 from hstorch.runtime.memory import keep_freed_memory
 
 Result = TypeVar("Result")
+
+# The others wait while one process downloads or writes. torchrun stops them all if one dies.
+PATIENCE = timedelta(days=1)
 
 
 @dataclass(frozen=True)
@@ -62,7 +66,7 @@ def processes(device: str) -> Iterator[Processes]:
     own = group.device(device)
     if own.type == "cuda":
         torch.cuda.set_device(own)
-    dist.init_process_group("nccl" if own.type == "cuda" else "gloo")
+    dist.init_process_group("nccl" if own.type == "cuda" else "gloo", timeout=PATIENCE)
     try:
         yield group
     finally:

@@ -157,14 +157,17 @@ def _learn(run: TrainRun, images: Collection, state: Path, unreadable: Unreadabl
 
 def _report(run: TrainRun, model: Any, images: Collection, summary: dict[str, Any], out: Path) -> str:
     options = run.options
-    sample = images.subset(spread(len(images), options.report_images))
+    shown = spread(len(images), options.report_images)
     job = {"batch_size": options.batch_size, "cache": options.cache, "on_error": lambda name, cause: None}
     if run.kind == "rules":
         from hstorch.report.rules import rules_report
 
-        parses = list(model.stream(sample, descriptors=(), keep_images=True, **job))
+        parses = list(model.stream(images.subset(shown), descriptors=(), keep_images=True, **job))
         return rules_report(model, parses, summary, summary["errors"], keys=run.keys(out))
     from hstorch.report.scene import scene_report
+    from hstorch.report.scene_boxes import reference_of
 
-    findings = list(model.stream(sample, keep_images=True, **job))
+    if shown and (reference := reference_of(model, summary, images.names)):  # boxes are shown and drawn on it
+        shown = sorted({*shown, images.names.index(reference)})
+    findings = list(model.stream(images.subset(shown), keep_images=True, **job))
     return scene_report(model, findings, summary, summary["errors"], keys=run.keys(out))

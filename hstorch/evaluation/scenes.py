@@ -26,7 +26,7 @@ class Verdict(NamedTuple):
 
     @classmethod
     def of(cls, finding: Finding) -> Self:
-        unjudged = any(reason.kind == "unjudged" for reason in finding.reasons)
+        unjudged = any(reason.kind in ("unjudged", "covered") for reason in finding.reasons)  # at any threshold
         return cls(finding.path, finding.anomaly_score, unjudged, not finding.ok)
 
 

@@ -29,7 +29,7 @@ COLOURS: dict[int, int] = {
 
 def page_offsets(file: BinaryIO) -> list[int]:
     """Where each page starts. Previews and masks are no pages. A cut file ends in the first page that it lost."""
-    with TiffFile(file) as tiff:
+    with TiffFile(file, offset=0) as tiff:
         pages = [page.aspage() for page in tiff.pages]
         if not pages:
             raise ImageError(CUT_SHORT)
@@ -44,7 +44,7 @@ def page_offsets(file: BinaryIO) -> list[int]:
 
 
 def read_page(file: BinaryIO, offset: int) -> Raster:
-    with TiffFile(file) as tiff:
+    with TiffFile(file, offset=0) as tiff:
         if offset >= tiff.filehandle.size:
             raise ImageError(CUT_SHORT)
         tiff.filehandle.seek(offset)

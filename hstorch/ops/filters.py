@@ -12,17 +12,18 @@ from hstorch.ops.constants import constant
 
 def blur(images: Tensor, sigma: float) -> Tensor:
     """Blurs (B, H, W), repeating the border."""
-    padded = F.pad(images[:, None], (math.ceil(3 * sigma),) * 4, "replicate")
-    if not images.is_cpu:
-        kernel = _kernels(sigma, 1, images.device, images.dtype)
-        return F.conv2d(F.conv2d(padded, kernel), kernel.mT)[:, 0]
-    # Each column is a channel of a depthwise convolution, which a CPU runs 30 times as fast as one plain channel.
-    columns = padded.permute(0, 3, 2, 1)
-    for _ in range(2):
-        kernels = _kernels(sigma, columns.shape[1], images.device, images.dtype)
-        columns = F.conv2d(columns, kernels, groups=len(kernels)).transpose(1, 2)
-        columns = columns.contiguous(memory_format=torch.channels_last)
-    return columns[..., 0].mT
+    padded = F.pad(images, (math.ceil(3 * sigma),) * 4, "replicate")
+    if images.is_cpu:
+        return _down_columns(_down_columns(padded, sigma).mT.contiguous(), sigma).mT.contiguous()
+    kernel = _kernels(sigma, 1, images.device, images.dtype)
+    return F.conv2d(F.conv2d(padded[:, None], kernel), kernel.mT)[:, 0]
+
+
+def _down_columns(images: Tensor, sigma: float) -> Tensor:
+    """Each column is a channel of a depthwise convolution, which a CPU runs 30 times as fast as one plain channel."""
+    count, height, width = images.shape
+    columns = images.view(count, height, 1, width).permute(0, 3, 1, 2)
+    return F.conv2d(columns, _kernels(sigma, width, images.device, images.dtype), groups=width)[..., 0].mT
 
 
 @constant

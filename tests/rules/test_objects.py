@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import torch
 from PIL import Image
 from skimage import data
 
@@ -19,6 +20,8 @@ def test_real_tokens_count_coins_and_find_nothing_in_noise(real_weights):
     for each in six.objects:
         x1, y1, x2, y2 = each.box
         assert each.mask.sum() / (x2 - x1) / (y2 - y1) == pytest.approx(np.pi / 4, abs=0.1)
+    batch = torch.tensor(np.stack(crops[:2]))[:, None].expand(-1, 3, -1, -1) / 255
+    torch.testing.assert_close(model.export(2, (190, 240)).module()(batch), model(batch))
 
 
 def test_rules_over_points_give_objects_without_masks(rule_model):

@@ -85,6 +85,11 @@ def doubtful_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoS
     return (by_others > ODD) | (combined > SUSPECT) | ((alone > SUSPECT_ALONE) & suspects)
 
 
+def vouched_for(together: Scores, apart: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Tensor:
+    """(P,) The photos that look normal `together` with some others, and lie far above the rest `apart` from those."""
+    return (_oddness(together, checks, settings)[1] <= SUSPECT) & (_oddness(apart, checks, settings)[1] > ODD)
+
+
 def _oddness(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> tuple[Tensor, ...]:
     """(P,) Each photo's highest score outside the pool, COMBINED, and its highest in the pool, by robust statistics.
 

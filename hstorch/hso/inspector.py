@@ -19,6 +19,7 @@ from hstorch.hso.checks.mismatch import Mismatch
 from hstorch.hso.checks.placement import Misplaced, Turned
 from hstorch.hso.checks.presence import AllMissing, Duplicate, Missing
 from hstorch.hso.checks.reference import ReferenceModel
+from hstorch.hso.checks.traces import Traces
 from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.localise.memory import TokenMemory
 from hstorch.hso.localise.observation import Observation, propose
@@ -48,6 +49,7 @@ class Inspector:
     symmetric: Tensor = saved("symmetric")  # (O,)
     quality: Tensor | None = saved("quality")  # (4,) of a usual photo; None without pixels, and in format 1
     dense: Dense | None = saved("dense")
+    traces: Traces | None = saved("traces")  # for objects that have pixels and no tokens; not in format 1
 
     @cached_property
     def checks(self) -> list[Check[Any]]:
@@ -58,7 +60,7 @@ class Inspector:
             checks += [Exposure(self.quality), Focus(self.quality)]
         if len(self.scene.appearance):
             checks += [
-                Missing(photos, self.gone),
+                Missing(photos, self.gone, self.traces),
                 AllMissing(self.gone),
                 Misplaced(*shared),
                 Turned(),

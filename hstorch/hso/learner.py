@@ -1,8 +1,8 @@
 """From discovered objects to a calibrated inspector.
 
-At first a photo is compared with so many others that a few odd ones can't vouch for each other. That is blunt, so those
-that stand out at all are then compared with the nearest of the rest, which finds the suspects. The checks are fitted
-without these, and calibration decides which of them are odd.
+At first a photo is compared with so many others that a few odd ones can't vouch for each other, which finds the
+suspects. Then the checks are fitted to the rest, at their full sensitivity, and calibration decides which suspects are
+odd.
 """
 
 from collections.abc import Sequence
@@ -13,13 +13,14 @@ import torch
 from torch import Tensor
 
 from hstorch.anomaly.bank import TokenMatches
-from hstorch.anomaly.calibration import doubtful_photos, faults_got_in, odd_photos
+from hstorch.anomaly.calibration import doubtful_photos, faults_got_in, odd_photos, vouched_for
 from hstorch.anomaly.composition import Composition
 from hstorch.anomaly.quality import other_scenes
 from hstorch.anomaly.tokens import Absence, Appearance, Arrangement, CoOccurrence
 from hstorch.errors import LearningError
 from hstorch.hso.checks.alignment import Placement, setup_of
 from hstorch.hso.checks.reference import ReferenceModel, learn_reference
+from hstorch.hso.checks.traces import Traces
 from hstorch.hso.detections import WHOLE, Detections
 from hstorch.hso.discovery.finder import Discovery, ObjectFinder
 from hstorch.hso.discovery.twins import twins_of
@@ -61,29 +62,33 @@ class SceneLearner:
 
     def learn(self) -> tuple[Fit, Tensor]:
         """The fit, and the good photos (P,) that it rests on."""
-        good, settings, faulty = torch.ones(len(self.batch), dtype=torch.bool, device=self.device), self.settings, False
-        if spare := settings.odd_count(len(good)):
-            trial = self._trial(good, spare)
-            good = ~odd_photos(trial.scores, trial.inspector.checks, settings, suspects=True)
-            faulty = faults_got_in(trial.scores, trial.inspector.checks, settings)
+        good = torch.ones(len(self.batch), dtype=torch.bool, device=self.device)
+        vouched = ~good
+        if spare := self.settings.odd_count(len(good)):
+            first = self.fit(good, rank=spare + 1, final=False)
+            vouched = self._with_faint_fault(first)
+            good = ~(odd_photos(first.scores, first.inspector.checks, self.settings, suspects=True) | vouched)
         fit = self.fit(self._enough(good))
         # A photo that stands out only now must not stay an example of its own fault.
-        if (late := good & odd_photos(fit.scores, fit.inspector.checks, settings)).any():
+        if (late := good & odd_photos(fit.scores, fit.inspector.checks, self.settings)).any():
             good = good & ~late
             fit = self.fit(self._enough(good))
-        if faulty and not faults_got_in(fit.scores, fit.inspector.checks, settings):
-            # Checks that are blind to the fault have diluted it. It would still raise the limit above its like.
-            odd = ~good & doubtful_photos(fit.scores, fit.inspector.checks, settings, suspects=False)
-            fit = replace(fit, scores={name: score.masked_fill(odd, -1) for name, score in fit.scores.items()})
-        return fit, good
+        # Checks that are blind to a faint fault dilute it. It would pass as good, and raise the limit over its like.
+        odd = vouched & doubtful_photos(fit.scores, fit.inspector.checks, self.settings, suspects=False)
+        return replace(fit, scores={name: score.masked_fill(odd, -1) for name, score in fit.scores.items()}), good
 
-    def _trial(self, everyone: Tensor, spare: int) -> Fit:
-        """A quick fit in which up to `spare` photos with the same fault can't vouch for each other."""
-        fit = self.fit(everyone, rank=spare + 1, final=False)
-        doubtful = doubtful_photos(fit.scores, fit.inspector.checks, self.settings, suspects=True)
-        if self.batch.grid is not None and 1 < doubtful.sum() <= len(doubtful) / 2:
-            return self.fit(~doubtful, final=False)
-        return fit
+    def _with_faint_fault(self, first: Fit) -> Tensor:
+        """(P,) If some photos share a fault that the `first` fit is too blunt for, all that stand out without them."""
+        checks, settings = first.inspector.checks, self.settings
+        doubtful = doubtful_photos(first.scores, checks, settings, suspects=True)
+        nobody, few = torch.zeros_like(doubtful), 1 < doubtful.sum() <= len(doubtful) / 2
+        if self.batch.grid is None or not few or faults_got_in(first.scores, checks, settings):
+            return nobody
+        apart = self.fit(~doubtful, final=False).scores
+        if not faults_got_in(apart, checks, settings):
+            return nobody
+        shared = vouched_for(self.fit(~nobody, final=False).scores, apart, checks, settings).sum() > 1
+        return doubtful & odd_photos(apart, checks, settings) & shared
 
     def _enough(self, good: Tensor) -> Tensor:
         """Without tokens, photos in which no object was matched may well be good, however many they are."""
@@ -110,7 +115,10 @@ class SceneLearner:
         if rank > 1:
             # A few photos without an object are faulty, if a miss can be trusted. They then excuse no absence.
             gone &= ~((gone[scene.layout.of_scene].sum(0) < rank) & _misses_are_real(seen, dense))
-        inspector = Inspector(scene, references, self.settings, gone, symmetric(scene.appearance), quality, dense)
+        traces = Traces.fit(seen, good) if has_pixels and not has_tokens and len(scene.appearance) else None
+        inspector = Inspector(
+            scene, references, self.settings, gone, symmetric(scene.appearance), quality, dense, traces
+        )
         scores = Workers(self.device, 1).map(lambda one: calibration_scores(one[0], inspector.evidence(one[0])), seen)
         return Fit(inspector, joined_scores(list(scores)))
 

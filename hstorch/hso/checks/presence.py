@@ -7,12 +7,14 @@ from functools import partial
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
 from hstorch.anomaly.bank import FAR
 from hstorch.anomaly.check import Check, Evidence, Region
 from hstorch.anomaly.tokens import RESTLESS, Arrangement
+from hstorch.hso.checks.traces import Traces
 from hstorch.hso.localise.observation import Observation, extra_instances
 from hstorch.ops.statistics import mean_of
 from hstorch.runtime.arrays import lazily
@@ -36,9 +38,13 @@ class Missing(_RareEvent):
     name = "missing"
 
     gone: Tensor  # (P, O) in training
+    traces: Traces | None
 
     def __call__(self, seen: Observation) -> Evidence:
         absence = absence_of(seen, self.gone)
+        if self.traces is not None:  # that the points missed an object in training doesn't excuse its plain loss
+            vanished = absence_of(seen, self.gone & self.traces.vanished)
+            absence = torch.where(self.traces(seen), vanished, absence)
         return Evidence(absence.amax(1), partial(_missing, seen, lazily(absence)))
 
 

@@ -28,14 +28,11 @@ def upright(appearance: AppearanceModels, pixels: Pixels, chosen: Detections, fr
     turned = ((chosen.pose.turn / turn).angle().abs() > SMALL_ANGLE) & chosen.aligned & (chosen.score > 0)
     if not (turned := turned & (appearance.usual_agreement > 0)).any():
         return chosen
-    shift = chosen.pose.shift
-    for reach in (appearance.half, appearance.half / STEPS):
-        shifts = Pose(turn, shift).apply(_nudges(reach))
-        nudged = Pose(turn[..., None].expand_as(shifts), shifts)
-        visible, best = verified(appearance, pixels, nudged, torch.zeros_like(shifts.real))[0].visible.max(2)
-        shift = shifts.gather(2, best[..., None])[..., 0]
+    shifts = Pose(turn, chosen.pose.shift).apply(_nudges(appearance.half))
+    nudged = Pose(turn[..., None].expand_as(shifts), shifts)
+    visible, best = verified(appearance, pixels, nudged, torch.zeros_like(shifts.real))[0].visible.max(2)
     better = turned & (visible >= AS_GOOD * chosen.visible) & (visible >= WHOLE)
-    shift = torch.where(better, shift, chosen.pose.shift)
+    shift = torch.where(better, shifts.gather(2, best[..., None])[..., 0], chosen.pose.shift)
     return replace(chosen, pose=Pose(torch.where(better, turn, chosen.pose.turn), shift))
 
 

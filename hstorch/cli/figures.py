@@ -39,7 +39,9 @@ def _of_scene(figures: Mapping[str, Any], threshold: float, checkpoint: str) -> 
     if figures["auroc"] is not None:
         lines.append(f"  AUROC         {figures['auroc']:.3f} ({spans['auroc'][0]:.3f} to {spans['auroc'][1]:.3f})")
     if figures["unjudged"]:
-        lines.append(f"Labelled photos that could not be judged, and count as alarms: {figures['unjudged']}.")
+        lines.append(
+            f"Labelled photos that are unjudged or covered, and so alarms at any threshold: {figures['unjudged']}."
+        )
     if (best := figures["best_threshold"]) is not None:
         row = next(row for row in figures["thresholds"] if row["threshold"] == best)
         lines.append(

@@ -106,7 +106,10 @@ def _check_usable(labels: Mapping[str, str], paths: Sequence[str], kind: str, fr
         raise SettingError(f"labels: no photo has a label; their paths are like {next(iter(paths), 'a.jpg')}")
     if kind == "rules" and len(names) == 1:
         raise SettingError(f"labels: every labelled photo is {names[0]}, and a comparison needs two labels at least")
-    if kind == "hso" and not any(map(is_good, names)) and any(_plain(name) in PERHAPS_GOOD for name in names):
+    doubtful = (
+        ("none", "pass", "passed") if any(map(is_good, names)) else PERHAPS_GOOD
+    )  # beside good, 0 may number a fault
+    if kind == "hso" and any(_plain(name) in doubtful for name in names):
         raise SettingError(
             f"labels: which of {', '.join(names[:6])} is good? Call it good, ok or normal; any other label is a fault"
         )

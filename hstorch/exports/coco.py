@@ -10,6 +10,7 @@ from pycocotools import mask as masks
 
 from hstorch.exports.copies import distinct, marks_for, save_copy, split_name, write_marks
 from hstorch.exports.dataset import Instance, class_ids, instances
+from hstorch.exports.export import is_judged
 from hstorch.storage.files import COCO, file_in
 from hstorch.storage.results import Row, open_text, read_lines
 
@@ -28,7 +29,7 @@ class Coco:
         return [COCO, *self.copies.values(), *marks_for(self.copies.values())]
 
     def wants(self, row: Row) -> bool:
-        return True
+        return is_judged(row)
 
     def add(self, folder: Path, row: Row, photo: Image.Image) -> None:
         save_copy(photo, file_in(folder, self.copies[row["path"]]))

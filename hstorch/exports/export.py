@@ -31,6 +31,11 @@ class Export(Protocol):
         """Given the paths of the photos that it has. Returns notes for the user."""
 
 
+def is_judged(row: Row) -> bool:
+    """Nothing is known of an unjudged photo's objects, and a detector would learn it as background."""
+    return all(reason["kind"] != "unjudged" for reason in row.get("reasons", ()))
+
+
 def run_exports(
     folder: Path,
     exports: Sequence[Export],

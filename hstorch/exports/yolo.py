@@ -9,6 +9,7 @@ from PIL import Image
 from hstorch.errors import SettingError
 from hstorch.exports.copies import distinct, marks_for, save_copy, split_name, write_marks
 from hstorch.exports.dataset import TRAIN, VAL, class_ids, instances
+from hstorch.exports.export import is_judged
 from hstorch.storage.files import file_in
 from hstorch.storage.results import Row
 
@@ -38,7 +39,7 @@ class Yolo:
         return [INDEX, *copies, *map(self._label, self.places), *marks_for(copies)]
 
     def wants(self, row: Row) -> bool:
-        return True
+        return is_judged(row)
 
     def add(self, folder: Path, row: Row, photo: Image.Image) -> None:
         save_copy(photo, file_in(folder, self._copy(row["path"])))

@@ -19,7 +19,7 @@ from hstorch.errors import ImageError, SettingError
 from hstorch.images.arrays import check_unambiguous
 from hstorch.images.decoding import EACH_ITS_OWN, Photo, draft_for, load
 from hstorch.images.files import Frame, Refusal
-from hstorch.images.formats import IMAGES, VIDEOS, suffix_of
+from hstorch.images.formats import IMAGES, LISTED, VIDEOS, suffix_of
 from hstorch.images.items import arrivals, is_feed, is_one_image, unlabelled, unpacked
 from hstorch.images.levels import SAMPLE_SIDE, Levels
 from hstorch.images.listing import list_images
@@ -35,6 +35,8 @@ ONE_AT_A_TIME = threading.RLock()  # a user's Dataset need not be safe in thread
 LEVELS_SAMPLE = 16  # photos
 # Its frames would outnumber the photos by far.
 AMONG_PHOTOS = Refusal("a video among photos is not read; give it by itself, or in a folder of videos")
+# It may as well be a backup or a thumbnail, so it is neither read nor passed over.
+MISNAMED = Refusal("it holds a photo, but its name has no image's ending; rename it, or move it out of the folder")
 
 
 @dataclass(frozen=True)
@@ -126,7 +128,7 @@ class Feed:
     """Images that are drawn from an iterator only as a pass goes on, so that it may be endless."""
 
     arrivals: Iterator[list[Source]]
-    live: bool = True  # each arrival is answered before the next is asked for
+    live: bool  # each arrival is answered before the next is asked for
 
     def __iter__(self) -> Iterator[Source]:
         return itertools.chain.from_iterable(self.arrivals)
@@ -158,16 +160,15 @@ def sources_of(images: Images) -> Sequence[Source] | Feed:
     """For one pass."""
     if isinstance(images, Feed):
         return images
-    if not is_feed(images):
-        collection = Collection.of(images)
-        return collection.sources(range(len(collection)))
-    index = itertools.count()
-    return Feed([Source.of(next(index), *each) for each in named] for named in _named(images))
+    if is_feed(images):
+        return _feed(images, live=True)
+    collection = Collection.of(images)
+    return collection.sources(range(len(collection)))
 
 
 def in_full_batches(images: Images) -> Images:
     """For a call that answers only at its end, so that a frame may as well wait for later ones."""
-    return Feed(cast(Feed, sources_of(images)).arrivals, live=False) if is_feed(images) else images
+    return _feed(images, live=False) if is_feed(images) and not isinstance(images, Feed) else images
 
 
 def as_batch(images: Images) -> Images:
@@ -178,22 +179,39 @@ def as_batch(images: Images) -> Images:
 
 
 def _under(root: str | os.PathLike[str], every: int) -> list[tuple[str, Any]]:
-    paths = list_images(root)
+    paths, in_folder = list_images(root), os.path.isdir(os.path.expanduser(root))
     has_photos = any(suffix_of(path) in IMAGES for path in paths.values())
-    named = [
-        each
-        for name, path in paths.items()
-        for each in unpacked(name, AMONG_PHOTOS if has_photos and suffix_of(path) in VIDEOS else path, every)
-    ]
+
+    def item(path: Path) -> Any:
+        if suffix_of(path) in VIDEOS and has_photos:
+            return AMONG_PHOTOS
+        return MISNAMED if suffix_of(path) not in LISTED and in_folder and path.is_file() else path
+
+    named = [each for name, path in paths.items() for each in unpacked(name, item(path), every)]
     if every > 1 and not any(isinstance(item, Frame | Refusal) for _, item in named):
         raise SettingError(f"every={every} picks frames of videos and pages of files, and {root} has none")
     return named
 
 
-def _named(images: Any) -> Iterator[list[tuple[str, Any]]]:
-    place = itertools.count()
+def _feed(images: Any, live: bool) -> Feed:
+    index = itertools.count()
+    return Feed(([Source.of(next(index), *each) for each in named] for named in _named(images, live)), live)
+
+
+def _named(images: Any, live: bool = False) -> Iterator[list[tuple[str, Any]]]:
+    place, stamps, waits = itertools.count(), dict[str, Any](), is_feed(images) and not live
     for batch in arrivals(images):
+        for path in (os.fspath(item) for item in batch if waits and isinstance(item, str | os.PathLike)):
+            if stamps.setdefault(path, _stamp(path)) != _stamp(path):
+                raise ImageError(f"{path} was written again before it was read; pass its bytes, or use stream")
         yield [each for item in batch for each in unpacked(_name(next(place), item), item)]
+
+
+def _stamp(path: str) -> tuple[int, int] | None:
+    with suppress(OSError):
+        facts = os.stat(os.path.expanduser(path))
+        return facts.st_size, facts.st_mtime_ns
+    return None
 
 
 def _name(place: int, item: Any) -> str:

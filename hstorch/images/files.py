@@ -94,10 +94,10 @@ def worded() -> Iterator[None]:
 
 def _video_frames(video: Video) -> list[Frame]:
     def refuse() -> Raster:
-        raise ImageError(video.fault or "the video has no frames")
+        raise ImageError("the video is cut short, or can't be decoded from here on")
 
     frames = [Frame(video.path, n, partial(video.read, n), round(time, 4)) for n, time in enumerate(video.times)]
-    return frames if frames and not video.fault else [*frames, Frame(video.path, len(frames), refuse)]
+    return frames if frames and not video.cut else [*frames, Frame(video.path, len(frames), refuse)]
 
 
 @contextmanager

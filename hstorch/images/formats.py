@@ -1,16 +1,17 @@
 """The kinds of file that are read, and those that hold pictures but are not."""
 
 import os
+from contextlib import suppress
 from pathlib import PurePath
 
 JPEGS = frozenset({".jfif", ".jpe", ".jpeg", ".jpg", ".mpo"})
 IMAGES = JPEGS | {
-    ".apng", ".avif", ".bmp", ".btf", ".gif", ".heic", ".heif", ".hif", ".j2k", ".jp2", ".jpx",
-    ".pbm", ".pfm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp",
+    ".apng", ".avif", ".bmp", ".btf", ".dib", ".gif", ".heic", ".heif", ".hif", ".j2k", ".jp2", ".jpf", ".jpx", ".pbm",
+    ".pfm", ".pgm", ".png", ".pnm", ".ppm", ".tif", ".tiff", ".webp",
 }  # fmt: skip
 VIDEOS = frozenset({
-    ".3gp", ".avi", ".flv", ".h264", ".h265", ".m2ts", ".m4v", ".mjpeg", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg",
-    ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv",
+    ".3gp", ".asf", ".avi", ".flv", ".h264", ".h265", ".m2ts", ".m4v", ".mjpeg", ".mjpg", ".mkv", ".mov", ".mp4",
+    ".mpeg", ".mpg", ".mts", ".mxf", ".ogv", ".ts", ".webm", ".wmv",
 })  # fmt: skip
 CAMERA_RAW = frozenset({
     ".3fr", ".arw", ".cr2", ".cr3", ".crw", ".dcr", ".dng", ".erf", ".fff", ".gpr", ".iiq", ".kdc", ".mef", ".mos",
@@ -18,8 +19,11 @@ CAMERA_RAW = frozenset({
 })  # fmt: skip
 UNREAD = CAMERA_RAW | {
     ".bpg", ".czi", ".dcm", ".dds", ".dicom", ".dpx", ".exr", ".fit", ".fits", ".hdr", ".ico", ".jls", ".jxl", ".jxr",
-    ".lif", ".lsm", ".nd2", ".ndpi", ".nii", ".pam", ".pcx", ".psb", ".psd", ".qoi", ".svg", ".svs", ".tga", ".xcf",
+    ".lif", ".lsm", ".nd2", ".ndpi", ".nii", ".pam", ".pcx", ".psb", ".psd", ".qoi", ".sgi", ".svg", ".svs", ".tga",
+    ".xcf",
 }  # fmt: skip
+LISTED = IMAGES | VIDEOS | UNREAD
+SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"GIF8")  # how photos start, whatever they are called
 
 MAX_PIXELS = 500_000_000  # pixel-shift cameras reach 400 million
 TOO_LARGE = f"the image has more than {MAX_PIXELS:,} pixels; scale it down"
@@ -29,6 +33,12 @@ RAW = "camera raw files are not read; export it as JPEG or TIFF"
 
 def suffix_of(path: str | os.PathLike[str]) -> str:
     return PurePath(path).suffix.lower()
+
+
+def starts_as_photo(path: str | os.PathLike[str]) -> bool:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(4).startswith(SIGNATURES)
+    return False
 
 
 def why_unread(path: str | os.PathLike[str]) -> str | None:

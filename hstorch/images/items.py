@@ -13,7 +13,8 @@ from torch.utils.data import DataLoader, Dataset, IterableDataset, default_colla
 
 from hstorch.errors import ImageError
 from hstorch.images.arrays import images_of
-from hstorch.images.files import Frame, Refusal, frames_of, worded
+from hstorch.images.files import Frame, Refusal, frames_of, named_frame, worded
+from hstorch.images.formats import LISTED, suffix_of
 from hstorch.images.pillow import from_image
 from hstorch.images.points import Points
 
@@ -36,12 +37,14 @@ def is_feed(images: Any) -> bool:
 
 def arrivals(images: Iterable[Any]) -> Iterator[list[Any]]:
     """The images of each item, which may be a batch. A feed's are copies, since a camera may refill its buffer."""
-    collate = images.collate_fn if isinstance(images, DataLoader) and images.batch_sampler is not None else None
-    copy = is_feed(images)
+    loader, copy = getattr(images, "iterable", images), is_feed(images)  # tqdm's name for what it wraps
+    stacks = (
+        isinstance(loader, DataLoader) and loader.batch_sampler is not None and loader.collate_fn is default_collate
+    )
     for item in [images] if _is_batch(images) else images:
-        batch = _samples(item, collate is default_collate) if collate else [unlabelled(item)]
+        batch = _collated(item) if stacks else _images_in(item)
         batch = [_copied(each) if copy or isinstance(each, Encoded) else each for each in batch]
-        yield images_of(batch[0]) if len(batch) == 1 and _is_batch(batch[0]) else batch
+        yield [image for each in batch for image in (images_of(each) if _is_batch(each) else [each])]
 
 
 def _is_batch(item: Any) -> bool:
@@ -59,7 +62,11 @@ def unlabelled(item: Any) -> Any:
 
 def unpacked(name: str, item: Any, every: int = 1) -> list[tuple[str, Any]]:
     """An image with its name, or a file's pages or frames with theirs."""
-    frames = frames_of(Path(os.path.expanduser(item))) if isinstance(item, str | os.PathLike) else None
+    if not isinstance(item, str | os.PathLike):
+        return [(name, item)]
+    if (one := named_frame(item)) is not None:
+        return [(name, one)]
+    frames = frames_of(Path(os.path.expanduser(item)))
     if frames is None or isinstance(frames, Refusal):
         return [(name, frames or item)]
 
@@ -70,15 +77,32 @@ def unpacked(name: str, item: Any, every: int = 1) -> list[tuple[str, Any]]:
     return [(f"{name}#{frame.number}", frame) for frame in filter(wanted, frames)]
 
 
-def _samples(batch: Any, stacked: bool) -> list[Any]:
-    """The images of a DataLoader's batch: a column, perhaps before others of labels; or a list of samples."""
+def _collated(batch: Any) -> list[Any]:
+    """The images of a batch of torch's own making, where three sides are a stack of grey images."""
     first = unlabelled(batch)
-    if isinstance(first, tuple | list):  # a sample's fields differ in kind, and a column's items don't
-        is_column = len({(type(each), getattr(each, "ndim", 0)) for each in first}) == 1
-    else:
-        is_column = isinstance(batch, Mapping) or getattr(first, "ndim", 0) >= (1 if stacked else 4)
-    column = first if is_column else batch
-    return [column] if _is_batch(column) else [unlabelled(each) for each in column]
+    column = batch if isinstance(first, str | bytes) else first
+    return [column] if _is_batch(column) else list(column)
+
+
+def _images_in(item: Any) -> list[Any]:
+    """Of an image, a sample with labels, a list of either, or columns. What is like an image is never dropped."""
+    if isinstance(item, Mapping):
+        return _images_in(unlabelled(item))
+    if not isinstance(item, tuple | list):
+        return [item]
+    alike = len(set(map(_look, item))) <= 1
+    return [image for each in (item if alike else item[:1]) for image in _images_in(each)]
+
+
+def _look(item: Any) -> Any:
+    """What the images of one batch have in common, and an image and its label don't."""
+    if isinstance(item, tuple | list):
+        return tuple, *map(_look, item[:1])
+    if isinstance(item, str | os.PathLike):
+        return str, suffix_of(item).partition("#")[0] in LISTED or os.path.isfile(item)
+    if isinstance(item, np.ndarray | Tensor):
+        return Tensor, item.ndim, item.dtype
+    return Image.Image if isinstance(item, Image.Image) else type(item)
 
 
 def _copied(item: Any) -> Any:

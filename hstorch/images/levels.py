@@ -10,12 +10,12 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from hstorch.images.profiles import to_srgb
-from hstorch.images.raster import Raster, to_bytes
+from hstorch.images.raster import DEPTHS, Raster, to_bytes
 
-DEPTHS = (1, 255, 1023, 4095, 16383, 65535)  # the white of floats, and of 8 to 16 bits
 HEADROOM = 0.25  # of a scene's range, on either side, so that a hot spot is still brighter than any good part
 PALE = 0.8  # of white: a shape this light would be lost on a white ground
 SAMPLE_SIDE = 320
+FEWEST_LEVELS = 16  # with fewer, an image is a drawing or a mask
 
 
 @dataclass(frozen=True)
@@ -36,7 +36,9 @@ class Levels:
         if extremes := [_extremes(each.samples) for each in samples if each.deep]:
             low, high = zip(*extremes, strict=True)
             low, high = np.quantile(low, 0.2, method="lower"), np.quantile(high, 0.8, method="higher")
-            return cls(*_range(float(low), float(high), HEADROOM), ground=ground)
+            whole = any(_is_photo(each, high) for each in samples)
+            black, white = (0, DEPTHS[-1]) if whole else _range(float(low), float(high), HEADROOM)
+            return cls(black, white, ground=ground)
         brightness = float(np.median([_root_mean_square(each.samples) for each in samples] or [0])) / 255
         return cls(brightness=round(brightness, 4) or None, ground=ground)
 
@@ -59,7 +61,7 @@ class Levels:
         values = _sample(raster).samples
         low, high = _extremes(values)
         if self.brightness is None:
-            return _range(low, high, 0.0)
+            return (0, DEPTHS[-1]) if _is_photo(raster, high) else _range(low, high, 0.0)
         # The scene knows no range, so the depth is the one that makes the photo as bright as its own were. Integers
         # take 10 bits at least: with fewer, a frame that is nearly black would pass for a good one.
         least = high if values.dtype.kind == "f" else max(high, DEPTHS[2])
@@ -69,10 +71,15 @@ class Levels:
         return 0, min(depths, key=lambda depth: abs(math.log(depth / wanted)), default=too_dark)
 
 
+def _is_photo(raster: Raster, high: float) -> bool:
+    """Whether it is 16-bit colour with a profile, which says what each value means."""
+    return raster.profile is not None and raster.samples.shape[2] == 3 and DEPTHS[3] < high <= DEPTHS[-1]
+
+
 def _range(low: float, high: float, headroom: float) -> tuple[float, float]:
     """That of a usual depth if the values fill a third of it, and otherwise their own."""
     top, spare = next((depth for depth in DEPTHS if high <= depth), high), headroom * (high - low)
-    fits = high + spare <= top or high == top  # values that reach the top have saturated, and can't rise
+    fits = high + spare <= top or top in (high, DEPTHS[-1])  # values that have saturated, or fill 16 bits, can't rise
     if high == low or (low >= 0 and high - low >= top / 3 and fits):
         return 0.0, float(top)
     least, most = 0.0 if low >= 0 else -math.inf, DEPTHS[-1] if high <= DEPTHS[-1] else math.inf
@@ -86,11 +93,19 @@ def _sample(raster: Raster) -> Raster:
 
 
 def _extremes(values: NDArray[Any]) -> tuple[float, float]:
-    """The lowest and the highest value, apart from hot and dead pixels, and those without a measurement."""
-    known = np.isfinite(values) & (np.abs(values.astype(float)) < 1e30)  # -3.4e38 is a common mark for no data
-    if not known.any():
+    """The lowest and the highest measurement, apart from hot and dead pixels and a sensor's rows of telemetry."""
+    margin = min(values.shape[:2]) // 25
+    values = values[margin : -margin or None, margin : -margin or None].astype(float)
+    if not len(levels := np.unique(values[np.isfinite(values)])):
         return 0.0, 0.0
-    filled = np.where(known, values, np.median(values[known])).astype(float)
+    # A measurement has noise. One exact value far from all others marks no data, a dead area or a saturated one.
+    while len(levels) > FEWEST_LEVELS:
+        below, above = levels[1] - levels[0], levels[-1] - levels[-2]
+        if max(below, above) < levels[-2] - levels[1]:
+            break
+        levels = levels[1:] if below > above else levels[:-1]
+    known = (values >= levels[0]) & (values <= levels[-1])
+    filled = np.where(known, values, np.median(values[known]))
     smooth = ndimage.median_filter(filled, (3, 3, 1), mode="mirror")
     smooth = smooth if np.ptp(smooth) else filled  # such as a few stars on black
     return float(smooth.min()), float(smooth.max())

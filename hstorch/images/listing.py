@@ -5,9 +5,8 @@ from collections import deque
 from pathlib import Path
 
 from hstorch.errors import ImageError
-from hstorch.images.formats import IMAGES, UNREAD, VIDEOS, suffix_of
+from hstorch.images.formats import IMAGES, LISTED, starts_as_photo, suffix_of
 
-LISTED = IMAGES | VIDEOS | UNREAD
 # Bins and thumbnail stores that systems and file servers leave among photos.
 SYSTEM_FOLDERS = frozenset(
     ["__MACOSX", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information", "lost+found"]
@@ -20,7 +19,7 @@ def list_images(root: str | os.PathLike[str]) -> dict[str, Path]:
     """Each file's path by its name, which is relative to `root` with `/` between folders. Sorted by name.
 
     Hidden files and folders, and our own output, are passed over. Links are followed, but no folder is listed twice.
-    A closed folder, a broken link and a picture of a kind that is not read are listed, so that they get an error.
+    A closed folder, a broken link, and a picture of another kind or ending are listed, so that they get an error.
     """
     if not os.fspath(root):
         raise ImageError("the path of the images is empty; give a folder of images, or one image")
@@ -30,6 +29,7 @@ def list_images(root: str | os.PathLike[str]) -> dict[str, Path]:
     if not top.is_dir():
         raise ImageError(f"{top} does not exist; give a folder of images, or one image")
     found, pending, seen = {}, deque([top]), set(top.resolve().parents)
+    ours = False
     while pending:
         folder = pending.popleft()
         if (real := folder.resolve()) in seen:
@@ -43,8 +43,7 @@ def list_images(root: str | os.PathLike[str]) -> dict[str, Path]:
             found[folder.relative_to(top).as_posix()] = folder
             continue
         if any(entry.name == OUTPUT_MARK for entry in entries):
-            if folder == top:
-                raise ImageError(f"{top} holds images that hstorch wrote; give the folder of the originals")
+            ours = True
             continue
         for entry in entries:
             if entry.name.startswith(".") or entry.name in SYSTEM_FOLDERS:
@@ -54,8 +53,16 @@ def list_images(root: str | os.PathLike[str]) -> dict[str, Path]:
                 pending.append(path)  # after the real folders, which so keep their own names
             elif entry.is_dir(follow_symlinks=False):
                 pending.appendleft(path)
-            elif suffix_of(path) in LISTED and (entry.is_symlink() or entry.is_file()):
+            elif _is_picture(entry):
                 found[path.relative_to(top).as_posix()] = path
+    if ours and not found:
+        raise ImageError(f"{top} holds only images that hstorch wrote; give the folder of the originals")
     if not found:
         raise ImageError(f"there are no images under {top}; looked for {' '.join(sorted(IMAGES))}")
     return dict(sorted(found.items()))
+
+
+def _is_picture(entry: os.DirEntry[str]) -> bool:
+    if suffix_of(entry) in LISTED:
+        return entry.is_symlink() or entry.is_file()
+    return os.path.isfile(entry) and starts_as_photo(entry)

@@ -18,7 +18,7 @@ from hstorch.images.raster import Raster
 from hstorch.runtime.overrides import Override
 
 # Whatever a file's name says. Pillow's other readers include one that runs Ghostscript.
-FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "AVIF", "PPM", "JPEG2000")
+FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "DIB", "GIF", "AVIF", "PPM", "JPEG2000")
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 UNKNOWN = "it is not an image in a format that is read, such as 8-bit JPEG, PNG, TIFF or WebP, or its header is cut"
 
@@ -46,11 +46,13 @@ def read_frame(file: BinaryIO, frame: int, draft: Draft | None) -> tuple[Raster,
             image.draft(None, draft(*size))
         deep = _deep_colour(file, image)
         raster = _stored(image) if deep is None else Raster.of(deep, profile=_profile(image))
-        return replace(raster, original=size).upright(_orientation(image)), count
+        return replace(raster, original=size).upright(_tag(image, ExifTags.Base.Orientation)), count
 
 
 def from_image(image: Image.Image) -> Raster:
-    return _stored(image).upright(_orientation(image))  # in this order: a TIFF turns itself as it loads
+    return _stored(image).upright(
+        _tag(image, ExifTags.Base.Orientation)
+    )  # in this order: a TIFF turns itself as it loads
 
 
 @contextmanager
@@ -119,13 +121,6 @@ def _tag(image: Image.Image, tag: int, directory: ExifTags.IFD | None = None) ->
         return (image.getexif().get_ifd(directory) if directory else image.getexif()).get(tag)
     except (SyntaxError, struct.error, KeyError, TypeError, ValueError):  # damaged tags don't harm the pixels
         return None
-
-
-def _orientation(image: Image.Image) -> int:
-    """Some writers give the tag as text, as bytes or as a list."""
-    value = _tag(image, ExifTags.Base.Orientation)
-    value = value[0] if isinstance(value, bytes | tuple) and value else value
-    return next((number for number in range(2, 9) if value in (number, str(number))), 1)
 
 
 def _profile(image: Image.Image) -> bytes | None:

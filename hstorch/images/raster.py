@@ -6,6 +6,7 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+DEPTHS = (1, 255, 1023, 4095, 16383, 65535)  # the white of floats, and of 8 to 16 bits
 SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
 
@@ -23,7 +24,7 @@ class Raster:
         channels = np.atleast_3d(channels)
         if channels.shape[2] % 2:
             return cls(channels, **fields)
-        return cls(channels[..., :-1], to_bytes(channels[..., -1]), **fields)
+        return cls(channels[..., :-1], alpha_of(channels), **fields)
 
     @property
     def deep(self) -> bool:
@@ -33,8 +34,10 @@ class Raster:
     def size(self) -> tuple[int, int]:
         return self.original or (self.samples.shape[1], self.samples.shape[0])
 
-    def upright(self, orientation: int) -> Self:
-        """Undoes an EXIF orientation."""
+    def upright(self, tag: Any) -> Self:
+        """Undoes an EXIF orientation, which some writers give as text, as bytes or as a list."""
+        tag = tag[0] if isinstance(tag, bytes | tuple) and tag else tag
+        orientation = next((number for number in range(2, 9) if tag in (number, str(number))), 1)
         if orientation == 1:
             return self
 
@@ -48,6 +51,15 @@ class Raster:
             alpha=None if self.alpha is None else turned(self.alpha),
             original=self.size[::-1] if orientation in SIDEWAYS else self.size,
         )
+
+
+def alpha_of(channels: NDArray[Any]) -> NDArray[np.uint8]:
+    """(H, W) The last of channels (H, W, C). A camera's opaque is that of its depth, and not of the file's."""
+    alpha = channels[..., -1]
+    if alpha.dtype == np.uint8:
+        return alpha
+    highest = np.nanmax(alpha if alpha.dtype.kind == "f" else channels)
+    return to_bytes(alpha, 0, next((depth for depth in DEPTHS if highest <= depth), highest))
 
 
 def to_bytes(values: NDArray[Any], black: float = 0, white: float | None = None) -> NDArray[np.uint8]:

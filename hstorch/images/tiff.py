@@ -1,5 +1,6 @@
 """The pages of a TIFF file, whatever their type and layout."""
 
+import logging
 import struct
 from dataclasses import replace
 from typing import Any, BinaryIO
@@ -12,7 +13,7 @@ from tifffile import COMPRESSION, EXTRASAMPLE, PHOTOMETRIC, TiffFile, TiffPage
 from hstorch.errors import ImageError
 from hstorch.images.formats import CUT_SHORT, MAX_PIXELS, RAW, TOO_LARGE
 from hstorch.images.profiles import to_srgb
-from hstorch.images.raster import Raster, to_bytes
+from hstorch.images.raster import Raster, alpha_of, to_bytes
 
 SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
 JPEG = (COMPRESSION.JPEG, COMPRESSION.OJPEG)  # which tifffile gives as RGB
@@ -26,6 +27,8 @@ COLOURS: dict[int, int] = {
     PHOTOMETRIC.SEPARATED: 4,
 }
 
+logging.getLogger("tifffile").addHandler(logging.NullHandler())  # what matters becomes an error, with the file's name
+
 
 def page_offsets(file: BinaryIO) -> list[int]:
     """Where each page starts. Previews and masks are no pages. A cut file ends in the first page that it lost."""
@@ -35,7 +38,7 @@ def page_offsets(file: BinaryIO) -> list[int]:
             raise ImageError(CUT_SHORT)
         if pages[0].is_dng or (pages[0].is_reduced and pages[0].subifds):  # the page is only a preview
             raise ImageError(RAW)
-        if len(pages) == 1 and tiff.series[0].size > pages[0].size:
+        if len(pages) == 1 and not tiff.is_ome and tiff.series[0].size > pages[0].size:
             raise ImageError("stacks that hold all their images in one page are not read; save it as a BigTIFF")
         tiff.filehandle.seek(tiff.pages.next_page_offset or 0)
         (lost,) = struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))
@@ -78,7 +81,7 @@ def _raster(page: TiffPage, channels: NDArray[Any]) -> Raster:
         count = 3  # GDAL and others call deep colour three bands of grey
     if isinstance(page.bitspersample, int) and page.bitspersample < 8 and kind != PHOTOMETRIC.PALETTE:
         channels = to_bytes(channels, 0, 2**page.bitspersample - 1)
-    samples, alpha = channels[..., :count], to_bytes(channels[..., -1]) if has_alpha else None
+    samples, alpha = channels[..., :count], alpha_of(channels) if has_alpha else None
     if alpha is not None and extra == EXTRASAMPLE.ASSOCALPHA:
         samples = _unmultiplied(samples, alpha)
     raster = Raster(samples, alpha, page.iccprofile, kind == PHOTOMETRIC.MINISWHITE)

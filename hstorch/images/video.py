@@ -10,13 +10,13 @@ from pathlib import Path
 from typing import Any, Self
 
 from hstorch.errors import ImageError
-from hstorch.images.formats import CUT_SHORT, MAX_PIXELS, TOO_LARGE
+from hstorch.images.formats import MAX_PIXELS, TOO_LARGE
 from hstorch.images.raster import Raster
 
 # Whatever a file's name says. FFmpeg's other readers include playlists, which open other files and addresses.
 CONTAINERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,mpegvideo,mxf,ogg,h264,hevc,m4v,mjpeg,jpeg_pipe"
 ORIENTATIONS = {1: 8, 2: 3, 3: 6}  # EXIF's, by the quarter turns anticlockwise that a frame asks for
-SLACK = 0.5  # seconds by which a whole file may end before its header says
+SLACK = 0.25  # seconds by which a whole file may end before its header says
 
 
 @dataclass(frozen=True, eq=False)
@@ -25,34 +25,44 @@ class Video:
     times: list[float]  # of each frame, in seconds from the first
     stamps: list[int | None]  # of each frame, in the stream's own unit
     keys: list[int]  # the frames that can be sought; none if the stamps don't tell frames apart
-    fault: str | None  # why the frames after these can't be read
+    damaged: set[int]  # the frames that the decoder has patched up, or that build on one
+    cut: bool  # whether frames are lost after these
 
     @classmethod
     def open(cls, path: Path) -> Self:
         """Decodes the file once, since headers miscount frames and don't show where a file is damaged."""
-        stamps, keys, end, fault = list[int | None](), [], 0.0, None
+        stamps, keys, damaged, end, cut = list[int | None](), [], set[int](), 0.0, False
         with _opened(path) as (container, stream):
             import av
 
             try:
                 for packet in container.demux():
-                    if packet.pts is not None:
-                        end = max(end, float((packet.pts + (packet.duration or 0)) * packet.time_base))
+                    if packet.dts is not None:
+                        last = max(packet.dts, packet.pts or 0) + (packet.duration or 0)
+                        end = max(end, float(last * packet.time_base))
                     for frame in packet.decode() if packet.stream.index == stream.index else ():
+                        builds_on_damage = len(stamps) - 1 in damaged and not frame.key_frame
+                        if packet.is_corrupt or frame.is_corrupt or builds_on_damage:
+                            damaged.add(len(stamps))
                         keys += [len(stamps)] * frame.key_frame
                         stamps.append(frame.pts)
-            except av.FFmpegError as error:
-                fault = f"the video can't be decoded from here on ({error.strerror})"
-            if end and (container.duration or 0) / av.time_base > end + SLACK:
-                fault = CUT_SHORT
+            except av.FFmpegError:
+                cut = True
+            if container.format.name == "avi":  # FFmpeg shortens a cut file's duration to fit, but not its count
+                cut |= end < (stream.frames - 0.5) * stream.time_base
+            else:
+                cut |= 0 < end < (container.duration or 0) / av.time_base - SLACK
             known = [stamp for stamp in stamps if stamp is not None]
             if len(known) == len(stamps) and all(a < b for a, b in itertools.pairwise(known)):
-                return cls(path, [float((each - known[0]) * stream.time_base) for each in known], stamps, keys, fault)
+                times = [float((each - known[0]) * stream.time_base) for each in known]
+                return cls(path, times, stamps, keys, damaged, cut)
             rate = float(stream.guessed_rate or 25)
-            return cls(path, [number / rate for number in range(len(stamps))], stamps, [], fault)
+            return cls(path, [number / rate for number in range(len(stamps))], stamps, [], damaged, cut)
 
     def read(self, number: int) -> Raster:
         """Quick for frames that are asked for in order, however many threads take turns at them."""
+        if number in self.damaged:
+            raise ImageError("the frame is damaged or cut short")
         key = self.keys[at - 1] if (at := bisect.bisect(self.keys, number)) else 0
         if CURSOR.video is not self or not key <= CURSOR.next <= number:
             CURSOR.frames, CURSOR.next = self._frames(key), key
@@ -61,9 +71,9 @@ class Video:
         if frame is None:
             raise ImageError("the video has changed since it was listed")
         CURSOR.video, CURSOR.next = self, number + 1
-        first = frame.format.components[0]
-        grey = len(frame.format.components) == 1 and first.bits > 8  # as thermal cameras record
-        pixels = frame.to_ndarray(format="gray16le" if grey else "rgb24")
+        components = frame.format.components
+        deep = components[0].bits > 8 and (len(components) == 1 or frame.format.is_rgb)  # a sensor's own values
+        pixels = frame.to_ndarray(format=("gray16le" if len(components) == 1 else "rgb48le") if deep else "rgb24")
         return Raster.of(pixels).upright(ORIENTATIONS.get(round(frame.rotation / 90) % 4, 1))
 
     def _frames(self, start: int) -> Generator[Any]:

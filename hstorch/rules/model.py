@@ -155,7 +155,7 @@ class RuleModel(LearntModel):
         """Parses the images once, to find similar photos and the occurrences of a rule or a kind among them."""
         from hstorch.rules.index import Index
 
-        return Index.build(self, in_full_batches(images), **job)
+        return Index.build(self, in_full_batches(as_batch(images)), **job)
 
     def export(
         self, batch_size: int = 8, size: tuple[int, int] | None = None, dtype: torch.dtype = torch.float32

@@ -8,6 +8,7 @@ from hstorch.images.collection import Collection
 from hstorch.images.decoding import decode
 from hstorch.images.demo import photograph
 from hstorch.images.levels import Levels
+from hstorch.images.profiles import adobe_rgb
 from hstorch.images.raster import Raster
 
 RGB = np.asarray(photograph("astronaut").resize((90, 60)))
@@ -59,6 +60,35 @@ def test_one_bad_pixel_changes_no_other(bad):
     marked[30, 40] = bad
     for levels in (Levels(), Levels.fit([Raster.of(marked)] * 3)):
         assert (shown(marked, levels) != shown(dim, levels)).sum() <= 1 and np.ptp(shown(dim, levels)) > 150
+
+
+@pytest.mark.parametrize(
+    ("where", "value"),
+    [(np.s_[-2:], np.arange(90) * 700), (np.s_[:, :12], 0), (np.s_[20:30, 20:30], 65535), (np.s_[10:50, :40], -9999)],
+)
+def test_what_is_no_measurement_does_not_set_the_range(where, value):
+    frame = (29315 + GREY * 4).astype(np.float32)
+    frame[where] = value
+    levels = Levels.fit([Raster.of(frame)] * 3)
+    assert 28900 < levels.black < 29400 and 30200 < levels.white < 30700
+
+
+def test_a_small_hot_part_on_a_flat_ground_is_within_the_range():
+    frame = 29315 + np.random.default_rng(0).normal(0, 8, (120, 160))
+    frame[50:58, 70:78] += 5000
+    assert Levels.fit([Raster.of(frame.astype(np.uint16))] * 3).white > 35000
+
+
+def test_a_cameras_opaque_alpha_is_that_of_its_depth():
+    rgba = np.dstack([(RGB / 255 * 4095).round(), np.full(GREY.shape, 4095)]).astype(np.uint16)
+    assert np.array_equal(decode(rgba), decode(RGB))
+
+
+def test_a_dim_photo_with_a_profile_is_not_stretched(tmp_path):
+    for name, samples in (("a.tif", (RGB // 4).astype(np.uint16) * 257), ("b.tif", RGB // 4)):
+        tifffile.imwrite(tmp_path / name, samples, photometric="rgb", iccprofile=adobe_rgb())
+    for levels in (Levels(), Collection.of(tmp_path / "a.tif").levels()):
+        assert np.array_equal(decode(tmp_path / "a.tif", levels), decode(tmp_path / "b.tif"))
 
 
 def test_a_few_odd_training_photos_do_not_set_the_range():

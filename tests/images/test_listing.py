@@ -25,6 +25,15 @@ def test_clutter_is_passed_over_even_under_a_dot_folder(tmp_path):
     assert list(list_images(root)) == photos
 
 
+def test_a_photo_under_another_ending_gets_an_error(tmp_path):
+    for name in ("a.png", "b.jpg_large", "frame_1"):
+        Image.new("L", (8, 8)).save(tmp_path / name, "png")
+    images = Collection.of(tmp_path)
+    assert images.names == ["a.png", "b.jpg_large", "frame_1"] and Collection.of(tmp_path / "frame_1").read(0, 8)
+    with pytest.raises(ImageError, match="rename it"):
+        images.read(2, 8)
+
+
 def test_our_own_output_is_not_read_back(tmp_path):
     touch(tmp_path, "a.jpg", f"out/images/{OUTPUT_MARK}", "out/images/a.jpg", "out/images/more/b.jpg")
     assert list(list_images(tmp_path)) == ["a.jpg"]

@@ -1,5 +1,6 @@
 import sys
 
+import av
 import numpy as np
 import pytest
 from clips import write_clip
@@ -52,13 +53,25 @@ def test_a_thermal_video_keeps_its_levels(tmp_path):
     assert np.array_equal(images.items[1].read().samples[..., 0], deep[1])
 
 
-@pytest.mark.parametrize("name", ["a.mp4", "a.mkv"])
+def test_a_frame_that_is_cut_is_not_filled_in_from_the_one_before(tmp_path):
+    path = write_clip(tmp_path / "a.avi", FRAMES[::8], "mpeg4")
+    with av.open(path) as container:
+        packet = list(container.demux())[2]
+    path.write_bytes(path.read_bytes()[: packet.pos + packet.size // 2])
+    images = Collection.of(path)
+    assert frame_shown(images.items[1]) == 8 and len(images) > 2
+    for frame in range(2, len(images)):
+        with pytest.raises(ImageError, match="cut short"):
+            images.read(frame, 8)
+
+
+@pytest.mark.parametrize("name", ["a.mp4", "a.mkv", "a.avi"])
 def test_the_rest_of_a_cut_video_gets_an_error_whatever_is_skipped(tmp_path, name):
     path = write_clip(tmp_path / name, FRAMES, g="1", container_options={"movflags": "faststart"})
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
     images = frames(path, every=100)
     assert len(images) == 2 and frame_shown(images.items[0]) == 0
-    with pytest.raises(ImageError, match=r"cut short|can't be decoded"):
+    with pytest.raises(ImageError, match="cut short"):
         images.read(1, 8)
 
 

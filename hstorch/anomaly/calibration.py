@@ -85,9 +85,10 @@ def doubtful_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoS
     return (by_others > ODD) | (combined > SUSPECT) | ((alone > SUSPECT_ALONE) & suspects)
 
 
-def vouched_for(together: Scores, apart: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Tensor:
-    """(P,) The photos that look normal `together` with some others, and lie far above the rest `apart` from those."""
-    return (_oddness(together, checks, settings)[1] <= SUSPECT) & (_oddness(apart, checks, settings)[1] > ODD)
+def vouched_for(together: Scores, apart: Scores, check: Check[Any], settings: HsoSettings) -> Tensor:
+    """(P,) Those that a pooled check finds normal `together` with some others, and far above the rest `apart`."""
+    before, after = (_oddness({check.name: each[check.name]}, [check], settings)[2] for each in (together, apart))
+    return (before <= SUSPECT) & (after > ODD)
 
 
 def _oddness(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> tuple[Tensor, ...]:

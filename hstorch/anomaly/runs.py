@@ -12,8 +12,8 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy.spatial.distance import pdist, squareform
-from scipy.stats import rankdata
+from scipy.linalg import orth
+from scipy.spatial.distance import pdist
 from torch import Tensor
 
 from hstorch.runtime.arrays import to_numpy
@@ -21,6 +21,7 @@ from hstorch.runtime.arrays import to_numpy
 UNSEEN = (-2, -2, -2)  # for a photo that the model never saw. Not -1, which pads lists of training photos
 FEWEST_RUNS = 5  # so that most frames are left to compare with, however slowly a video drifts
 COMPONENTS = 16
+SAMPLE = 500  # photos whose distances stand for those of any two
 UNRELATED = (
     0.45  # the mean quantile of their distances from which frames are no more alike than any two, which have 0.5
 )
@@ -35,12 +36,11 @@ def held_out_in_runs(clips: Sequence[str | None], looks: Tensor) -> Tensor:
     """(P, 3) For photos in order, from the video that each is a frame of, if any, and how each looks (P, D)."""
     if not any(clips):
         return held_out_alone(torch.arange(len(clips), device=looks.device))
-    distances = pdist(_slow_components(to_numpy(looks)), "cityblock")
-    quantiles, rows, runs = squareform(rankdata(distances) / (len(distances) + 1)), list[list[int]](), 0
+    slow, rows, runs = _slow_components(to_numpy(looks)), list[list[int]](), 0
+    any_two = np.sort(pdist(slow[:: 1 + len(slow) // SAMPLE], "cityblock"))
     for clip, group in itertools.groupby(clips):
         start, count = len(rows), len(list(group))
-        frames = slice(start, start + count)
-        length = _run_length(quantiles[frames, frames], len(clips) // FEWEST_RUNS) if clip else 1
+        length = _run_length(slow[start : start + count], any_two, len(clips) // FEWEST_RUNS) if clip else 1
         for frame in range(count):
             run = runs + frame * (count // length) // count
             rows.append([run, start + max(frame - length + 1, 0), start + min(frame + length, count) - 1])
@@ -53,15 +53,19 @@ def _slow_components(looks: NDArray[Any]) -> NDArray[Any]:
 
     Flicker and shake, which are new in each frame, are often far larger than a drift and would hide it.
     """
-    components = np.linalg.svd(looks - looks.mean(0), full_matrices=False)[0][:, :COMPONENTS]
+    components = orth(looks - looks.mean(0), rcond=1e-5)[:, :COMPONENTS]
     correlation = (components[1:] * components[:-1]).sum(0)
-    return components * correlation * (correlation > 2 / math.sqrt(len(looks)))
+    return np.asarray(components * correlation * (correlation > 2 / math.sqrt(len(looks))))
 
 
-def _run_length(quantiles: NDArray[Any], most: int) -> int:
-    """The range of a video's variogram: the least lag at which its frames are unrelated."""
-    most = max(1, min(most, len(quantiles)))
-    return next((lag for lag in range(1, most) if quantiles.diagonal(lag).mean() >= UNRELATED), most)
+def _run_length(frames: NDArray[Any], any_two: NDArray[Any], most: int) -> int:
+    """The range of a video's variogram: the least lag at which its frames (F, K) are as far apart as `any_two` are."""
+    most = max(1, min(most, len(frames)))
+    for lag in range(1, most):
+        distances = np.abs(frames[lag:] - frames[:-lag]).sum(1)
+        if any_two.searchsorted(distances, "right").mean() >= UNRELATED * len(any_two):
+            return lag
+    return most
 
 
 def run_of(held_out: Tensor) -> Tensor:

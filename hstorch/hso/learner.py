@@ -82,12 +82,13 @@ class SceneLearner:
         checks, settings = first.inspector.checks, self.settings
         doubtful = doubtful_photos(first.scores, checks, settings, suspects=True)
         nobody, few = torch.zeros_like(doubtful), 1 < doubtful.sum() <= len(doubtful) / 2
-        if self.batch.grid is None or not few or faults_got_in(first.scores, checks, settings):
+        if (dense := first.inspector.dense) is None or not few or faults_got_in(first.scores, checks, settings):
             return nobody
         apart = self.fit(~doubtful, final=False).scores
         if not faults_got_in(apart, checks, settings):
             return nobody
-        shared = vouched_for(self.fit(~nobody, final=False).scores, apart, checks, settings).sum() > 1
+        # Only what shows nowhere else is a sign of a fault, since a rare arrangement that two photos share is normal.
+        shared = vouched_for(self.fit(~nobody, final=False).scores, apart, dense.appearance, settings).sum() > 1
         return doubtful & odd_photos(apart, checks, settings) & shared
 
     def _enough(self, good: Tensor) -> Tensor:

@@ -14,6 +14,8 @@ from hstorch.anomaly.composition import NOISE, SHRINKAGE, Composition
 from hstorch.anomaly.patches import Patches
 from hstorch.anomaly.runs import held_out_alone
 from hstorch.anomaly.tokens import Absence, Appearance, Arrangement
+from hstorch.hso.localise.appearance import AppearanceModels
+from hstorch.hso.localise.memory import TokenMemory, TokenView, distance_from_ground
 from hstorch.ops.cells import Cells
 from hstorch.ops.geometry import Pose
 
@@ -135,6 +137,29 @@ def test_composition_is_a_mahalanobis_distance_without_the_held_out_view(device)
     expected = (own @ torch.linalg.solve(covariance, own) / len(own)).sqrt()
     score = check(SimpleNamespace(patches=views[:1], held_out=held_out_alone(check.sources[:1]))).score
     assert score.item() == pytest.approx(expected.item(), rel=1e-3)
+
+
+def test_the_ground_between_an_objects_legs_does_not_make_it_present(device):
+    ground, leg, shadow = torch.eye(64, device=device)[:3]
+    base, legs, between = random_patches([(8, 8)] * 4, device), slice(8, 16), slice(16, 24)
+
+    def photos(count, there):
+        codes = ground.repeat(count, COUNT, 1)
+        codes[:, legs] = leg if there else ground
+        codes[:, between] = F.normalize(
+            ground + (0.3 if there else 0.2) * shadow + (not there) * 0.5 * leg.roll(9), dim=0
+        )
+        return replace(base[:count], codes=codes.half())
+
+    views, objects = photos(4, True), torch.full((4, COUNT), -1, device=device)
+    objects[:, 8:24] = 0
+    memory = TokenMemory(None, bank_of(views), objects, distance_from_ground(views, objects, None), None, None, None)
+    appearance = replace(
+        AppearanceModels.none(1, device), half=torch.tensor([0.1 + 0.1j], device=device), points=torch.zeros(1)
+    )
+    for there in (True, False):
+        tokens = TokenView(photo := photos(1, there), matched(memory.bank, photo), objects[:1] * 0 - 1, None, None)
+        assert memory.support(tokens, appearance)[0].item() == there
 
 
 def test_shapes_count_pieces_and_leave_specks_out(device):

@@ -52,10 +52,9 @@ def test_a_fifth_of_faulty_photos_is_found_and_moves_no_limit(names):
 
 def test_photos_that_are_normal_only_beside_each_other_are_told_from_lone_odd_ones():
     together = dict(zip("abcdef", 0.5 + torch.rand(6, 30, generator=torch.Generator().manual_seed(0)) / 2, strict=True))
-    for name in "abc":
-        together[name][2:4] = 5
+    together["a"][2:4] = 5
     apart = {name: score.index_fill(0, torch.tensor([0, 1]), 5) for name, score in together.items()}
-    assert vouched_for(together, apart, CHECKS, HsoSettings()).nonzero()[:, 0].tolist() == [0, 1]
+    assert vouched_for(together, apart, CHECKS[0], HsoSettings()).nonzero()[:, 0].tolist() == [0, 1]
 
 
 def test_the_combined_score_is_the_root_mean_square_and_levels_are_scaled_to_1():

@@ -18,6 +18,7 @@ def test_a_run_is_as_long_as_frames_stay_alike():
     assert torch.equal(held_out_in_runs([None] * 400, shots), alone)
     held_out = held_out_in_runs(clip, shots)
     assert held_out[:, 0].bincount().tolist() == [4] * 100 and held_out[30].tolist() == [7, 27, 33]
+    assert torch.equal(held_out_in_runs(clip, 0 * looks), alone)
     drift_under_flicker = torch.cat([10 * looks[:, :5], torch.linspace(0, 1, 400)[:, None]], 1)
     assert held_out_in_runs(clip, drift_under_flicker)[:, 0].bincount().tolist() == [80] * 5
 
@@ -37,7 +38,7 @@ def test_what_only_a_run_showed_is_as_rare_as_what_only_a_photo_did():
     torch.testing.assert_close(frequency, torch.full((2, 1), 0.5 / 30))
 
 
-def test_a_video_that_drifts_raises_few_alarms_later_and_a_lasting_fault_is_left_out(device, random, tmp_path):
+def test_a_drifting_video_raises_few_alarms_later_and_its_lasting_fault_is_left_out(device, random, tmp_path):
     def learn(images):
         features = FeatureSettings(image_size=176, max_points=150)
         return learn_hso(images, features=features, device=device, partners=2, object_points=60)

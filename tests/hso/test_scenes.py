@@ -19,12 +19,13 @@ from hso.generated import (
     photographed,
     two_pairs_and_a_rover,
 )
-from PIL import Image
+from PIL import Image, ImageFilter
 
 from hstorch.hso.which import which_scene
 from hstorch.images.demo import paste
 from hstorch.images.demo_scenes import demo_scene_test
 
+BLUR = ImageFilter.GaussianBlur(1)
 USUAL = list(enumerate([70 + 60j, 142 + 60j, 280 + 70j, 280 + 142j, 60 + 210j]))
 
 
@@ -97,6 +98,24 @@ def test_duplicate_and_turned(cards_model, ids, random):
     assert twice.reasons[0].box[0] < 170 < twice.reasons[0].box[2]
     assert [(reason.kind, reason.objects) for reason in turned.reasons] == [("turned", (ids[3],))]
     assert turned.objects[ids[3]].angle == pytest.approx(90, abs=12) and " clockwise" in turned.reasons[0].text
+
+
+def test_a_turn_about_one_end_is_told_as_a_turn_and_not_as_a_move(cards_model, ids, random):
+    swung, far = ([*USUAL[:3], (3, place), USUAL[4]] for place in (240 + 182j, 160 + 200j))
+    findings = cards_model.inspect([cards_on_clutter(places, random, turns={3: -90}) for places in (swung, far)])
+    assert findings[0].checks["misplaced"] > 1
+    assert [(reason.kind, reason.objects) for reason in findings[0].reasons] == [("turned", (ids[3],))]
+    assert [reason.kind for reason in findings[1].reasons] == ["misplaced", "turned"]
+
+
+def test_misses_in_training_excuse_a_blurred_object_but_not_a_vanished_one(cards_model, ids, random):
+    model = cards_model.renamed({})
+    model.get_buffer("gone")[:3, ids[1]] = True
+    blurred = Image.fromarray(cards_on_clutter(USUAL, random))
+    blurred.paste(blurred.crop((112, 35, 172, 85)).transpose(Image.Transpose.FLIP_TOP_BOTTOM).filter(BLUR), (112, 35))
+    missed, vanished = model.inspect([blurred, cards_on_clutter([USUAL[0], *USUAL[2:]], random)])
+    assert not missed.objects[ids[1]].present and missed.checks["missing"] < 1
+    assert [(reason.kind, reason.objects) for reason in vanished.reasons] == [("missing", (ids[1],))]
 
 
 def test_the_arrangement_is_judged_at_the_scenes_own_scale(cards_model, random):

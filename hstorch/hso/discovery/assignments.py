@@ -62,11 +62,17 @@ def appearance_models(
     return AppearanceModels.cat(entries) if entries else None
 
 
-def popular(assignments: Assignments, settings: HsoSettings) -> Tensor:
-    """The objects that are found often enough, less those that are only another view or a piece of one before."""
+def popular(assignments: Assignments, matched: Tensor, settings: HsoSettings) -> Tensor:
+    """The objects that are found often enough, less those that are only another view or a piece of one before.
+
+    `matched` (P, O) is where enough points matched. Only those photos count for one that was never matched beside the
+    commonest, since it may come from strays, such as masks, and is then faintly found on whatever is most like it.
+    """
     chosen = assignments.chosen
     present = chosen.score > 0
     count = (present & ((chosen.visible >= CLEARLY) | ~chosen.aligned)).sum(0)
+    of_scene = matched[matched[:, matched.sum(0).argmax()]].any(0)
+    count = torch.where(of_scene, count, count.minimum(matched.sum(0)))
     enough = (count >= settings.min_share * count.max()) & (
         count >= max(3, min(LEAST_SHARE, settings.min_share) * len(present))
     )

@@ -79,9 +79,10 @@ class ObjectFinder:
         if (appearance := appearance_models(hypotheses, tracked, settings)) is None:
             return self.nothing()
         assignments = Assignments.of(appearance, self.search(appearance, settings.candidates))
+        matched = (assignments.state >= 0) & (assignments.chosen.matches >= settings.min_matches)
         # Rare hypotheses are dropped before self-training, which would teach their classifiers to fire on
         # whatever looks most like them in the photos that lack them.
-        if not len(kept := popular(self.with_tokens(assignments, rounds=0), settings)):
+        if not len(kept := popular(self.with_tokens(assignments, rounds=0), matched, settings)):
             return self.nothing()
         assignments = assignments.only(kept)
         assignments = with_twins(self.with_tokens(assignments, TOKEN_ROUNDS), self.search, settings)

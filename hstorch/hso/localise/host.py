@@ -40,14 +40,15 @@ class HostCopy:
     def at_fault(self, row: int, limit: float = 1.0) -> tuple[int, ...]:
         """The fewest objects without which no offset exceeds `limit`: a minimum vertex cover.
 
-        Of several such sets, one whose objects stand in each other's places wins, and then the one that disagrees most.
+        Of several such sets, one whose objects stand in each other's places wins, then one whose objects are turned as
+        well, and then the one that disagrees most.
         """
         residual = self.position_residual[row]
         wrong = residual[:, :-1] > limit
         suspects = [
             number for number in np.flatnonzero(wrong.any(0) | wrong.any(1)).tolist() if number != self.backdrop
         ]
-        discord = np.minimum(residual, 2 * limit).sum(1)
+        discord, turned = np.minimum(residual, 2 * limit).sum(1), self.angle_residual[row] > 1
 
         def remaining(blamed: Sequence[int]) -> NDArray[Any]:
             innocent = ~np.isin(np.arange(len(wrong)), blamed)
@@ -60,7 +61,9 @@ class HostCopy:
 
         for size in range(MOST_AT_FAULT + 1):
             if covers := [each for each in itertools.combinations(suspects, size) if not remaining(each).any()]:
-                return max(covers, key=lambda each: (exchanged(each), discord[list(each)].sum()))
+                return max(
+                    covers, key=lambda each: (exchanged(each), turned[list(each)].sum(), discord[list(each)].sum())
+                )
         blamed: list[int] = []
         while (left := remaining(blamed)).any():
             blamed.append(max(suspects, key=(left | left.T).sum(1).__getitem__))

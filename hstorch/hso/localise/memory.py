@@ -61,7 +61,7 @@ class TokenMemory:
         encoder = Encoder.fit(views.grid)
         patches = Patches.cat(list(map(encoder, views.grid.split(4), views.pixels.split(4))))
         objects, frames = on_objects(patches, chosen[sources], scene)
-        from_ground = _from_ground(patches, objects, scene.structure.backdrop)
+        from_ground = distance_from_ground(patches, objects, scene.structure.backdrop)
         return cls(encoder, Bank(patches, frames, sources), objects, from_ground, _picture(views.pixels), None, None)
 
     def only(self, views: Tensor, first: Pixels) -> Self:
@@ -142,7 +142,7 @@ class TokenMemory:
         return replace(found, pose=pose, aligned=found.aligned & ~wrong), located & ~wrong
 
 
-def _from_ground(patches: Patches, objects: Tensor, backdrop: int | None) -> Tensor:
+def distance_from_ground(patches: Patches, objects: Tensor, backdrop: int | None) -> Tensor:
     """(V, N) FAR for the ground itself, which includes the backdrop."""
     ground = (objects < 0) | (objects == (-1 if backdrop is None else backdrop))
     distance = torch.full(objects.shape, FAR, device=objects.device)

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 
 from hstorch.anomaly.check import Bounds, Check, Evidence, Region
 from hstorch.hso.checks.alignment import Placement
 from hstorch.hso.checks.reference import ReferenceModel, out_of_view
 from hstorch.hso.localise.host import HostCopy
 from hstorch.hso.localise.observation import Observation
+from hstorch.hso.localise.symmetry import SMALL_ANGLE
 from hstorch.hso.messages import misplacement
 from hstorch.runtime.arrays import lazily
 from hstorch.settings.hso import HsoSettings
@@ -70,12 +72,22 @@ class Turned(Check[Observation]):
 
     def __call__(self, seen: Observation) -> Evidence:
         residual = seen.angle_residual * (seen.chosen.visible >= RECOGNISABLE)
-        scores = lazily(residual)
+        scores, unsure = lazily(residual), lazily(_also_upright(seen))
 
-        def regions(row: int, _: float) -> Iterator[Region]:
-            return (_turned(seen, row, number, score) for number, score in enumerate(scores()[row].tolist()))
+        def regions(row: int, least: float) -> Iterator[Region]:
+            several = (scores()[row] > max(least, 1)).sum() > 1
+            for number in np.flatnonzero(scores()[row] > least).tolist():
+                # A regular backdrop, such as a perforated board, is matched whichever way suits what lies on it.
+                if not (number == seen.host.backdrop and unsure()[row, number] and several):
+                    yield _turned(seen, row, number, float(scores()[row, number]))
 
         return Evidence(residual.amax(1), regions)
+
+
+def _also_upright(seen: Observation) -> Tensor:
+    """(B, O) The objects that can be recognised at their usual angle, whichever was chosen."""
+    upright = (seen.candidates.pose.turn / seen.frame[:, None, None]).angle().abs() < SMALL_ANGLE
+    return (upright & seen.candidates.aligned & (seen.candidates.visible >= RECOGNISABLE)).any(2)
 
 
 def _turned(seen: Observation, row: int, number: int, score: float) -> Region:

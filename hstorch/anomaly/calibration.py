@@ -25,6 +25,7 @@ BELOW, ABOVE = 1.0, 1.5
 ODD, SUSPECT = 2.0, 1.15  # anomaly scores of a training photo
 SUSPECT_ALONE = 1.8  # of one pooled check
 ONE_VOICE = 4.0  # the most that one pooled check counts for there, since a single one may misfire on a good photo
+LEAST_VARIATION = 0.2  # of a median score. The MAD of a few photos is often less by chance, which makes a good one odd
 MAD_TO_DEVIATION = 1.4826  # for a normal distribution
 
 Scores = Mapping[str, Tensor]  # (P,) by check. A photo that can't be judged, or is known to be odd, has -1
@@ -106,8 +107,8 @@ def _oddness(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings
     for check in checks:
         if check.least_spread is not None:
             own = scores[check.name][judged]
-            deviation = MAD_TO_DEVIATION * float((own - own.median()).abs().median())
-            robust[check.name] = [float(own.median()), max(deviation, check.least_spread), check.weight]
+            median, deviation = float(own.median()), MAD_TO_DEVIATION * float((own - own.median()).abs().median())
+            robust[check.name] = [median, max(deviation, LEAST_VARIATION * median, check.least_spread), check.weight]
     for name, score in _pooled(scores, robust, ONE_VOICE).items():
         if name in robust:
             alone = alone.maximum(score)

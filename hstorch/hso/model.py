@@ -12,6 +12,7 @@ from torch import Tensor
 
 from hstorch.anomaly.calibration import COMBINED, Calibration, calibrate
 from hstorch.anomaly.check import Evidence
+from hstorch.anomaly.runs import held_out_in_runs, run_of
 from hstorch.errors import LearningError, SettingError
 from hstorch.features.base import Extractor, Features
 from hstorch.features.custom import PointFinder
@@ -163,11 +164,11 @@ class SceneModel(LearntModel):
 
         return job.process("Inspecting", sources_of(images), self.extractor, self.device, work)
 
-    def judge_held_out(self, photos: Sequence[Photo], training_photos: Sequence[int], job: Job) -> list[Finding]:
-        """Findings for versions of training photos, each without the model's memory of that photo."""
+    def judge_held_out(self, photos: Sequence[Photo], held_out: Sequence[Sequence[int]], job: Job) -> list[Finding]:
+        """Findings for versions of training photos, each without what is `held_out` for it; see anomaly.runs."""
         inspector, features = self.inspector, job.features(self.extractor, photos, self.device)
         batch = PhotoBatch.unseen(photos, features, self.extractor.image_size, inspector.scene.projection)
-        batch = replace(batch, held_out=torch.tensor(training_photos, device=self.device))
+        batch = replace(batch, held_out=torch.tensor(held_out, device=self.device))
         seen, judge = (
             inspector.observe(self.names, batch, "hso"),
             Judge(inspector, self.calibration, self.threshold, 0.0),
@@ -185,24 +186,28 @@ class SceneModel(LearntModel):
             self.settings if false_alarm_rate is None else replace(self.settings, false_alarm_rate=false_alarm_rate)
         )
         scores, rejected, limits = [self.scores] * keep, list[str](), self.calibration.limits
+        runs, clips = list(self.calibration.run_of) * keep, list[str | None]()
         if images is not None:
             batches = self._checked(
                 in_full_batches(images),
                 "hso",
                 Job.of(**job),
-                lambda sources, _, *found: ([source.name for source in sources], calibration_scores(*found)),
+                lambda sources, _, *found: (sources, calibration_scores(*found)),
             )
-            for paths, rows in batches:
+            for sources, rows in batches:
+                clips += [source.clip for source in sources]
                 scores.append(rows)
                 scaled = self.calibration.scaled(rows)
                 odd = torch.stack([*(scaled[name] > 1 for name in limits), *(each < 0 for each in rows.values())]).any(
                     0
                 )
-                rejected += itertools.compress(paths, odd.tolist())
+                rejected += itertools.compress([source.name for source in sources], odd.tolist())
         if not scores:
             raise LearningError("calibration needs at least three readable photos of this scene")
         joined = joined_scores(scores)
-        model = self._changed(settings, self.names, calibrate(joined, self.inspector.checks, settings), joined)
+        looks = torch.stack(list(joined.values()), 1)[len(runs) :]
+        runs += (len(runs) + run_of(held_out_in_runs(clips, looks))).tolist()
+        model = self._changed(settings, self.names, calibrate(joined, self.inspector.checks, settings, runs), joined)
         if any(model.calibration.level(name) > 1.05 * self.calibration.level(name) for name in joined):
             model._forget_self_test()
         if rejected:
@@ -270,8 +275,10 @@ class SceneModel(LearntModel):
         notes = list(self.record["notes"])
         if calibration.promised_rate > wanted:
             cause = f"{len(calibration.flagged)} of them would raise an alarm, so remove faulty ones or add good ones"
-            if calibration.photos < (needed := math.ceil(1 / wanted) - 1):
+            if (runs := len(set(calibration.run_of))) < (needed := math.ceil(1 / wanted) - 1):
                 cause = f"that takes at least {needed} good photos"
+                if calibration.runs:
+                    cause += f", and frames that are so alike count as {runs}, so film for longer"
             notes.append(
                 f"{calibration.photos} photos can promise a false-alarm rate of {calibration.promised_rate:.1%}, not "
                 f"the {wanted:.1%} wanted; {cause}."

@@ -12,6 +12,7 @@ from torch import Tensor
 
 from hstorch.anomaly.calibration import calibrate, odd_photos
 from hstorch.anomaly.quality import is_blank
+from hstorch.anomaly.runs import run_of
 from hstorch.errors import LearningError, SettingError
 from hstorch.features.base import Extractor
 from hstorch.features.factory import FeatureChoice, choose_extractor
@@ -130,8 +131,8 @@ def _assembled(
         )
     parts = [f"part {number}" for number in range(len(found.names), len(found.names) + len(inspector.component_areas))]
     names = renamed(renamed([*found.names, *parts], settings.names), found.given)
-    scores = fit.scores
-    learnt = inspector.scene.structure, names, calibrate(scores, inspector.checks, settings)
+    scores, runs = fit.scores, run_of(training_set.batch.held_out).tolist()
+    learnt = inspector.scene.structure, names, calibrate(scores, inspector.checks, settings, runs)
     tensors, record = inspector.tensors() | stored_scores(scores), {"images": len(paths), "notes": list[str]()}
     if training_set.has_pixels:
         shown = good.nonzero()[:, 0][spread_out(int(good.sum()), good_photos.MOST, good.device)].tolist()

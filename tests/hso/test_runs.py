@@ -58,4 +58,7 @@ def test_a_drifting_video_raises_few_alarms_later_and_its_lasting_fault_is_left_
     model = learn(tmp_path / "clip.mkv")
     assert sum(not finding.ok for finding in model.inspect(later)) <= 1
     assert model.summary()["odd_photos"] == [f"clip.mkv#{number}" for number in range(6, 10)]
+    assert model.summary()["promised_false_alarm_rate"] >= 2 / 6  # five runs, and the fault is in two
+    assert model.recalibrated(later[:2]).calibration.runs == [*model.calibration.runs, 20, 21]
+    assert len(set(model.recalibrated(tmp_path / "clip.mkv", keep=False).calibration.runs)) <= 10
     assert not model.inspect(frame(15, "colour"))[0].ok

@@ -37,6 +37,11 @@ class PretendGpu(TorchFunctionMode):
         ours = [at for at in traceback.extract_stack() if "/hstorch/" in at.filename and "runtime/" not in at.filename]
         self.waits[f"{ours[-1].filename.rpartition('/hstorch/')[2]}:{ours[-1].lineno}" if ours else "caller"] += 1
 
+    def event(self):
+        """It has happened once the host has waited for anything later."""
+        earlier = self.waits.total()
+        return SimpleNamespace(synchronize=lambda: self.waits.total() > earlier or self.wait())
+
     def __torch_function__(self, function, types, args=(), kwargs=None):
         name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
         if name == "__get__" and on_gpu(args[0]):
@@ -109,7 +114,7 @@ def pretend_gpu():
         "device_count": lambda: 1,
         "current_device": lambda: 0,
         "get_device_capability": lambda _: (9, 0),
-        "current_stream": lambda _: SimpleNamespace(synchronize=mode.wait),
+        "current_stream": lambda _: SimpleNamespace(synchronize=mode.wait, record_event=mode.event),
     }
     with ExitStack() as stack:
         stack.enter_context(patch.multiple(torch.cuda, **cuda))
@@ -119,6 +124,15 @@ def pretend_gpu():
         stack.enter_context(patch("torch.nn.modules.module.Parameter", _parameter))
         with one_thread(), mode:
             yield mode
+
+
+@contextmanager
+def deterministic():
+    torch.use_deterministic_algorithms(True)
+    try:
+        yield
+    finally:
+        torch.use_deterministic_algorithms(False)
 
 
 class _ParameterType(type):

@@ -23,6 +23,7 @@ COMBINED = "combined"
 # A pooled check counts from one deviation below its mean, and reaches 1 at 1.5 above it.
 BELOW, ABOVE = 1.0, 1.5
 ODD, SUSPECT = 2.0, 1.15  # anomaly scores of a training photo
+LONE = 3.0  # for the only one that stands out: the oddest of some good photos often reaches 2, and shows what is normal
 SUSPECT_ALONE = 1.8  # of one pooled check
 ONE_VOICE = 4.0  # the most that one pooled check counts for there, since a single one may misfire on a good photo
 LEAST_VARIATION = 0.2  # of a median score. The MAD of a few photos is often less by chance, which makes a good one odd
@@ -67,7 +68,7 @@ def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettin
     if faults_got_in(scores, checks, settings):
         return doubtful_photos(scores, checks, settings, suspects)
     by_others, combined, _ = _oddness(scores, checks, settings)
-    return by_others.maximum(combined) > ODD
+    return (by_others > ODD) | (combined > LONE)
 
 
 def faults_got_in(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> bool:

@@ -4,6 +4,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.ops.constants import values_on
+from hstorch.ops.statistics import median_of
+
 BLACK = 0.06  # added before logarithms, since noise rules the darkest pixels
 STEPS = 4
 BLOCK = 4
@@ -37,8 +40,8 @@ def relight(
     level = (grey * valid).sum(1, keepdim=True) / valid.sum(1, keepdim=True).clamp(min=1e-3)
     blocks = F.avg_pool2d(basis.movedim(2, 0), BLOCK).flatten(1).T
     terms = torch.cat([blocks.expand(len(pixels), -1, -1), (grey - level)[..., None]], 2)
-    stiffness = torch.tensor([1e-3, 0.05, 0.05, 0.1, 0.1, 0.1, 2.0], device=pixels.device)
-    error = change - torch.where(valid[:, None] > 0, change, torch.nan).nanmedian(2, keepdim=True).values.nan_to_num()
+    stiffness = values_on((1e-3, 0.05, 0.05, 0.1, 0.1, 0.1, 2.0), pixels.device)
+    error = change - median_of(change, valid[:, None] > 0, 2)[..., None]
     for step in range(STEPS):
         weight = valid / (1 + error.square().mean(1) / (0.3 * 0.6**step) ** 2).square()
         fit = weighted_fit(terms, change.mean(1), weight, stiffness)

@@ -12,6 +12,7 @@ from hstorch.anomaly.bank import FAR, TokenMatches
 from hstorch.anomaly.check import Check, Evidence, Region, Seen
 from hstorch.anomaly.tokens import Appearance, HasMatches
 from hstorch.images.pixels import Pixels
+from hstorch.ops.constants import values_on
 from hstorch.ops.filters import blur
 from hstorch.ops.statistics import mean_of, median_of
 from hstorch.runtime.arrays import lazily
@@ -66,7 +67,7 @@ class Exposure(QualityCheck[HasQuality]):
     usual: Tensor  # (4,) as measure_quality gives
 
     def __call__(self, seen: HasQuality) -> Evidence:
-        excess = (seen.quality - self.usual)[:, :3].relu() / self.usual.new_tensor([CLIPPED, CLIPPED, FAINT])
+        excess = (seen.quality - self.usual)[:, :3].relu() / values_on((CLIPPED, CLIPPED, FAINT), self.usual.device)
         worst, texts = lazily(excess.argmax(1)), ("overexposed", "too dark, or partly black", "blank, or too faint")
         return unjudged(
             excess.amax(1), lambda row: f"the photo is {texts[worst()[row]]}; check the light and the camera"

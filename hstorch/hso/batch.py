@@ -13,6 +13,7 @@ from hstorch.features.base import Features, PointFeatures, TokenGrid
 from hstorch.images.decoding import Photo
 from hstorch.images.pixels import Pixels
 from hstorch.ops.batch import Batch
+from hstorch.ops.constants import values_on
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import lattice, within
 from hstorch.ops.pca import Projection
@@ -44,7 +45,7 @@ class PhotoBatch(Batch):
     def unseen(cls, photos: Sequence[Photo], features: Features, size: int, projection: Projection) -> Self:
         assert features.points is not None
         device = features.points.valid.device
-        held_out = torch.tensor([UNSEEN] * len(photos), device=device)
+        held_out = values_on((UNSEEN,), device).expand(len(photos), -1)
         return cls(Keypoints.of(features.points, projection), Pixels.of(photos, size, device), features.grid, held_out)
 
     def quality(self, region: list[float]) -> Tensor:
@@ -67,4 +68,4 @@ class PhotoBatch(Batch):
 def region_of(region: list[float], device: torch.device) -> Tensor:
     """(2,) complex: its middle and its half sides."""
     first, last = complex(*region[:2]), complex(*region[2:])
-    return torch.tensor([(first + last) / 2, (last - first) / 2], dtype=torch.complex64, device=device)
+    return values_on(((first + last) / 2, (last - first) / 2), device, torch.complex64)

@@ -283,9 +283,12 @@ class SceneModel(LearntModel):
                 f"{calibration.photos} photos can promise a false-alarm rate of {calibration.promised_rate:.1%}, not "
                 f"the {wanted:.1%} wanted; {cause}."
             )
+        unless = "" if inspector.traces is None else ", unless its colours are gone too"
         for name, share in zip(self.names, shares, strict=False):
             if surprise((1 - share) * len(present), len(present)) <= calibration.limits[Missing.name]:
-                notes.append(f"{name} was found in {share:.0%} of the photos, so its absence alone raises no alarm.")
+                notes.append(
+                    f"{name} was found in {share:.0%} of the photos, so its absence alone raises no alarm{unless}."
+                )
         if Tuning().loosens(self.tuning):
             notes.append("The threshold or a tolerance is below 1, so false alarms may exceed the promised rate.")
         if inspector.blind:
@@ -318,7 +321,7 @@ class SceneModel(LearntModel):
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, features: PointFinder | None = None) -> "SceneModel":
         facts, (extractor, tensors) = checkpoint.settings, cls.unpack(checkpoint, features)
-        extractor.levels = Levels(**facts.get("levels", {}))
+        extractor.levels = Levels(**facts["levels"])
         settings, structure = HsoSettings(**facts["model"]), Structure.from_json(facts["structure"])
         return cls(
             extractor,
@@ -328,5 +331,5 @@ class SceneModel(LearntModel):
             Calibration(**facts["calibration"]),
             tensors,
             checkpoint.training,
-            Tuning(**facts.get("tuning", {})),
+            Tuning(**facts["tuning"]),
         )

@@ -7,6 +7,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.ops.constants import values_on
+
 IMPOSSIBLE = -500.0  # finite, so that messages can be subtracted again
 
 
@@ -27,7 +29,7 @@ class Beliefs:
 def propagate(field: Field, iterations: int, damping: float, maximise: bool) -> Beliefs:
     """Max-product, or else sum-product. Both are exact on a tree, given iterations enough to cross it."""
     batch, nodes, states = field.unary.shape
-    ends = torch.tensor(field.edges, dtype=torch.long, device=field.unary.device).view(-1, 2).T
+    ends = values_on(tuple(map(tuple, field.edges)), field.unary.device, torch.long).view(-1, 2).T
     incidence = F.one_hot(ends.flatten(), nodes).T.to(field.unary.dtype)  # a product is repeatable; a scatter is not
     tables = torch.stack([field.pairwise.mT, field.pairwise], 1)  # by the sender's state, then the receiver's
     messages, trace = field.unary.new_zeros(batch, 2, len(field.edges), states), []

@@ -53,7 +53,7 @@ def each_tensor(change: Callable[[Tensor], Tensor], value: Value) -> Value:
     elif type(value) in (list, tuple):
         result = type(result)(each_tensor(change, item) for item in result)
     elif type(value) is dict:
-        result = {key: each_tensor(change, item) for key, item in value.items()}
+        result = {key: each_tensor(change, item) for key, item in result.items()}
     return result
 
 
@@ -63,5 +63,13 @@ def to_numpys(*tensors: Tensor) -> list[NDArray[Any]]:
 
 
 def lazily(tensor: Tensor) -> Callable[[], NDArray[Any]]:
-    """Reads the tensor from its device when it is first asked for, if ever."""
-    return functools.cache(lambda: to_numpy(tensor))
+    """Starts a copy to the host, which is waited for only if it is asked for before it has arrived."""
+    if tensor.is_cpu:
+        return functools.cache(tensor.numpy)
+    copy, arrived = tensor.to(CPU, non_blocking=True), torch.cuda.current_stream(tensor.device).record_event()
+
+    def array() -> NDArray[Any]:
+        arrived.synchronize()
+        return copy.numpy()
+
+    return functools.cache(array)

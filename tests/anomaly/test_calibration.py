@@ -39,6 +39,14 @@ def test_a_higher_wanted_rate_lowers_the_limits():
     )
 
 
+@pytest.mark.parametrize(("factor", "odd"), [(2.1, []), (4.0, [0])])
+def test_the_only_photo_that_stands_out_is_left_out_only_if_it_is_far_above_the_rest(factor, odd):
+    scores = dict(zip("abcdef", 0.5 + torch.rand(6, 16, generator=torch.Generator().manual_seed(0)) / 50, strict=True))
+    for name in "abc":
+        scores[name][0] *= factor
+    assert odd_photos(scores, CHECKS, HsoSettings()).nonzero()[:, 0].tolist() == odd
+
+
 @pytest.mark.parametrize("names", ["abc", "e"])
 def test_a_fifth_of_faulty_photos_is_found_and_moves_no_limit(names):
     scores = dict(zip("abcdef", 0.5 + torch.rand(6, 30, generator=torch.Generator().manual_seed(0)) / 2, strict=True))

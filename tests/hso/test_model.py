@@ -1,9 +1,11 @@
 """Saving, repeating, a user's own points, bad input, and the path that a GPU takes."""
 
+import copy
+
 import numpy as np
 import pytest
 import torch
-from device_checks import counted, no_default_device
+from device_checks import counted
 from hso.generated import (
     FUSE,
     box_at,
@@ -15,6 +17,7 @@ from hso.generated import (
     tray,
     two_pairs_and_a_rover,
 )
+from pretend_gpu import deterministic, pretend_gpu
 
 from hstorch.errors import HstorchError, ImageError, LearningError, SettingError
 from hstorch.hso import training
@@ -169,20 +172,22 @@ def test_bad_options_and_unreadable_images(tray_model, random, tmp_path):
     assert (finding.path, finding.image, len(errors)) == ("1", None, 1)
 
 
-def test_every_tensor_names_its_device(cards_model, device, random):
-    photos, cards = [tray(random) for _ in range(4)], cards_on_clutter(two_pairs_and_a_rover(random), random)
-    with no_default_device():
-        model = learn(photos, device, boxes={"fuse": box_at(FUSE, 52)})
-        assert model.summary()["objects"] == 2 and model.expectations()
-        assert all(cards_model.inspect(cards, context=context)[0].ok for context in ("hso", "full", "greedy"))
+def test_a_scene_is_learnt_on_a_gpu_under_deterministic_algorithms(random):
+    photos = [tray(random) for _ in range(4)]
+    with pretend_gpu(), deterministic():
+        model = learn(photos, "cuda", boxes={"fuse": box_at(FUSE, 52)})
+        assert model.summary()["objects"] == 2 and model.expectations() and model.inspect(photos[0])[0].ok
 
 
-def test_host_reads_and_operators_do_not_grow_with_the_batch(cards_model, random):
+def test_waits_and_operators_do_not_grow_with_the_batch(cards_model, random):
     photos, counts = [cards_on_clutter(two_pairs_and_a_rover(random), random) for _ in range(4)], []
-    photos = [torch.from_numpy(photo).permute(2, 0, 1) for photo in photos]
-    for size in (2, 4):
-        with counted() as count:
-            cards_model.inspect(photos[:size], batch_size=size)
-        counts.append(count)
-    assert counts[1].host_reads == counts[0].host_reads < 80
-    assert counts[1].operators < 1.03 * counts[0].operators
+    model = copy.deepcopy(cards_model)
+    with pretend_gpu() as gpu:
+        model.to("cuda")
+        assert all(model.inspect(photos[0], context=context)[0].ok for context in ("hso", "full", "greedy"))
+        for size in (2, 4):
+            gpu.waits.clear()
+            with counted() as count:
+                model.inspect(torch.from_numpy(np.stack(photos[:size])).to("cuda"), batch_size=size)
+            counts.append((gpu.waits.total(), count.operators))
+    assert counts[1][0] == counts[0][0] <= 8 and counts[1][1] < 1.03 * counts[0][1]

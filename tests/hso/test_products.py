@@ -1,5 +1,6 @@
 """Products and textures, judged with DINOv2's real weights."""
 
+import copy
 import functools
 
 import numpy as np
@@ -7,6 +8,7 @@ import pytest
 from device_checks import no_default_device
 from hso.generated import overlap, photographed, points_at
 from PIL import Image, ImageDraw, ImageFilter
+from pretend_gpu import pretend_gpu
 from scipy import ndimage
 from skimage import data
 
@@ -117,6 +119,26 @@ def test_a_saved_model_says_the_same_and_names_its_device(bottles, random, tmp_p
         assert ours.checks == pytest.approx(theirs.checks, abs=0.02)
     assert loaded.summary() == bottles.summary()
     assert loaded.recalibrated([bottle(random)] * 2).summary()["calibration_photos"] == 18
+
+
+def test_a_gpu_gives_the_same_verdicts_in_bfloat16_with_few_waits(bottles, random, monkeypatch):
+    photos, model = [bottle(random), bottle(random, cap=False)], copy.deepcopy(bottles)
+    expected = bottles(photos).tolist()
+    with pretend_gpu() as gpu:
+        model.to("cuda").inspect(photos[1])
+        gpu.waits.clear()
+        monkeypatch.setenv("HSTORCH_PRECISION", "bfloat16")
+        scores = [finding.anomaly_score for finding in model.inspect(photos)]
+    assert scores == pytest.approx(expected, rel=0.05, abs=0.05) and scores != expected and gpu.waits.total() <= 20
+
+
+def test_a_tolerance_excuses_a_mark_on_its_part_and_none_elsewhere(bottles, random):
+    on_label, on_ground = bottle(random), bottle(random)
+    on_label[146:158, 134:146], on_ground[150:162, 25:37] = (250, 250, 250), (250, 250, 250)
+    before = bottles.inspect([on_label, on_ground])
+    after = bottles.tuned(tolerances={before[0].reasons[0].objects[0]: 10}).inspect([on_label, on_ground])
+    assert after[0].anomaly_score < 0.6 * before[0].anomaly_score
+    assert not after[1].ok and after[1].anomaly_score == pytest.approx(before[1].anomaly_score, rel=0.05)
 
 
 def test_a_texture_of_any_size_learns_without_objects_and_a_long_photo_keeps_its_detail(real_weights, device, random):

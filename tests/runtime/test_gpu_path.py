@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 import torch
 from conftest import QUICK, QUICK_FEATURES
-from pretend_gpu import GPU, pretend_gpu
+from pretend_gpu import GPU, deterministic, pretend_gpu
 
 import hstorch
 from hstorch.errors import SettingError
@@ -22,15 +22,6 @@ from hstorch.runtime.threads import pool_of
 from hstorch.runtime.workers import Workers
 
 PHOTOS = torch.stack([torch.tensor(np.asarray(each.resize((160, 120)))) for each in demo_categories(1, seed=3).items])
-
-
-@contextmanager
-def deterministic():
-    torch.use_deterministic_algorithms(True)
-    try:
-        yield
-    finally:
-        torch.use_deterministic_algorithms(False)
 
 
 def test_the_pretend_gpu_counts_waits_and_refuses_a_mix():

@@ -5,6 +5,7 @@ This extends the co-occurrence of section 4.6 of the hSO paper from objects to t
 
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import cache
 
 import numpy as np
 import torch
@@ -50,12 +51,14 @@ class Mismatch(Check[Observation]):
             torch.stack([score, best // benefit.shape[2], partner.flatten(1).gather(1, best[:, None])[:, 0]], 1)
         )
 
+        owners = cache(lambda: seen.on_map(seen.token_objects))
+
         def regions(row: int, _: float) -> Iterator[Region]:
             value, first, second = table()[row].tolist()
             pair = int(first), int(second)
             one, other = map(seen.called, pair)
             cells, text = (
-                np.isin(seen.on_map(seen.token_objects)[row], pair),
+                np.isin(owners()[row], pair),
                 f"{one} and {other} each look normal, but never went together like this",
             )
             yield Region("mismatch", pair, seen.box_of(row, cells), text, value, cells=cells)

@@ -11,7 +11,7 @@ from hstorch.hso.checks.alignment import CELL, Placement, ReferenceView, aligned
 from hstorch.ops.filters import dilated, smooth
 from hstorch.ops.flat import saved
 from hstorch.ops.selection import spread_out
-from hstorch.ops.statistics import median_of
+from hstorch.ops.statistics import median_of, nanmedian
 from hstorch.settings.hso import HsoSettings
 
 ALARM = 2.0  # times an area's own variation
@@ -170,7 +170,7 @@ def _ranked(values: Tensor, rank: int) -> Tensor:
 
 def _median(views: Tensor, known: Tensor) -> Tensor:
     usable = (known | ~known.any(0))[:, None]
-    return torch.where(usable, views, torch.nan).movedim(0, -1).contiguous().nanmedian(-1).values
+    return nanmedian(torch.where(usable, views, torch.nan).movedim(0, -1).contiguous(), -1)
 
 
 def _pooled(squares: Tensor) -> Tensor:

@@ -14,6 +14,7 @@ from hstorch.images.pixels import Pixels
 from hstorch.ops.filters import smooth
 from hstorch.ops.geometry import Pose, bounds, lattice, square
 from hstorch.ops.selection import spread_out
+from hstorch.ops.statistics import nanmedian
 from hstorch.runtime.arrays import to_numpy, to_torch
 
 CELLS = 96
@@ -109,7 +110,7 @@ def _moves_along(cells: Tensor, hull: Tensor, core: Outline, pose: Pose, photos:
 
     light = aligned[:, :, hull].mean((1, 2)) + 0.02
     aligned = aligned * (light.median() / light).view(-1, 1, 1, 1)
-    same = _difference(aligned, aligned.movedim(0, -1).contiguous().median(-1).values) < SAME_SURFACE
+    same = _difference(aligned, nanmedian(aligned.movedim(0, -1).contiguous(), -1)) < SAME_SURFACE
     weight = moved.sum(0) / moved.sum().clamp(min=1)  # most for the views from places of their own
     return smooth(((same & ~stays) * weight).sum(0), 0.9)
 

@@ -13,10 +13,11 @@ from scipy import ndimage
 from torch import Tensor
 
 from hstorch.anomaly.check import MAP_SIDE, Region, share_inside
+from hstorch.anomaly.components import ComponentShapes
 from hstorch.hso.localise.memory import TokenMemory
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.messages import misplacement
-from hstorch.runtime.arrays import to_numpy
+from hstorch.runtime.arrays import fetched, to_numpy
 
 EXTENT = 0.6  # of an area's peak on the map, down to which its box reaches
 BORNE_OUT = 0.4  # of the peak of the map
@@ -50,6 +51,16 @@ class Causes:
             yield region
 
     @cached_property
+    def objects(self) -> NDArray[Any]:
+        """(B, MAP_SIDE, MAP_SIDE) Whose each place is, or -1."""
+        return self.seen.on_map(self._usual_objects())
+
+    @cached_property
+    def _shapes(self) -> tuple[ComponentShapes | None, ComponentShapes | None]:
+        """On the host: those of the good photos, and of these."""
+        assert self.seen.tokens is not None
+        return fetched((self.memory.shapes, self.seen.tokens.shapes))
+
     def _usual_objects(self) -> Tensor:
         """(B, N) By what good photos have at each place, since a foreign thing is no part of its look-alike."""
         tokens, segmenter = self.seen.tokens, self.memory.segmenter
@@ -61,7 +72,7 @@ class Causes:
         return torch.where(usual >= 0, usual + self.seen.present.shape[1], tokens.objects)
 
     def _areas(self, row: int, heat: NDArray[Any]) -> Iterator[Region]:
-        heat, top, objects = heat.copy(), float(heat.max()), self.seen.on_map(self._usual_objects)[row]
+        heat, top, objects = heat.copy(), float(heat.max()), self.objects[row]
         for _ in range(MOST_AREAS):
             if (peak := float(heat.max())) < EXTENT * top or peak <= 0:
                 return
@@ -82,8 +93,8 @@ class Causes:
 
     def _components(self, row: int, score: float, heat: NDArray[Any]) -> Iterator[Region]:
         """Those that are gone or have moved, where the map agrees."""
-        assert self.seen.tokens is not None
-        if (usual := self.memory.shapes) is None or (shapes := self.seen.tokens.shapes) is None:
+        usual, shapes = self._shapes
+        if usual is None or shapes is None:
             return
         areas, places, boxes = map(to_numpy, (usual.area, usual.place, usual.box))
         area, place, box = map(to_numpy, (shapes.area[row], shapes.place[row], shapes.box[row]))

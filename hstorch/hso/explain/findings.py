@@ -23,7 +23,7 @@ from hstorch.hso.localise.observation import Observation
 from hstorch.hso.messages import called
 from hstorch.hso.results import Finding, Reason, Sighting
 from hstorch.images.decoding import Photo
-from hstorch.runtime.arrays import to_numpy, to_torch
+from hstorch.runtime.arrays import to_numpys, to_torch
 
 UNJUDGED_SCORE = 100.0
 CERTAIN = 10.0  # nats: the most that one object says for its scene
@@ -43,15 +43,18 @@ class Judge:
     ) -> list[Finding]:
         causes = self._causes(seen)
         if self.tolerances:
-            owners = (
-                object_map(seen) if causes is None else to_torch(seen.on_map(causes._usual_objects), seen.frame.device)
-            )
+            owners = object_map(seen) if causes is None else to_torch(causes.objects, seen.frame.device)
             factors = [self.tolerances.get(number, 1.0) for number in range(len(seen.names))]
             evidence = tolerated(evidence, seen, owners, factors, self.calibration)
         scaled = self.calibration.scaled({name: each.score for name, each in evidence.items()})
-        table, heat = to_numpy(torch.stack(list(scaled.values()), 1)), to_numpy(self._map(seen, evidence, scaled))
-        lost, support = map(to_numpy, (seen.out_of_distribution, _scene_evidence(seen, self.inspector.gone)))
-        objects = sightings(seen, photos, self.inspector.symmetric.tolist(), self.inspector.component_areas)
+        table, heat, lost, support, symmetric = to_numpys(
+            torch.stack(list(scaled.values()), 1),
+            self._map(seen, evidence, scaled),
+            seen.out_of_distribution,
+            _scene_evidence(seen, self.inspector.gone),
+            self.inspector.symmetric,
+        )
+        objects = sightings(seen, photos, symmetric.tolist(), self.inspector.component_areas)
         findings = []
         for row, (path, photo) in enumerate(zip(paths, photos, strict=True)):
             if not np.isfinite(table[row]).all():

@@ -10,7 +10,7 @@ from hstorch.hso.localise.observation import Observation
 from hstorch.hso.localise.templates import SIDE
 from hstorch.hso.results import Box, Sighting
 from hstorch.images.decoding import Photo
-from hstorch.runtime.arrays import to_numpy
+from hstorch.runtime.arrays import to_numpys
 
 
 def sightings(
@@ -22,8 +22,11 @@ def sightings(
 
 
 def _objects(seen: Observation, photos: Sequence[Photo], symmetric: Sequence[bool]) -> list[list[Sighting]]:
-    host, confidence, half = seen.host, to_numpy(seen.confidence), to_numpy(seen.chosen.half)
-    outlines = [outline_of(mask) * 2 / SIDE - (1 + 1j) for mask in to_numpy(seen.scene.appearance.mask)]
+    host, (confidence, half, masks) = (
+        seen.host,
+        to_numpys(seen.confidence, seen.chosen.half, seen.scene.appearance.mask),
+    )
+    outlines = [outline_of(mask) * 2 / SIDE - (1 + 1j) for mask in masks]
 
     def sighting(row: int, number: int) -> Sighting:
         name, belief = seen.names[number], round(float(confidence[row, number]), 4)
@@ -43,8 +46,10 @@ def _objects(seen: Observation, photos: Sequence[Photo], symmetric: Sequence[boo
 def _components(seen: Observation, photos: Sequence[Photo], usual_areas: Sequence[float]) -> list[list[Sighting]]:
     if (tokens := seen.tokens) is None or tokens.shapes is None or tokens.components is None:
         return [[] for _ in photos]
-    area, place, box = map(to_numpy, (tokens.shapes.area, tokens.shapes.place, tokens.shapes.box))
-    labels, shape, cell = map(to_numpy, (tokens.components, tokens.patches.cells.shape, tokens.patches.cells.size))
+    shapes, cells = tokens.shapes, tokens.patches.cells
+    area, place, box, labels, shape, cell = to_numpys(
+        shapes.area, shapes.place, shapes.box, tokens.components, cells.shape, cells.size
+    )
 
     def sighting(row: int, part: int) -> Sighting:
         number, share = seen.present.shape[1] + part, float(area[row, part] / usual_areas[part])

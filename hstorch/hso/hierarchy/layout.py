@@ -10,6 +10,7 @@ from torch import Tensor
 
 from hstorch.anomaly.runs import UNSEEN, is_held_out, log_frequency
 from hstorch.hso.detections import Detections
+from hstorch.ops.constants import values_on
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import square
 from hstorch.ops.statistics import mean_of, median_of
@@ -97,7 +98,7 @@ class Layout:
     def usual_offsets(self) -> Tensor:
         """(O, O + 1) The example of each offset that has most others around it."""
         offsets, valid = self.offsets.permute(1, 2, 0), present_pairs(self.present).permute(1, 2, 0)
-        nobody = torch.tensor([UNSEEN], device=offsets.device)
+        nobody = values_on((UNSEEN,), offsets.device)
         crowd = (-self._distances(offsets[None, ..., :64], nobody)[0][0] / 2).clamp(min=-60).exp().sum(3)
         return offsets.gather(2, (crowd * valid[..., :64]).argmax(2, keepdim=True))[..., 0]
 

@@ -10,6 +10,7 @@ from torch import Tensor
 from hstorch.hso.detections import Detections
 from hstorch.hso.hierarchy.layout import Layout
 from hstorch.hso.hierarchy.tree import InternalNode
+from hstorch.ops.constants import values_on
 from hstorch.ops.propagation import IMPOSSIBLE, Field, decode, propagate
 from hstorch.settings.hso import HsoSettings
 
@@ -38,8 +39,12 @@ class Potentials:
 
     def absence(self, objects: Sequence[int], given: Sequence[int] = ()) -> Tensor:
         """The log-odds that none of the objects is there, in a photo that has one of `given`."""
-        photos = self.present[:, list(given)].any(1) if given else torch.ones_like(self.present[:, 0])
-        absent = (photos & ~self.present[:, list(objects)].any(1)).sum()
+
+        def any_of(some: Sequence[int]) -> Tensor:
+            return self.present[:, values_on(tuple(some), self.present.device)].any(1)
+
+        photos = any_of(given) if given else torch.ones_like(self.present[:, 0])
+        absent = (photos & ~any_of(objects)).sum()
         return ((absent + 0.5) / (photos.sum() - absent + 0.5)).log().clamp(-MAX_PULL, 0)
 
     def alone(self) -> Tensor:
@@ -92,8 +97,8 @@ def _with_twins_assigned(
 def twin_matrix(twins: list[tuple[int, int]], objects: int, device: torch.device) -> Tensor:
     """(O, O) Symmetric."""
     pairs = set(twins)
-    rows = [[(min(a, b), max(a, b)) in pairs for b in range(objects)] for a in range(objects)]
-    return torch.tensor(rows, device=device)
+    rows = tuple(tuple((min(a, b), max(a, b)) in pairs for b in range(objects)) for a in range(objects))
+    return values_on(rows, device).clone()
 
 
 def _solve(
@@ -143,7 +148,7 @@ def hierarchical_field(
     owner = torch.arange(states, device=device) // count  # absence belongs to object O
 
     def under(leaves: Sequence[int]) -> Tensor:
-        return torch.isin(owner, torch.tensor(leaves, device=device))
+        return values_on(tuple(state // count in leaves for state in range(states)), device)
 
     appearance = F.pad(potentials.appearance.flatten(1), (0, 1))
     unary = [torch.where(under([number, objects]), appearance, IMPOSSIBLE) for number in range(objects)]

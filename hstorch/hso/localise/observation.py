@@ -25,7 +25,7 @@ from hstorch.hso.localise.search import find_candidates
 from hstorch.hso.localise.symmetry import upright
 from hstorch.hso.messages import called
 from hstorch.ops.propagation import IMPOSSIBLE
-from hstorch.runtime.arrays import to_numpy
+from hstorch.runtime.arrays import sent, to_numpy, to_numpys
 from hstorch.settings.hso import HsoSettings
 
 
@@ -133,9 +133,7 @@ class Observation:
             self.frame,
         )
         of_scene = self.scene.appearance.half, layout.usual_offsets(), layout.log_area
-        arrays: list[Any] = [
-            *map(to_numpy, (*of_photos, self.position_residual, self.angles, self.angle_residual, *of_scene))
-        ]
+        arrays = to_numpys(*of_photos, self.position_residual, self.angles, self.angle_residual, *of_scene)
         return HostCopy(self.scene.structure.backdrop, *arrays)
 
     @cached_property
@@ -215,7 +213,7 @@ def _judged(scene: Scene, both: Tensor) -> Tensor:
     for number, node in enumerate(internal_nodes):
         for first in node.leaves[0]:
             across[number, first, list(node.leaves[1])] = True
-    possible = (across.to(both.device) & both[:, None]).flatten(2)
+    possible = (sent(across, both.device) & both[:, None]).flatten(2)
     area = scene.layout.log_area.clone()
     area[:, -1] = -scene.appearance.half.abs()  # the largest object tells best whether the camera has moved
     best = torch.where(possible, area.flatten(), torch.inf).argmin(2, keepdim=True)

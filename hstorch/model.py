@@ -56,7 +56,7 @@ class LearntModel(FrozenModule):
         super()._load_from_state_dict(*arguments, **options)
 
     def __getstate__(self) -> dict[str, Any]:
-        return super().__getstate__() | {"_derived": {}}
+        return super().__getstate__() | {"_derived": {}}  # type: ignore[no-untyped-call]
 
     def facts(self) -> dict[str, Any]:
         """All that affects results besides the tensors and the features, ready for JSON."""

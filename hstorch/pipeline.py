@@ -43,6 +43,10 @@ class Job:
     def workers(self, device: torch.device, image_size: int) -> Workers:
         return Workers(device, resolve_batch_size(self.batch_size, device, image_size), self.distributed)
 
+    def at_most(self, count: int) -> int:
+        """For a step that has a batch size of its own, which a user who is short of memory must be able to lower."""
+        return min(count, self.batch_size or count)
+
     def process(
         self,
         title: str,

@@ -96,7 +96,7 @@ def learn_hso(
             )
         links = _links(training_set.batch.points, seed, method, job, saved)
         with progress_bar(progress, "Learning", 3, "step") as bar:
-            finder = ObjectFinder(training_set, links, method)
+            finder = ObjectFinder(training_set, links, method, job)
             found = finder.find(boxes, photo)
             bar.update()
             learner = SceneLearner(training_set, finder, found, region, seed % 2**64)

@@ -42,7 +42,8 @@ def from_array(image: np.ndarray | Tensor | Ranged, levels: Levels) -> Tensor | 
         image = to_torch(np.ascontiguousarray(image, image.dtype.newbyteorder("=")), CPU)
     image = _channels_first(image.detach())
     if image.is_floating_point():
-        image = _from_floats(image, *extremes or torch.stack(image.aminmax()).tolist(), levels=levels)
+        low, high = extremes or torch.stack(image.aminmax()).tolist()
+        image = _from_floats(image, low, high, levels)
     elif image.dtype not in (torch.uint8, torch.uint16, torch.int16):
         raise ImageError(f"an image must hold {TYPES}, not {str(image.dtype).removeprefix('torch.')}")
     return image if image.dtype == torch.uint8 and len(image) < 4 else Raster.of(to_numpy(image.permute(1, 2, 0)))

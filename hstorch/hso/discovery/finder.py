@@ -26,6 +26,7 @@ from hstorch.hso.localise.search import find_candidates, with_blobs
 from hstorch.hso.messages import default_name
 from hstorch.hso.naming import Boxes
 from hstorch.hso.training_set import TrainingSet
+from hstorch.pipeline import Job
 from hstorch.runtime.workers import Workers
 from hstorch.settings.hso import HsoSettings
 
@@ -43,7 +44,7 @@ class Discovery:
 
 
 class ObjectFinder:
-    def __init__(self, training_set: TrainingSet, links: Links, settings: HsoSettings) -> None:
+    def __init__(self, training_set: TrainingSet, links: Links, settings: HsoSettings, job: Job) -> None:
         self.batch, self.links, self.settings = training_set.batch, links, settings
         batch = self.batch
         tracks = merge_tracks(links, *batch.points.valid.shape)
@@ -51,7 +52,7 @@ class ObjectFinder:
         self.tracked = TrackedPhotos(
             batch.points, batch.pixels, batch.held_out, length, tracks, training_set.has_pixels
         )
-        self.workers = Workers(tracks.device, PHOTOS_AT_ONCE[tracks.device.type])
+        self.workers = Workers(tracks.device, job.at_most(PHOTOS_AT_ONCE[tracks.device.type]))
 
     def find(self, boxes: Boxes, photo: int) -> Discovery:
         """`boxes` are in shares of that training photo. There may be no object at all."""

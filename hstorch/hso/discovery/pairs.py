@@ -51,7 +51,7 @@ def link_pairs(points: Keypoints, pairs: Tensor, settings: HsoSettings, job: Job
         return Links(photos, features, torch.where(kept, groups.label, -1), matches.ratio, groups.pose, groups.size)
 
     device, done = points.valid.device, []
-    pairs, workers = pairs.to(device), Workers(device, PAIRS_AT_ONCE[device.type], job.distributed)
+    pairs, workers = pairs.to(device), Workers(device, job.at_most(PAIRS_AT_ONCE[device.type]), job.distributed)
     with progress_bar(job.progress, "Matching", len(pairs), "pair") as bar:
         for links in workers.map(lambda rows: link(pairs[rows.start : rows.stop]), range(len(pairs))):
             done.append(links)

@@ -61,14 +61,17 @@ shown.addEventListener(
   { passive: false },
 );
 
+// Where each stage was brought to follow another. Its own event comes a frame late, and must not pull that one back.
+const followed = new WeakMap();
 shown.addEventListener(
   "scroll",
   ({ target }) => {
-    if (!target.matches(".stage")) return;
-    const point = pointAt(target);
-    // Rounding must not make two stages answer each other for ever.
-    const isApart = (stage) => pointAt(stage).some((share, axis) => Math.abs(share - point[axis]) * zoom > 0.005);
-    for (const stage of stages().filter(isApart)) bring(stage, point);
+    if (!target.matches(".stage") || followed.get(target) === String(pointAt(target))) return;
+    followed.delete(target);
+    for (const stage of stages().filter((other) => other !== target)) {
+      bring(stage, pointAt(target));
+      followed.set(stage, String(pointAt(stage)));
+    }
   },
   { capture: true },
 );

@@ -43,9 +43,9 @@ class Job:
     def workers(self, device: torch.device, image_size: int) -> Workers:
         return Workers(device, resolve_batch_size(self.batch_size, device, image_size), self.distributed)
 
-    def at_most(self, count: int) -> int:
-        """For a step that has a batch size of its own, which a user who is short of memory must be able to lower."""
-        return min(count, self.batch_size or count)
+    def at_once(self, on_cpu: int, on_gpu: int, device: torch.device) -> int:
+        """For a step with a batch size of its own. A CPU's is small, and fixed so that rounding is too."""
+        return on_cpu if device.type == "cpu" else min(on_gpu, self.batch_size or on_gpu)
 
     def process(
         self,

@@ -121,6 +121,12 @@ def test_a_saved_model_says_the_same_and_names_its_device(bottles, random, tmp_p
     assert loaded.recalibrated([bottle(random)] * 2).summary()["calibration_photos"] == 18
 
 
+def test_a_product_on_its_head_is_turned_and_no_component_is_called_misplaced(bottles, random):
+    reasons = bottles.inspect(np.rot90(bottle(random), 2))[0].reasons
+    assert "turned" in [reason.kind for reason in reasons]
+    assert {reason.objects[0] for reason in reasons if reason.kind == "misplaced"} <= {0}  # the cap
+
+
 def test_a_gpu_gives_the_same_verdicts_in_bfloat16_with_few_waits(bottles, random, monkeypatch):
     photos, model = [bottle(random), bottle(random, cap=False)], copy.deepcopy(bottles)
     expected = bottles(photos).tolist()

@@ -15,6 +15,7 @@ import hstorch
 from hstorch.errors import SettingError
 from hstorch.images.demo import demo_categories
 from hstorch.ops.statistics import nanmedian
+from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
 from hstorch.runtime.devices import resolve_device
 from hstorch.runtime.precision import token_dtype
@@ -51,6 +52,10 @@ def test_rules_are_learnt_on_a_gpu_under_deterministic_algorithms():
         images, settings = demo_categories(5, seed=0), QUICK | {"iterations": 2, "incubation": 1, "words": 100}
         model = hstorch.learn_rules(images, features=features, device="cuda", **settings)
         assert model.device == GPU and model.parse(images.items[0])[0].parts
+
+
+def test_batch_size_limits_a_gpus_other_steps_too():
+    assert [Job(size).at_once(4, 32, GPU) for size in (None, 2, 100)] == [32, 2, 32]
 
 
 def test_the_deterministic_median_is_torchs():

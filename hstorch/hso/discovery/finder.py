@@ -30,7 +30,7 @@ from hstorch.pipeline import Job
 from hstorch.runtime.workers import Workers
 from hstorch.settings.hso import HsoSettings
 
-PHOTOS_AT_ONCE = {"cpu": 6, "cuda": 32}
+PHOTOS_AT_ONCE = 6, 32  # on a CPU, and on a GPU
 TOKEN_ROUNDS = 3
 WHOLE_VIEW = 0.6  # of the photo's area. A smaller thing with one other beside it may well be the product
 
@@ -52,7 +52,7 @@ class ObjectFinder:
         self.tracked = TrackedPhotos(
             batch.points, batch.pixels, batch.held_out, length, tracks, training_set.has_pixels
         )
-        self.workers = Workers(tracks.device, job.at_most(PHOTOS_AT_ONCE[tracks.device.type]))
+        self.workers = Workers(tracks.device, job.at_once(*PHOTOS_AT_ONCE, tracks.device))
 
     def find(self, boxes: Boxes, photo: int) -> Discovery:
         """`boxes` are in shares of that training photo. There may be no object at all."""

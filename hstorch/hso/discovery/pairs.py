@@ -16,7 +16,7 @@ from hstorch.runtime.progress import progress_bar
 from hstorch.runtime.workers import Workers
 from hstorch.settings.hso import HsoSettings
 
-PAIRS_AT_ONCE = {"cpu": 4, "cuda": 32}
+PAIRS_AT_ONCE = 4, 32  # on a CPU, and on a GPU
 
 
 @dataclass(frozen=True)
@@ -51,7 +51,7 @@ def link_pairs(points: Keypoints, pairs: Tensor, settings: HsoSettings, job: Job
         return Links(photos, features, torch.where(kept, groups.label, -1), matches.ratio, groups.pose, groups.size)
 
     device, done = points.valid.device, []
-    pairs, workers = pairs.to(device), Workers(device, job.at_most(PAIRS_AT_ONCE[device.type]), job.distributed)
+    pairs, workers = pairs.to(device), Workers(device, job.at_once(*PAIRS_AT_ONCE, device), job.distributed)
     with progress_bar(job.progress, "Matching", len(pairs), "pair") as bar:
         for links in workers.map(lambda rows: link(pairs[rows.start : rows.stop]), range(len(pairs))):
             done.append(links)

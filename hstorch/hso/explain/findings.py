@@ -62,7 +62,12 @@ class Judge:
             checks = dict(zip(scaled, table[row].tolist(), strict=True))
             regions = [*self._covered(objects[row], photo), *self._regions(seen, row, evidence, checks)]
             if causes is not None and checks[COMBINED] > self.threshold:
-                regions = [*causes.borne_out(row, regions, heat[row]), *causes(row, checks[COMBINED], heat[row])]
+                regions = list(causes.borne_out(row, regions, heat[row]))
+                # A component's place is judged as if nothing had turned, so after a turn it would be a guess.
+                turned = any(region.kind == "turned" and region.score > self.threshold for region in regions)
+                regions += (
+                    r for r in causes(row, checks[COMBINED], heat[row]) if not (turned and r.kind == "misplaced")
+                )
             regions = self._unjudged(seen, bool(lost[row]), regions) or regions
             score = max(
                 *(checks[name] for name in self.calibration.limits if name not in QUALITY_CHECKS),

@@ -1,8 +1,13 @@
 """Each object and component of each photo, in pixels."""
 
 import cmath
+import functools
 import math
 from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
 
 from hstorch.anomaly.components import pieces_of
 from hstorch.hso.explain.polygons import filled, outline_of, stretched
@@ -26,7 +31,7 @@ def _objects(seen: Observation, photos: Sequence[Photo], symmetric: Sequence[boo
         seen.host,
         to_numpys(seen.confidence, seen.chosen.half, seen.scene.appearance.mask),
     )
-    outlines = [outline_of(mask) * 2 / SIDE - (1 + 1j) for mask in masks]
+    outlines = [_outline(mask.astype(np.float32).tobytes()) for mask in masks]
 
     def sighting(row: int, number: int) -> Sighting:
         name, belief = seen.names[number], round(float(confidence[row, number]), 4)
@@ -41,6 +46,12 @@ def _objects(seen: Observation, photos: Sequence[Photo], symmetric: Sequence[boo
         return Sighting(number, name, True, *where, angle, *size, belief, rle)
 
     return [[sighting(row, number) for number in range(len(symmetric))] for row in range(len(photos))]
+
+
+@functools.lru_cache(256)
+def _outline(mask: bytes) -> NDArray[Any]:
+    """(K,) complex, from -1 to 1. By the mask's content, since it is the same in every batch and slow to trace."""
+    return outline_of(np.frombuffer(mask, np.float32).reshape(SIDE, SIDE)) * 2 / SIDE - (1 + 1j)
 
 
 def _components(seen: Observation, photos: Sequence[Photo], usual_areas: Sequence[float]) -> list[list[Sighting]]:

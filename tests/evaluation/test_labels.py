@@ -61,6 +61,7 @@ def test_a_path_relative_to_the_root_wins_over_a_name_in_a_folder(read):
         ("path,who,what\n0.jpg,me,good\n", "head the one with the labels"),
         ('0.jpg,good\n1.jpg,"dent\nclip.mp4,good\n', "line 2 .* quotation mark"),
         ("0.jpg,0\n1.jpg,1\n", "which of 0, 1 is good"),
+        ("0.jpg,good\n1.jpg,PASS\n", "which of PASS, good is good"),
         ("path,label,size\n0.jpg,,1\n", "no photo has a label"),
     ],
 )

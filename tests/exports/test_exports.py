@@ -59,6 +59,17 @@ def out(tmp_path_factory):
     return (top / "out").rename(top / "moved")
 
 
+def test_an_unjudged_photo_is_in_no_data_set(tmp_path):
+    images = Collection.of([MASK * np.uint8(255)] * 2)
+    row = {"status": "anomalous", "width": 60, "height": 40, "objects": []}
+    kinds = zip(images.names, ("unjudged", "missing"), strict=True)
+    write_lines(tmp_path, [row | {"path": path, "reasons": [{"kind": kind}]} for path, kind in kinds])
+    exports = [each(images.names, ["train"] * 2, KINDS) for each in (Coco, Yolo)]
+    run_exports(tmp_path, exports, images.sources(range(2)), Source.read)
+    assert [image["path"] for image in COCO(tmp_path / "coco.json").imgs.values()] == ["1"]
+    assert [path.stem for path in (tmp_path / "yolo/labels").rglob("*.txt")] == ["1"]
+
+
 def test_torchvision_finds_each_mask_on_its_object(out):
     dataset = CocoDetection(out / "coco", out / "coco.json")
     wrapped = wrap_dataset_for_transforms_v2(dataset, target_keys=["boxes", "labels", "masks"])

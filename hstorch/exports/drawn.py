@@ -8,6 +8,7 @@ from pathlib import Path
 import numpy as np
 from PIL import Image, ImageDraw
 
+from hstorch.anomaly.check import share_inside
 from hstorch.exports.copies import distinct, marks_for, save_copy, split_name, write_marks
 from hstorch.exports.lettering import Lettering
 from hstorch.images.listing import DRAWN
@@ -151,7 +152,7 @@ class Sheet:
                 for y in (y1 - height, y2, y1, y2 - height)
             )
             places = [(x, y, x + width, y + height) for x, y in corners]
-            place = min(places, key=lambda each: sum(_overlap(each, other) for other in placed))
+            place = min(places, key=lambda each: sum(share_inside(each, other) for other in placed))
             placed.append(place)
             self.pen.rectangle(place, ink)
             self.pen.text((place[0] + self.size / 4, place[1] + height / 2), line, _against(ink), lettering.font, "lm")
@@ -164,8 +165,3 @@ class Sheet:
 
 def _against(ink: Colour) -> Colour:
     return WHITE if ink == FAULT else BLACK
-
-
-def _overlap(one: Rectangle, other: Rectangle) -> float:
-    width, height = (min(one[axis + 2], other[axis + 2]) - max(one[axis], other[axis]) for axis in (0, 1))
-    return max(width, 0) * max(height, 0)

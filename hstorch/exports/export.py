@@ -25,7 +25,7 @@ class Export(Protocol):
     def wants(self, row: Row) -> bool: ...
 
     def add(self, folder: Path, row: Row, photo: Image.Image) -> None:
-        """`photo` is upright and of its own size. This is called from several threads."""
+        """`photo` is upright and of its own size, and must not be changed. This is called from several threads."""
 
     def finish(self, folder: Path, added: set[str]) -> list[str]:
         """Given the paths of the photos that it has. Returns notes for the user."""
@@ -58,8 +58,9 @@ def run_exports(
                 return None
             if (photo.width, photo.height) != (row["width"], row["height"]):
                 return None
+            picture = to_pillow(photo)
             for number in takers:
-                exports[number].add(folder, row, to_pillow(photo))
+                exports[number].add(folder, row, picture)
         return takers
 
     added, lost = [set[str]() for _ in exports], list[str]()

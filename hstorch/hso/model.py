@@ -127,9 +127,9 @@ class SceneModel(LearntModel):
         threshold = self.threshold if threshold is None else checked_threshold(threshold)
         settings = self.settings if min_visible is None else replace(self.settings, min_visible=min_visible)
         tolerances = {int(number): factor for number, factor in self.tuning.objects.items()}
-        calibration, good = self.tuning.applied(self.calibration), self.derived("good", lambda: self.good_photos)
+        calibration = self.tuning.applied(self.calibration)
         judge = Judge(self.inspector, calibration, threshold, settings.min_visible, tolerances)
-        likeness = None if good is None else self.derived("likeness", lambda: Likeness(good, self.structure.region))
+        likeness = self.derived("likeness", self._likeness)
 
         def finished(finding: Finding, source: Source, photo: Photo) -> Finding:
             finding = replace(finding, time=source.time, image=photo if keep_images else None)
@@ -147,6 +147,9 @@ class SceneModel(LearntModel):
             return list(map(finished, found, sources, on_host(photos)))
 
         return itertools.chain.from_iterable(self._checked(images, context, Job.of(**job), findings))
+
+    def _likeness(self) -> Likeness | None:
+        return None if (good := self.good_photos) is None else Likeness(good, self.structure.region)
 
     def _checked(
         self,

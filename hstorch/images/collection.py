@@ -46,13 +46,11 @@ class Source:
     index: int
     name: str
     fetch: Callable[[], Any]
-    path: Path | None = None  # of its file, if it is all of that file
     time: float | None = None  # in its video, in seconds
 
     @classmethod
     def of(cls, index: int, name: str, item: Any) -> "Source":
-        path = Path(os.path.expanduser(item)) if isinstance(item, str | os.PathLike) else None
-        return cls(index, name, lambda: item, path, item.time if isinstance(item, Frame) else None)
+        return cls(index, name, lambda: item, item.time if isinstance(item, Frame) else None)
 
     @property
     def clip(self) -> str | None:
@@ -202,7 +200,8 @@ def _named(images: Any, live: bool = False) -> Iterator[list[tuple[str, Any]]]:
     place, stamps, waits = itertools.count(), dict[str, Any](), is_feed(images) and not live
     for batch in arrivals(images):
         for path in (os.fspath(item) for item in batch if waits and isinstance(item, str | os.PathLike)):
-            if stamps.setdefault(path, _stamp(path)) != _stamp(path):
+            stamp = _stamp(path)
+            if stamps.setdefault(path, stamp) != stamp:
                 raise ImageError(f"{path} was written again before it was read; pass its bytes, or use stream")
         yield [each for item in batch for each in unpacked(_name(next(place), item), item)]
 

@@ -97,12 +97,13 @@ class RuleModel(LearntModel):
 
     def forward(self, images: Images, **job: Any) -> Tensor:
         """The embeddings alone, which need no solver and so never leave the device."""
+        options = Job.of(**job)
 
         def work(_: list[Source], photos: list[Photo], features: Features) -> Tensor:
-            return self.embed(photos, features, Job.of(**job))
+            return self.embed(photos, features, options)
 
         sources = sources_of(in_full_batches(as_batch(images)))
-        rows = Job.of(**job).process("embedding", sources, self.extractor, self.device, work)
+        rows = options.process("embedding", sources, self.extractor, self.device, work)
         return torch.cat([self.cluster_centres[:0], *rows]).to(self.like_output.dtype)
 
     def parse(self, images: Images, *, keep_images: bool = True, **options: Any) -> list[Parse]:

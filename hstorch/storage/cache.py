@@ -11,6 +11,7 @@ from hstorch.features.base import Extractor, Features
 from hstorch.images.decoding import Photo
 from hstorch.ops.flat import flattened, rebuilt
 from hstorch.runtime.arrays import CPU, to_numpy
+from hstorch.runtime.precision import token_dtype
 from hstorch.storage.files import write_whole
 
 SAMPLE = 256  # values of each tensor of weights
@@ -20,7 +21,9 @@ def cached_features(folder: Path, extractor: Extractor, photos: Sequence[Photo],
     if extractor.fingerprint is None:
         features: Features = extractor(photos, device)
         return features
-    fingerprint = extractor.fingerprint + _weights_digest(extractor)
+    fingerprint = extractor.fingerprint
+    if weights := _weights_digest(extractor):
+        fingerprint += f"{weights} {token_dtype(device)}"
     paths = [folder / f"{_key(fingerprint, photo)}.safetensors" for photo in photos]
     found = {number: kept for number, path in enumerate(paths) if (kept := _read(path)) is not None}
     if missing := [number for number in range(len(photos)) if number not in found]:

@@ -10,6 +10,7 @@ from hstorch.errors import SettingError
 from hstorch.features.backbone import Backbone, grid_shape
 from hstorch.images.decoding import Photo
 from hstorch.settings.features import NETWORK, FeatureSettings
+from hstorch.storage.cache import cached_features
 
 
 def backbone(device="cpu", **settings):
@@ -85,3 +86,12 @@ def test_the_grid_follows_the_shape(width, height, shape):
 def test_wrong_settings_are_named(settings):
     with pytest.raises(SettingError, match=next(iter(settings))):
         backbone(**settings)
+
+
+def test_the_cache_keeps_each_precision_apart(tmp_path, monkeypatch):
+    ours, images, cpu = backbone(tokens=24), [photo(56, 84)], torch.device("cpu")
+    exact = ours(images, cpu).grid.tokens
+    with monkeypatch.context() as patch:
+        patch.setenv("HSTORCH_PRECISION", "bfloat16")
+        assert not torch.equal(cached_features(tmp_path, ours, images, cpu).grid.tokens, exact)
+    assert torch.equal(cached_features(tmp_path, ours, images, cpu).grid.tokens, exact)

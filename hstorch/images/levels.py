@@ -1,8 +1,8 @@
 """Which of a raster's values are black and white, and what shows through it."""
 
 import math
-from collections.abc import Iterable
-from dataclasses import dataclass
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -16,6 +16,7 @@ HEADROOM = 0.25  # of a scene's range, on either side, so that a hot spot is sti
 PALE = 0.8  # of white: a shape this light would be lost on a white ground
 SAMPLE_SIDE = 320
 FEWEST_LEVELS = 16  # with fewer, an image is a drawing or a mask
+WHOLE = (0, DEPTHS[-1])  # the range of a 16-bit picture. Any other is a measurement's, to which no gamma applies
 
 
 @dataclass(frozen=True)
@@ -33,11 +34,8 @@ class Levels:
         samples = list(map(_sample, rasters))
         transparent = [_ground(cls().opaque(each), each.alpha) for each in samples if each.alpha is not None]
         ground = int(np.quantile(transparent, 0.5, method="higher")) if transparent else None
-        if extremes := [_extremes(each.samples) for each in samples if each.deep]:
-            low, high = zip(*extremes, strict=True)
-            low, high = np.quantile(low, 0.2, method="lower"), np.quantile(high, 0.8, method="higher")
-            whole = any(_is_photo(each, high) for each in samples)
-            black, white = (0, DEPTHS[-1]) if whole else _range(float(low), float(high), HEADROOM)
+        if deep := [each for each in samples if each.deep]:
+            black, white = WHOLE if _are_pictures(deep, HEADROOM) else _shared_range(deep, HEADROOM)
             return cls(black, white, ground=ground)
         brightness = float(np.median([_root_mean_square(each.samples) for each in samples] or [0])) / 255
         return cls(brightness=round(brightness, 4) or None, ground=ground)
@@ -52,16 +50,19 @@ class Levels:
         return ((pixels * alpha + ground * (255 - alpha) + 127) // 255).astype(np.uint8)
 
     def opaque(self, raster: Raster) -> NDArray[np.uint8]:
+        if raster.gamma is not None:
+            whole = _are_pictures([_sample(raster)], 0.0) if self.white is None else (self.black, self.white) == WHOLE
+            raster = raster.as_picture() if whole else raster
         pixels = to_bytes(raster.samples, *self._range_for(raster)) if raster.deep else raster.samples
         return to_srgb(255 - pixels if raster.inverted else pixels, raster.profile)
 
     def _range_for(self, raster: Raster) -> tuple[float, float]:
         if self.black is not None and self.white is not None:
             return self.black, self.white
-        values = _sample(raster).samples
-        low, high = _extremes(values)
         if self.brightness is None:
-            return (0, DEPTHS[-1]) if _is_photo(raster, high) else _range(low, high, 0.0)
+            return _shared_range([_sample(raster)], 0.0)
+        values = _sample(raster).samples
+        high = _extremes(values)[1]
         # The scene knows no range, so the depth is the one that makes the photo as bright as its own were. Integers
         # take 10 bits at least: with fewer, a frame that is nearly black would pass for a good one.
         least = high if values.dtype.kind == "f" else max(high, DEPTHS[2])
@@ -69,6 +70,18 @@ class Levels:
         depths = [depth for depth in DEPTHS if least <= 1.1 * depth and depth <= 2 * wanted]
         too_dark = 1 if least <= 1 else DEPTHS[-1]  # at any depth, and it has to stay so
         return 0, min(depths, key=lambda depth: abs(math.log(depth / wanted)), default=too_dark)
+
+
+def _shared_range(samples: Sequence[Raster], headroom: float) -> tuple[float, float]:
+    lows, highs = zip(*(_extremes(each.samples) for each in samples), strict=True)
+    low, high = float(np.quantile(lows, 0.2, method="lower")), float(np.quantile(highs, 0.8, method="higher"))
+    return WHOLE if any(_is_photo(each, high) for each in samples) else _range(low, high, headroom)
+
+
+def _are_pictures(samples: Sequence[Raster], headroom: float) -> bool:
+    """Whether they state a gamma, and fill 16 bits by it. Some writers call any 16 bits linear light."""
+    stated = any(each.gamma is not None for each in samples)
+    return stated and _shared_range([each.as_picture() for each in samples], headroom) == WHOLE
 
 
 def _is_photo(raster: Raster, high: float) -> bool:
@@ -89,7 +102,7 @@ def _range(low: float, high: float, headroom: float) -> tuple[float, float]:
 def _sample(raster: Raster) -> Raster:
     rows, columns = (slice(None, None, math.ceil(side / SAMPLE_SIDE)) for side in raster.samples.shape[:2])
     alpha = None if raster.alpha is None or raster.alpha.min() == 255 else raster.alpha[rows, columns]
-    return Raster(raster.samples[rows, columns].copy(), alpha, raster.profile, raster.inverted)
+    return replace(raster, samples=raster.samples[rows, columns].copy(), alpha=alpha, original=None)
 
 
 def _extremes(values: NDArray[Any]) -> tuple[float, float]:

@@ -12,6 +12,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 
 from hstorch.errors import ImageError
 from hstorch.images.formats import MAX_PIXELS, TOO_LARGE
+from hstorch.images.gamma import stated_gamma
 from hstorch.images.listing import DRAWN
 from hstorch.images.profiles import adobe_rgb, to_srgb
 from hstorch.images.raster import Raster
@@ -36,7 +37,7 @@ def count_frames(file: BinaryIO) -> int:
 def read_frame(file: BinaryIO, frame: int, draft: Draft | None) -> tuple[Raster, int]:
     """With the number of frames. A large JPEG gives only as much as `draft` asks for."""
     with _opened(file) as image:
-        count = _frames(image)
+        count, gamma = _frames(image), stated_gamma(image)
         image.seek(frame)
         if (size := image.size)[0] * size[1] > MAX_PIXELS:
             raise ImageError(TOO_LARGE)
@@ -46,13 +47,13 @@ def read_frame(file: BinaryIO, frame: int, draft: Draft | None) -> tuple[Raster,
             image.draft(None, draft(*size))
         deep = _deep_colour(file, image)
         raster = _stored(image) if deep is None else Raster.of(deep, profile=_profile(image))
-        return replace(raster, original=size).upright(_tag(image, ExifTags.Base.Orientation)), count
+        return replace(raster.stating(gamma), original=size).upright(_tag(image, ExifTags.Base.Orientation)), count
 
 
 def from_image(image: Image.Image) -> Raster:
-    return _stored(image).upright(
-        _tag(image, ExifTags.Base.Orientation)
-    )  # in this order: a TIFF turns itself as it loads
+    gamma = stated_gamma(image)
+    raster = _stored(image).stating(gamma)
+    return raster.upright(_tag(image, ExifTags.Base.Orientation))  # only now: a TIFF turns itself as it loads
 
 
 @contextmanager

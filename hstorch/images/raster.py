@@ -6,6 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+from hstorch.images.gamma import with_srgb_curve
+
 DEPTHS = (1, 255, 1023, 4095, 16383, 65535)  # the white of floats, and of 8 to 16 bits
 SIDEWAYS = (5, 6, 7, 8)  # the EXIF orientations that swap width and height
 
@@ -17,6 +19,7 @@ class Raster:
     profile: bytes | None = None  # ICC
     inverted: bool = False  # zero is white
     original: tuple[int, int] | None = None  # the width and height, if the samples are a reduced copy
+    gamma: float | None = None  # that 16-bit grey states. It may be a measurement all the same, so its levels decide
 
     @classmethod
     def of(cls, channels: NDArray[Any], **fields: Any) -> Self:
@@ -33,6 +36,19 @@ class Raster:
     @property
     def size(self) -> tuple[int, int]:
         return self.original or (self.samples.shape[1], self.samples.shape[0])
+
+    def stating(self, gamma: float | None) -> Self:
+        """With the gamma of its file, which a profile outranks."""
+        if gamma is None or self.profile or self.samples.dtype not in (np.uint8, np.uint16):
+            return self
+        stated = replace(self, gamma=gamma)
+        return stated if self.deep and self.samples.shape[2] == 1 else stated.as_picture()
+
+    def as_picture(self) -> Self:
+        """With its gamma applied."""
+        if self.gamma is None:
+            return self
+        return replace(self, samples=with_srgb_curve(self.samples, self.gamma), gamma=None)
 
     def upright(self, tag: Any) -> Self:
         """Undoes an EXIF orientation, which some writers give as text, as bytes or as a list."""

@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from functools import partial
+from functools import lru_cache, partial
 from pathlib import Path
 from typing import BinaryIO
 
@@ -18,6 +18,7 @@ from hstorch.images.raster import Raster
 from hstorch.images.video import Video
 
 File = str | os.PathLike[str] | bytes  # a path, or the content
+KEPT_FILES = 256  # whose frames are remembered, since a list may name those of many clips in any order
 
 
 @dataclass(frozen=True)
@@ -61,9 +62,13 @@ def named_frame(name: str | os.PathLike[str]) -> Frame | Refusal | None:
     path = os.path.expanduser(name)
     if not (match := re.fullmatch(r"(.+)#(\d+)", path)) or os.path.lexists(path) or not os.path.isfile(match[1]):
         return None
-    if isinstance(frames := frames_of(Path(match[1])), Refusal):
-        return frames
-    return frames[int(match[2])] if frames and int(match[2]) < len(frames) else Refusal("the file has no such frame")
+    try:
+        with worded():
+            facts = os.stat(file := Path(match[1]).absolute())
+            frames = _kept_frames(file, (facts.st_ino, facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns))
+    except ImageError as error:
+        return Refusal(str(error))
+    return frames[int(match[2])] if int(match[2]) < len(frames) else Refusal("the file has no such frame")
 
 
 def read_file(source: File, draft: Draft | None = None) -> Raster:
@@ -90,6 +95,14 @@ def worded() -> Iterator[None]:
     except Exception as error:  # decoders raise many kinds on a damaged file
         cause = getattr(error, "strerror", None) or str(error).strip() or type(error).__name__
         raise ImageError(CUT_SHORT if "truncated" in cause.lower() else cause) from error
+
+
+@lru_cache(KEPT_FILES)
+def _kept_frames(path: Path, version: tuple[int, ...]) -> list[Frame]:
+    """Listing a video decodes it. A failure is raised, and so is not kept."""
+    if isinstance(frames := frames_of(path), Refusal):
+        raise ImageError(frames.cause)
+    return frames or []
 
 
 def _video_frames(video: Video) -> list[Frame]:

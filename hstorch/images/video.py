@@ -2,10 +2,12 @@
 
 import bisect
 import itertools
+import struct
 import threading
 from collections.abc import Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
+from fractions import Fraction
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,7 +17,7 @@ from hstorch.images.raster import Raster
 
 # Whatever a file's name says. FFmpeg's other readers include playlists, which open other files and addresses.
 CONTAINERS = "mov,matroska,avi,asf,flv,mpeg,mpegts,mpegvideo,mxf,ogg,h264,hevc,m4v,mjpeg,jpeg_pipe"
-ORIENTATIONS = {1: 8, 2: 3, 3: 6}  # EXIF's, by the quarter turns anticlockwise that a frame asks for
+SQUARE = Fraction(1)
 SLACK = 0.25  # seconds by which a whole file may end before its header says
 
 
@@ -24,6 +26,7 @@ class Video:
     path: Path
     times: list[float]  # of each frame, in seconds from the first
     stamps: list[int | None]  # of each frame, in the stream's own unit
+    aspects: list[Fraction]  # of each frame: the width of a pixel over its height
     keys: list[int]  # the frames that can be sought; none if the stamps don't tell frames apart
     damaged: set[int]  # the frames that the decoder has patched up, or that build on one
     cut: bool  # whether frames are lost after these
@@ -35,15 +38,25 @@ class Video:
         with _opened(path) as (container, stream):
             import av
 
+            # The container's ratio overrides the codec's, which may change at a key frame.
+            aspects, aspect, coded = [], stream.sample_aspect_ratio, {}
+            overridden = aspect != stream.codec_context.sample_aspect_ratio
             try:
                 for packet in container.demux():
                     if packet.dts is not None:
                         last = max(packet.dts, packet.pts or 0) + (packet.duration or 0)
                         end = max(end, float(last * packet.time_base))
-                    for frame in packet.decode() if packet.stream.index == stream.index else ():
+                    if packet.stream.index != stream.index:
+                        continue
+                    frames = packet.decode()
+                    if packet.is_keyframe and not overridden:  # its frame may come out some packets later
+                        coded[packet.pts] = stream.codec_context.sample_aspect_ratio
+                    for frame in frames:
                         builds_on_damage = len(stamps) - 1 in damaged and not frame.key_frame
                         if packet.is_corrupt or frame.is_corrupt or builds_on_damage:
                             damaged.add(len(stamps))
+                        aspect = coded.get(frame.pts, aspect) if frame.key_frame else aspect
+                        aspects.append(aspect or SQUARE)
                         keys += [len(stamps)] * frame.key_frame
                         stamps.append(frame.pts)
             except av.FFmpegError:
@@ -55,9 +68,9 @@ class Video:
             known = [stamp for stamp in stamps if stamp is not None]
             if len(known) == len(stamps) and all(a < b for a, b in itertools.pairwise(known)):
                 times = [float((each - known[0]) * stream.time_base) for each in known]
-                return cls(path, times, stamps, keys, damaged, cut)
+                return cls(path, times, stamps, aspects, keys, damaged, cut)
             rate = float(stream.guessed_rate or 25)
-            return cls(path, [number / rate for number in range(len(stamps))], stamps, [], damaged, cut)
+            return cls(path, [number / rate for number in range(len(stamps))], stamps, aspects, [], damaged, cut)
 
     def read(self, number: int) -> Raster:
         """Quick for frames that are asked for in order, however many threads take turns at them."""
@@ -71,10 +84,7 @@ class Video:
         if frame is None:
             raise ImageError("the video has changed since it was listed")
         CURSOR.video, CURSOR.next = self, number + 1
-        components = frame.format.components
-        deep = components[0].bits > 8 and (len(components) == 1 or frame.format.is_rgb)  # a sensor's own values
-        pixels = frame.to_ndarray(format=("gray16le" if len(components) == 1 else "rgb48le") if deep else "rgb24")
-        return Raster.of(pixels).upright(ORIENTATIONS.get(round(frame.rotation / 90) % 4, 1))
+        return _shown(frame, self.aspects[number])
 
     def _frames(self, start: int) -> Generator[Any]:
         """From a key frame on."""
@@ -99,6 +109,27 @@ class _Cursor(threading.local):
 
 
 CURSOR = _Cursor()
+
+
+def _shown(frame: Any, aspect: Fraction) -> Raster:
+    """As a player shows it: one side is stretched until the pixels are square, and then it is turned."""
+    width, height = round(frame.width * max(aspect, 1)), round(frame.height / min(aspect, 1))
+    if width * height > MAX_PIXELS:
+        raise ImageError(TOO_LARGE)
+    components = frame.format.components
+    deep = components[0].bits > 8 and (len(components) == 1 or frame.format.is_rgb)  # a sensor's own values
+    layout = ("gray16le" if len(components) == 1 else "rgb48le") if deep else "rgb24"
+    return Raster.of(frame.to_ndarray(width=width, height=height, format=layout)).upright(_orientation(frame))
+
+
+def _orientation(frame: Any) -> int:
+    """EXIF's, from the display matrix. `frame.rotation` would take a mirror for half a turn."""
+    from av.sidedata.sidedata import SideDataContainer  # `frame.side_data` is a cycle, which keeps the pixels alive
+
+    if (matrix := SideDataContainer(frame).get("DISPLAYMATRIX")) is None:  # type: ignore[call-arg]
+        return 1
+    a, b, _, c, d = struct.unpack_from("5i", bytes(matrix))  # (x, y) is shown at (ax + cy, bx + dy)
+    return [[1, 4], [2, 3]][a < 0][d < 0] if abs(a) >= abs(b) else [[5, 6], [8, 7]][b < 0][c < 0]
 
 
 @contextmanager

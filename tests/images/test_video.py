@@ -1,4 +1,5 @@
 import sys
+from fractions import Fraction
 
 import av
 import numpy as np
@@ -7,6 +8,7 @@ from clips import write_clip
 from PIL import Image
 
 from hstorch.errors import ImageError
+from hstorch.images import video
 from hstorch.images.collection import Collection, frames
 from hstorch.images.decoding import decode
 from hstorch.images.demo import photograph
@@ -45,6 +47,62 @@ def test_every_nth_frame_keeps_its_number_in_a_result(tmp_path, rule_model):
 def test_a_phones_video_comes_upright(tmp_path, quarters):
     stored = [np.ascontiguousarray(np.rot90(frame, -quarters)) for frame in FRAMES[:2]]
     assert frame_shown(Collection.of(write_clip(tmp_path / "a.mp4", stored, rotation=90 * quarters)).items[1]) == 1
+
+
+def write_anamorphic(path, aspect, quarters=0, mirrored=False):
+    """Two frames, stored so that a player shows those of FRAMES."""
+    turned = [Image.fromarray(np.rot90(frame[:, ::-1] if mirrored else frame, -quarters)) for frame in FRAMES[:2]]
+    size = int(turned[0].width / max(aspect, 1)), int(turned[0].height * min(aspect, 1))
+    with av.open(str(path), "w") as container:
+        stream = container.add_stream("libx264", 10, options={"crf": "10"})
+        (stream.width, stream.height), stream.codec_context.sample_aspect_ratio = size, aspect
+        stream.set_display_rotation(90 * quarters, hflip=mirrored)
+        for frame in [*(av.VideoFrame.from_image(each.resize(size)) for each in turned), None]:
+            container.mux(stream.encode(frame))
+    return path
+
+
+def is_shown(item, frame):
+    pixels = decode(item).permute(1, 2, 0).numpy().astype(int)
+    return pixels.shape == RGB.shape and np.abs(pixels - FRAMES[frame]).mean() < 10
+
+
+@pytest.mark.parametrize("aspect", [Fraction(4, 3), Fraction(3, 4)])
+@pytest.mark.parametrize("quarters", range(4))
+@pytest.mark.parametrize("mirrored", [False, True])
+def test_a_frame_is_stretched_turned_and_mirrored_as_a_player_shows_it(tmp_path, aspect, quarters, mirrored):
+    assert is_shown(Collection.of(write_anamorphic(tmp_path / "a.mp4", aspect, quarters, mirrored)).items[1], 1)
+
+
+def test_the_containers_aspect_overrides_the_codecs(tmp_path):
+    path = write_anamorphic(tmp_path / "a.mp4", Fraction(2))
+    path.write_bytes(path.read_bytes().replace(b"pasp\0\0\0\2", b"pasp\0\0\0\3"))
+    assert decode(f"{path}#0").shape == (3, 64, 144)
+
+
+def test_the_aspect_may_change_within_a_stream(tmp_path):
+    parts = [write_anamorphic(tmp_path / "a.h264", Fraction(each)).read_bytes() for each in ("4/3", 1, "3/4")]
+    (tmp_path / "a.h264").write_bytes(b"".join(2 * part for part in parts))
+    with av.open(tmp_path / "a.h264") as source, av.open(tmp_path / "a.ts", "w") as joined:
+        stream = joined.add_stream_from_template(source.streams.video[0])
+        for number, packet in enumerate(each for each in source.demux() if each.size):
+            packet.stream, packet.time_base, packet.pts, packet.dts = stream, Fraction(1, 10), number, number
+            packet.duration = 1
+            joined.mux(packet)
+    assert [is_shown(item, n % 2) for n, item in enumerate(Collection.of(tmp_path / "a.ts").items)] == [True] * 12
+
+
+def test_a_list_of_frames_costs_one_pass_until_the_file_changes(tmp_path, monkeypatch):
+    path, opened, original = write_clip(tmp_path / "a.mp4", FRAMES, g="8"), [], video._opened
+    monkeypatch.setattr(video, "_opened", lambda path: opened.append(path) or original(path))
+    names = [f"{path}#{frame}" for frame in range(30)]
+    assert list(map(frame_shown, Collection.of(names).items)) == list(range(30))
+    assert len(opened) == 2  # to count the frames, and to read them
+    assert list(map(frame_shown, names)) == list(range(30)) and len(opened) == 3  # as a Dataset gives them
+    write_clip(path, FRAMES[:25:-1])
+    assert frame_shown(names[1]) == 28
+    with pytest.raises(ImageError, match="no such frame"):
+        decode(names[4])
 
 
 def test_a_thermal_video_keeps_its_levels(tmp_path):

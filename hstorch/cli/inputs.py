@@ -13,14 +13,17 @@ from hstorch.images.collection import Collection
 
 
 def open_images(data: FolderData | CaltechData, kind: str, unseen: bool, group: Processes) -> Collection:
-    """Without a root, the demo images for that kind of model: those to learn from, or `unseen` ones."""
+    """Those to learn from, or `unseen` ones to work on. Without a root, the demo images for that kind of model."""
     if isinstance(data, CaltechData):
         if data.root is None:
             raise SettingError("data=caltech101 needs data.root, the folder that holds caltech101/ or is to receive it")
         root = Path(os.path.expanduser(data.root))
         return group.by_leader(lambda: caltech101(root, data.categories, data.count, data.skip, data.download))
     if data.root is not None:
-        images = Collection.of(data.root, data.every)
+        listed = Collection.listed(data.root, data.every)
+        images = listed if unseen else Collection.of(listed)
+        if documents := sorted({*listed.names} - {*images.names}):
+            group.say(f"Documents, which are not learnt from: {len(documents)}, such as {documents[0]}.")
         # Shares of the work are indices, so a file that one process doesn't see would shift its results.
         if group.by_leader(lambda: images.names) != images.names:
             raise SettingError(f"the processes see different files under {data.root}; each needs the same folder")

@@ -19,7 +19,7 @@ from hstorch.errors import ImageError, SettingError
 from hstorch.images.arrays import check_unambiguous
 from hstorch.images.decoding import EACH_ITS_OWN, Photo, draft_for, load
 from hstorch.images.files import Frame, Refusal
-from hstorch.images.formats import IMAGES, LISTED, VIDEOS, suffix_of
+from hstorch.images.formats import DOCUMENT, IMAGES, LISTED, VIDEOS, is_document, suffix_of
 from hstorch.images.items import arrivals, is_feed, is_one_image, unlabelled, unpacked
 from hstorch.images.levels import SAMPLE_SIDE, Levels
 from hstorch.images.listing import list_images
@@ -37,6 +37,8 @@ LEVELS_SAMPLE = 16  # photos
 AMONG_PHOTOS = Refusal("a video among photos is not read; give it by itself, or in a folder of videos")
 # It may as well be a backup or a thumbnail, so it is neither read nor passed over.
 MISNAMED = Refusal("it holds a photo, but its name has no image's ending; rename it, or move it out of the folder")
+# It may be a scan, which must not go unjudged, or a data sheet, which must not stop learning.
+STRAY_DOCUMENT = Refusal(DOCUMENT)
 
 
 @dataclass(frozen=True)
@@ -73,8 +75,19 @@ class Collection:
     items: Any  # anything that takes an index
 
     @classmethod
-    def of(cls, images: "Images", every: int = 1) -> "Collection":
-        """Of a file's pages or frames, `every` keeps each Nth."""
+    def of(cls, images: "Images") -> "Collection":
+        """To learn from: without the documents that lie in a folder."""
+        listed = cls.listed(images)
+        items = listed.items if isinstance(listed.items, list) else []
+        if not any(item is STRAY_DOCUMENT for item in items):
+            return listed
+        if not (kept := [index for index, item in enumerate(items) if item is not STRAY_DOCUMENT]):
+            raise ImageError(f"there are no images, only documents such as {listed.names[0]}: {DOCUMENT}")
+        return listed.subset(kept)
+
+    @classmethod
+    def listed(cls, images: "Images", every: int = 1) -> "Collection":
+        """All that is owed a result or an error. Of a file's pages or frames, `every` keeps each Nth."""
         if isinstance(images, Collection):
             return images
         if isinstance(images, str | os.PathLike):
@@ -151,7 +164,7 @@ def frames(path: str | os.PathLike[str], every: int = 1) -> Collection:
     """Every Nth frame or page of a file, or of the files in a folder, for any call that takes images."""
     if isinstance(every, bool) or not isinstance(every, int) or every < 1:
         raise SettingError(f"every must be a whole number, at least 1, not {every!r}")
-    return Collection.of(path, every)
+    return Collection.listed(path, every)
 
 
 def sources_of(images: Images) -> Sequence[Source] | Feed:
@@ -160,7 +173,7 @@ def sources_of(images: Images) -> Sequence[Source] | Feed:
         return images
     if is_feed(images):
         return _feed(images, live=True)
-    collection = Collection.of(images)
+    collection = Collection.listed(images)
     return collection.sources(range(len(collection)))
 
 
@@ -183,10 +196,12 @@ def _under(root: str | os.PathLike[str], every: int) -> list[tuple[str, Any]]:
     def item(path: Path) -> Any:
         if suffix_of(path) in VIDEOS and has_photos:
             return AMONG_PHOTOS
+        if in_folder and is_document(path):
+            return STRAY_DOCUMENT
         return MISNAMED if suffix_of(path) not in LISTED and in_folder and path.is_file() else path
 
     named = [each for name, path in paths.items() for each in unpacked(name, item(path), every)]
-    if every > 1 and not any(isinstance(item, Frame | Refusal) for _, item in named):
+    if every > 1 and not any(isinstance(item, Frame | Refusal) and item is not STRAY_DOCUMENT for _, item in named):
         raise SettingError(f"every={every} picks frames of videos and pages of files, and {root} has none")
     return named
 

@@ -22,13 +22,15 @@ UNREAD = CAMERA_RAW | {
     ".lif", ".lsm", ".nd2", ".ndpi", ".nii", ".pam", ".pcx", ".psb", ".psd", ".qoi", ".sgi", ".svg", ".svs", ".tga",
     ".xcf",
 }  # fmt: skip
-LISTED = IMAGES | VIDEOS | UNREAD
+DOCUMENTS = frozenset({".djv", ".djvu", ".oxps", ".pdf", ".xps"})  # which scanners write
+LISTED = IMAGES | VIDEOS | UNREAD | DOCUMENTS
 SIGNATURES = (b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*", b"GIF8")  # how photos start, whatever they are called
 
 MAX_PIXELS = 500_000_000  # pixel-shift cameras reach 400 million
 TOO_LARGE = f"the image has more than {MAX_PIXELS:,} pixels; scale it down"
 CUT_SHORT = "the file is cut short"
 RAW = "camera raw files are not read; export it as JPEG or TIFF"
+DOCUMENT = "PDFs and other documents are not read; export a scan's pages as PNG or TIFF, and move it out of the folder"
 
 
 def suffix_of(path: str | os.PathLike[str]) -> str:
@@ -36,13 +38,25 @@ def suffix_of(path: str | os.PathLike[str]) -> str:
 
 
 def starts_as_photo(path: str | os.PathLike[str]) -> bool:
-    with suppress(OSError), open(path, "rb") as file:
-        return file.read(4).startswith(SIGNATURES)
-    return False
+    return _start(path).startswith(SIGNATURES)
+
+
+def is_document(path: str | os.PathLike[str]) -> bool:
+    """By its ending, or by its start where that says nothing."""
+    suffix = suffix_of(path)
+    return suffix in DOCUMENTS or (suffix not in LISTED and os.path.isfile(path) and _start(path) == b"%PDF")
 
 
 def why_unread(path: str | os.PathLike[str]) -> str | None:
-    """By its name alone, since most raw files would pass for a TIFF of their preview."""
+    """By its name, since most raw files would pass for a TIFF of their preview."""
+    if is_document(path):
+        return DOCUMENT
     if (suffix := suffix_of(path)) not in UNREAD:
         return None
     return RAW if suffix in CAMERA_RAW else f"{suffix} files are not read; export it as PNG or TIFF"
+
+
+def _start(path: str | os.PathLike[str]) -> bytes:
+    with suppress(OSError), open(path, "rb") as file:
+        return file.read(4)
+    return b""

@@ -5,7 +5,7 @@ from collections import deque
 from pathlib import Path
 
 from hstorch.errors import ImageError
-from hstorch.images.formats import IMAGES, LISTED, starts_as_photo, suffix_of
+from hstorch.images.formats import IMAGES, LISTED, is_document, starts_as_photo, suffix_of
 
 # Bins and thumbnail stores that systems and file servers leave among photos.
 SYSTEM_FOLDERS = frozenset(
@@ -19,7 +19,7 @@ def list_images(root: str | os.PathLike[str]) -> dict[str, Path]:
     """Each file's path by its name, which is relative to `root` with `/` between folders. Sorted by name.
 
     Hidden files and folders, and our own output, are passed over. Links are followed, but no folder is listed twice.
-    A closed folder, a broken link, and a picture of another kind or ending are listed, so that they get an error.
+    A closed folder, a broken link, a PDF and a picture of another kind or ending are listed, so that they get an error.
     """
     if not os.fspath(root):
         raise ImageError("the path of the images is empty; give a folder of images, or one image")
@@ -65,4 +65,4 @@ def list_images(root: str | os.PathLike[str]) -> dict[str, Path]:
 def _is_picture(entry: os.DirEntry[str]) -> bool:
     if suffix_of(entry) in LISTED:
         return entry.is_symlink() or entry.is_file()
-    return os.path.isfile(entry) and starts_as_photo(entry)
+    return os.path.isfile(entry) and (starts_as_photo(entry) or is_document(entry))

@@ -6,9 +6,12 @@ import torch
 from PIL import Image
 from torch.utils.data import TensorDataset
 
+from hstorch.cli.inputs import open_images
+from hstorch.cli.options import FolderData
+from hstorch.cli.processes import processes
 from hstorch.errors import ImageError, SettingError
 from hstorch.images.caltech import caltech101
-from hstorch.images.collection import Collection
+from hstorch.images.collection import Collection, frames, sources_of
 from hstorch.images.listing import OUTPUT_MARK, list_images
 
 
@@ -32,6 +35,28 @@ def test_a_photo_under_another_ending_gets_an_error(tmp_path):
     assert images.names == ["a.png", "b.jpg_large", "frame_1"] and Collection.of(tmp_path / "frame_1").read(0, 8)
     with pytest.raises(ImageError, match="rename it"):
         images.read(2, 8)
+
+
+@pytest.mark.parametrize("name", ["scan.PDF", "scan", "scan.pdf.1", "scan.xps"])
+def test_a_document_gets_an_error_in_place_of_a_result_and_does_not_stop_learning(tmp_path, name):
+    Image.new("L", (8, 8)).save(tmp_path / name, "pdf")
+    with pytest.raises(ImageError, match=f"only documents such as {name}"):
+        Collection.of(tmp_path)
+    Image.new("L", (8, 8)).save(tmp_path / "z.png")
+    assert Collection.of(tmp_path).names == Collection.of(frames(tmp_path)).names == ["z.png"]
+    for images in (tmp_path, frames(tmp_path), tmp_path / name, Collection.of([tmp_path / name])):
+        with pytest.raises(ImageError, match="documents are not read; export"):
+            sources_of(images)[0].read(8)
+    with pytest.raises(SettingError, match="has none"):
+        frames(tmp_path, every=2)
+
+
+@pytest.mark.parametrize(("unseen", "names"), [(True, ["a.png", "sheet.pdf"]), (False, ["a.png"])])
+def test_only_the_training_command_passes_over_a_document_and_says_so(tmp_path, capsys, unseen, names):
+    touch(tmp_path, "a.png", "sheet.pdf")
+    with processes("cpu") as group:
+        assert open_images(FolderData(root=str(tmp_path)), "hso", unseen, group).names == names
+    assert ("sheet.pdf" in capsys.readouterr().err) != unseen
 
 
 def test_our_own_output_is_not_read_back(tmp_path):

@@ -126,6 +126,13 @@ def pretend_gpu():
             yield mode
 
 
+def on_both(function, *arguments):
+    """Its result on the CPU, and by its branch for a GPU."""
+    with pretend_gpu():
+        there = function(*(each.to("cuda") if isinstance(each, torch.Tensor) else each for each in arguments)).cpu()
+    return function(*arguments), there
+
+
 @contextmanager
 def deterministic():
     torch.use_deterministic_algorithms(True)

@@ -11,9 +11,11 @@ from hstorch.anomaly.patches import SUBCELLS, Patches
 from hstorch.anomaly.runs import is_held_out
 from hstorch.ops.batch import Batch
 from hstorch.ops.cells import Cells, offsets
+from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import Pose
-from hstorch.ops.selection import arg_max
+from hstorch.ops.selection import column_max
+from hstorch.runtime.precision import token_dtype
 
 FAR = 9.0  # the distance where there is nothing to compare with
 RADIUS = 2  # tokens by which a place may be off
@@ -55,10 +57,19 @@ class Bank(Batch):
 
     def match(self, patches: Patches, frames: Frames, held_out: Tensor) -> TokenMatches:
         """A photo is never matched with the views that are `held_out` (B, 3) for it."""
-        photos, count = patches.cells.valid.shape
+        (photos, count), dtype = patches.cells.valid.shape, token_dtype(held_out.device)
         step = max(1, (CPU_TABLE if held_out.is_cpu else GPU_TABLE) // (photos * count * count))
-        codes, window = patches.codes.float(), patches.cells.window(RADIUS)
-        found = TokenMatches.cat([views._match(patches, codes, window, frames) for views in self.split(step)], 1)
+        member = (frames.owner[..., None] == torch.arange(frames.known.shape[1], device=held_out.device)).float()
+        weight = F.normalize(member * patches.cells.valid[..., None], p=1, dim=1)
+        ours, theirs = _Terms.of(patches, dtype, as_query=True), self._terms(dtype)
+        places = self._places(patches, frames)
+        found = TokenMatches.cat(
+            [
+                _match(ours, theirs[start : start + step], places[:, start : start + step], frames.owner, weight)
+                for start in range(0, len(self), step)
+            ],
+            1,
+        )
         unused = is_held_out(self.sources, held_out)
         barred = unused[..., None] | ~patches.cells.valid[:, None]
         anywhere, local, reverse = (
@@ -67,47 +78,76 @@ class Bank(Batch):
         fit = found.fit * ~unused[..., None, None]
         return replace(found, anywhere=anywhere, local=local, reverse=reverse, fit=fit)
 
-    def _match(self, patches: Patches, codes: Tensor, own_window: Tensor, frames: Frames) -> TokenMatches:
-        views = self.patches
-        similarity = codes[:, None] @ (views.codes.float() * views.cells.valid[..., None]).mT  # (B, V, N, N)
-        nearest = arg_max(similarity)
-        counterpart, comparable, fit = self._counterparts(patches, frames, similarity)
+    @kept
+    def _terms(self, dtype: torch.dtype) -> "_Terms":
+        return _Terms.of(self.patches, dtype, as_query=False)
 
-        photo = torch.arange(len(codes), device=codes.device).view(-1, 1, 1, 1)
-        view = torch.arange(len(self), device=codes.device).view(-1, 1, 1)
-        around, own, count = views.cells.window(RADIUS)[view[..., 0], counterpart], own_window[:, None], codes.shape[1]
-        forward = similarity.gather(3, around)
-        reverse = similarity.flatten(2).gather(2, (own * count + counterpart[..., None]).flatten(2)).view_as(forward)
-        ours, theirs = (each.colour.flatten(2).float() / SUBCELLS for each in (patches, views))
-        forward = (ours[:, None, :, None] - theirs[view, around]).norm(dim=4) - forward
-        reverse = (ours[photo, own] - theirs[view, counterpart[..., None]]).norm(dim=4) - reverse
-        cost = 1 + REACH_COST * offsets(RADIUS, codes.device).square().sum(1)
-        local, reverse = ((each + cost).amin(3).masked_fill(~comparable, FAR) for each in (forward, reverse))
-        anywhere = 1 - similarity.gather(3, nearest[..., None])[..., 0]
-        return TokenMatches(anywhere, nearest, local, counterpart, reverse, fit)
-
-    def _counterparts(self, patches: Patches, frames: Frames, similarity: Tensor) -> tuple[Tensor, Tensor, Tensor]:
-        """Each token's place in each view (B, V, N), whether the view shows that place, and `fit`.
-
-        For each frame the poses are used if they pair more similar tokens than the photos' own outlines do, so a wrong
-        pose does no harm.
-        """
-        cells, (photos, views, count) = self.patches.cells, similarity.shape[:3]
-        owner = frames.owner[:, None].expand(-1, views, -1)
+    def _places(self, patches: Patches, frames: Frames) -> "_Places":
+        cells, (photos, count) = self.patches.cells, patches.cells.valid.shape
+        owner = frames.owner[:, None].expand(-1, len(self), -1)
         turn = self.frames.pose.turn / frames.pose.turn[:, None]
         shift = self.frames.pose.shift - turn * frames.pose.shift[:, None]
         posed = torch.view_as_real(turn.gather(2, owner) * patches.places[:, None] + shift.gather(2, owner))
         unposed = (patches.cells.xy / patches.cells.extent[:, None])[:, None] * cells.extent[:, None]
-        index, inside = cells.index_at(torch.stack([posed, unposed]).movedim(2, 0).flatten(1, 3))
-        index, inside = (each.view(views, 2, photos, count).movedim(0, 2) for each in (index, inside))
+        index, inside = cells.index_at(torch.stack([posed, unposed], 3).transpose(0, 1).flatten(1, 3))
+        shown = cells.valid.gather(1, index)
+        index, inside, shown = (each.view(-1, photos, count, 2).transpose(0, 1) for each in (index, inside, shown))
+        return _Places(index, inside[..., 0], shown, frames.known[:, None] & self.frames.known)
 
-        alike = [similarity.gather(3, each[..., None])[..., 0] for each in index]
-        member = F.one_hot(frames.owner, frames.known.shape[1]) * patches.cells.valid[..., None]
-        weight = member.float() / member.sum(1, keepdim=True).clamp(min=1)
-        # A token that the pose takes out of the view speaks for neither.
-        fit = torch.stack([torch.where(inside[0], alike[0], alike[1]) @ weight, alike[1] @ weight], 3)
-        known = frames.known[:, None] & self.frames.known
-        fit[..., 0] *= known
-        by_pose = ((fit[..., 0] > fit[..., 1]) & known).gather(2, owner)
-        counterpart, view = torch.where(by_pose, index[0], index[1]), torch.arange(views, device=owner.device)[:, None]
-        return counterpart, (inside[0] | ~by_pose) & cells.valid[view, counterpart], fit
+
+@dataclass(frozen=True)
+class _Places(Batch):
+    """Where each token of a photo lies in each view: by the poses, and by the photos' own outlines."""
+
+    index: Tensor  # (B, V, N, 2)
+    inside: Tensor  # (B, V, N) whether the pose leaves it in the view
+    shown: Tensor  # (B, V, N, 2) whether that token of the view is valid
+    known: Tensor  # (B, V, F) whether both poses hold
+
+
+@dataclass(frozen=True)
+class _Terms(Batch):
+    """Photos or views, ready for their products."""
+
+    codes: Tensor  # (B, N, d)
+    colour: Tensor  # (B, N, c) whose product with the other side's is the squared distance of the colours
+    window: Tensor  # (B, N, K)
+
+    @classmethod
+    def of(cls, patches: Patches, dtype: torch.dtype, as_query: bool) -> Self:
+        colour = patches.colour.flatten(2).float() / SUBCELLS
+        square = colour.square().sum(2, keepdim=True)
+        terms = (
+            (-2 * colour, square, torch.ones_like(square)) if as_query else (colour, torch.ones_like(square), square)
+        )
+        codes = (patches.codes * patches.cells.valid[..., None]).to(dtype)
+        return cls(codes, torch.cat(terms, 2), patches.cells.window(RADIUS))
+
+
+def _match(ours: _Terms, theirs: _Terms, places: _Places, owner: Tensor, weight: Tensor) -> TokenMatches:
+    """With some of the views. `owner` (B, N) is each token's frame, and `weight` (B, N, F) its share of that.
+
+    For each frame the poses are used if they pair more similar tokens than the outlines do, so a wrong pose does no
+    harm.
+    """
+    similarity = theirs.codes @ ours.codes[:, None].mT  # (B, V, N, N) by the view's token, then the photo's
+    best, nearest = column_max(similarity)
+    by_poses, by_outlines = similarity.gather(2, places.index.mT).float().unbind(2)
+    # A token that the pose takes out of the view speaks for neither.
+    posed, unposed = torch.where(places.inside, by_poses, by_outlines) @ weight * places.known, by_outlines @ weight
+    use_pose = ((posed > unposed) & places.known).gather(2, owner[:, None].expand_as(nearest))
+    counterpart = torch.where(use_pose, *places.index.unbind(3))
+    comparable = torch.where(use_pose, places.shown[..., 0] & places.inside, places.shown[..., 1])
+
+    count, device = owner.shape[1], owner.device
+    rows = counterpart + count * torch.arange(len(theirs), device=device)[:, None]
+    forward = torch.arange(count, device=device)[:, None].add(
+        F.embedding(rows, theirs.window.flatten(0, 1)), alpha=count
+    )
+    pairs = torch.stack([forward, ours.window[:, None].add(counterpart[..., None], alpha=count)], 3)  # (B, V, N, 2, K)
+    alike = similarity.flatten(2).gather(2, pairs.flatten(2))
+    squares = theirs.colour @ ours.colour[:, None].mT
+    distance = squares.flatten(2).gather(2, pairs.flatten(2)).relu_().sqrt_().sub_(alike).view(pairs.shape)
+    cost = 1 + REACH_COST * offsets(RADIUS, device).square().sum(1)
+    local, reverse = distance.add_(cost).amin(4).masked_fill_(~comparable[..., None], FAR).unbind(3)
+    return TokenMatches(1 - best.float(), nearest, local, counterpart, reverse, torch.stack([posed, unposed], 3))

@@ -17,7 +17,7 @@ from hstorch.ops.geometry import lattice
 from hstorch.ops.pca import Projection
 from hstorch.ops.selection import spread_out
 
-DIMENSIONS = 256
+DIMENSIONS = 127  # and one for the rest
 SEMANTIC_DIMENSIONS = 32
 SAMPLE = 12_000  # tokens that the principal axes are fitted to
 SUBCELLS = 2  # along each side of a token, for its colours

@@ -11,6 +11,7 @@ from hstorch.anomaly.bank import FAR, TokenMatches
 from hstorch.anomaly.check import MAP_SIDE, Check, Evidence
 from hstorch.anomaly.patches import Patches
 from hstorch.ops.flat import saved
+from hstorch.ops.selection import kth_least
 from hstorch.ops.statistics import mean_of
 
 BLUR = 0.6  # tokens
@@ -66,7 +67,7 @@ class Appearance(TokenCheck):
 
     @staticmethod
     def distance(matches: TokenMatches, rank: int) -> Tensor:
-        return matches.anywhere.kthvalue(rank, 1).values
+        return kth_least(matches.anywhere, rank)
 
     def excess(self, matches: TokenMatches) -> Tensor:
         """Where the matched tokens were themselves hard to match, as on clutter or a highlight, more is allowed."""
@@ -102,7 +103,7 @@ class Arrangement(PlaceCheck):
 
     @staticmethod
     def distance(matches: TokenMatches, rank: int) -> Tensor:
-        return matches.local.kthvalue(rank, 1).values
+        return kth_least(matches.local, rank)
 
 
 class Absence(PlaceCheck):
@@ -112,7 +113,7 @@ class Absence(PlaceCheck):
 
     @staticmethod
     def distance(matches: TokenMatches, rank: int) -> Tensor:
-        return matches.reverse.kthvalue(rank, 1).values
+        return kth_least(matches.reverse, rank)
 
 
 class CoOccurrence(PlaceCheck):
@@ -136,7 +137,7 @@ class CoOccurrence(PlaceCheck):
         comparable = matches.local < FAR
         overall = mean_of(matches.local, comparable).masked_fill(~comparable.any(2), FAR)
         kin = overall.topk(min(KIN + rank - 1, overall.shape[1]), largest=False).indices
-        return matches.local.take_along_dim(kin[..., None], 1).kthvalue(rank, 1).values
+        return kth_least(matches.local.take_along_dim(kin[..., None], 1), rank)
 
 
 def _moments(values: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from hstorch.errors import SettingError
-from hstorch.evaluation.names import PhotoNames
 from hstorch.evaluation.table import read_table
+from hstorch.images.names import PhotoNames
 
 FOLDERS = "folders"
 GOOD = ("good", "ok", "normal")

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from hstorch.errors import SettingError
-from hstorch.evaluation.names import PhotoNames
+from hstorch.images.names import PhotoNames
 
 DELIMITERS = ",;\t|"
 LABEL_HEADINGS = ("label", "labels", "class", "category", "kind", "defect", "fault")  # the first that is there counts

@@ -15,7 +15,7 @@ from hstorch.ops.cells import Cells
 from hstorch.ops.flat import saved
 from hstorch.settings.features import FeatureSettings
 
-REVISION = 2  # raise it when an extractor changes, so that cached features are not reused
+REVISION = 3  # raise it when an extractor changes, so that cached features are not reused
 
 
 @dataclass(frozen=True)
@@ -89,6 +89,9 @@ class Extractor(nn.Module):
 
     def restrict(self, region: Sequence[float]) -> None:
         """Asks that features within a box, in shares of the longer side, depend on nothing far outside it."""
+
+    def skip_points(self) -> None:
+        """Says that nothing will read the points, so an extractor that also has a grid may leave them out."""
 
     def forward(self, photos: Sequence[Photo], device: torch.device) -> Features:
         if not self.takes_points and any(photo.points is not None for photo in photos):

@@ -37,12 +37,27 @@ class Sift(PointExtractor):
         xy, sigma, valid = find_keypoints(
             grey, canvas.extent, self.max_points, settings.contrast, settings.edge_ratio, settings.size_bias
         )
-        pyramid, angle = mipmap(grey), None
+        pyramid, angle, used = mipmap(grey), None, _used_columns(valid)
+        at, radius = xy[:, :used], sigma[:, :used]
         if not settings.upright:
-            angle = dominant_angle(cut_patches(pyramid, xy, ANGLE_RADIUS * sigma, None, ANGLE_PATCH + 1))
-        descriptors = root_sift(cut_patches(pyramid, xy, settings.support * sigma, angle, PATCH + 1))
-        angle = torch.zeros_like(sigma) if angle is None else angle
+            angle = dominant_angle(cut_patches(pyramid, at, ANGLE_RADIUS * radius, None, ANGLE_PATCH + 1))
+        descriptors = root_sift(cut_patches(pyramid, at, settings.support * radius, angle, PATCH + 1))
+        spare = valid.shape[1] - used
+        angle = torch.zeros_like(sigma) if angle is None else F.pad(angle, (0, spare)) * valid
+        descriptors = F.pad(descriptors, (0, 0, 0, spare)) * valid[..., None]
         return PointFeatures(xy / canvas.size, sigma / canvas.size, angle, descriptors, valid)
+
+
+def no_points(images: int, device: torch.device) -> PointFeatures:
+    none = torch.zeros(images, 0, device=device)
+    return PointFeatures(none.new_zeros(images, 0, 2), none, none, none.new_zeros(images, 0, BINS * CELLS**2), none > 0)
+
+
+def _used_columns(valid: Tensor) -> int:
+    """Up to the last point of any image (B, N). A GPU would wait for that count, and a graph needs fixed shapes."""
+    if not valid.is_cpu or torch.compiler.is_compiling():
+        return valid.shape[1]
+    return int(valid.any(0).cumsum(0).argmax()) + 1
 
 
 def root_sift(patches: Tensor) -> Tensor:

@@ -8,7 +8,7 @@ import torch
 from hstorch.errors import SettingError
 from hstorch.features.backbone import Backbone
 from hstorch.features.base import Features, PointFeatures
-from hstorch.features.sift import Sift
+from hstorch.features.sift import Sift, no_points
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo
 from hstorch.settings.features import FeatureSettings
@@ -20,13 +20,22 @@ class SiftAndTokens(Backbone):
     """Tokens know an object from any side, but only SIFT's points are exact enough for geometry."""
 
     attends = False
+    finds_points = True
 
     def __init__(self, settings: FeatureSettings, pretrained: bool) -> None:
         super().__init__(settings, pretrained, SQUARE_PITCH)
         self.sift = Sift(settings)
 
+    @property
+    def fingerprint(self) -> str:
+        return f"{super().fingerprint} {self.finds_points}"
+
+    def skip_points(self) -> None:
+        self.finds_points = False
+
     def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:
-        return replace(super().extract(photos, device), points=self.sift.points(photos, device))
+        points = self.sift.points(photos, device) if self.finds_points else no_points(len(photos), device)
+        return replace(super().extract(photos, device), points=points)
 
 
 class AttendedTokens(Backbone):

@@ -185,7 +185,7 @@ class SceneLearner:
         learn = partial(learn_reference, good=good, held_out=self.batch.held_out, settings=self.settings, rank=rank)
 
         def reference(owner: int) -> ReferenceModel | None:
-            placement = Placement(torch.tensor(owner, device=self.device), chosen, pixels, setup)
+            placement = Placement(owner, chosen, pixels, setup)
             if owner >= 0 and owner != structure.backdrop:
                 half = appearance.half[owner]
                 return learn(0 * half, half, appearance.mask[owner], placement)

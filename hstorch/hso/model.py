@@ -3,6 +3,7 @@
 import copy
 import itertools
 import math
+import os
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
@@ -30,7 +31,7 @@ from hstorch.hso.messages import BLIND, listed
 from hstorch.hso.naming import renamed
 from hstorch.hso.results import Expectation, Finding, Tree, WatchedArea
 from hstorch.hso.tuning import Tuning, checked_threshold
-from hstorch.images.collection import Images, Source, as_batch, in_full_batches, sources_of
+from hstorch.images.collection import Collection, Images, Source, as_batch, in_full_batches, sources_of
 from hstorch.images.decoding import Photo, on_host
 from hstorch.images.levels import Levels
 from hstorch.model import LearntModel
@@ -62,6 +63,8 @@ class SceneModel(LearntModel):
         self.calibration, self.tuning = calibration, tuning
         if settings.region:
             extractor.restrict(structure.region)
+        if not len(self.scene.appearance):
+            extractor.skip_points()
         if self.scores.keys() != {*calibration.limits, *calibration.pooled} - {COMBINED}:
             raise KeyError("the calibration is for other checks")
 
@@ -192,7 +195,7 @@ class SceneModel(LearntModel):
         runs, clips = list(self.calibration.run_of) * keep, list[str | None]()
         if images is not None:
             batches = self._checked(
-                in_full_batches(images),
+                Collection.of(images) if isinstance(images, str | os.PathLike) else in_full_batches(images),
                 "hso",
                 Job.of(**job),
                 lambda sources, _, *found: (sources, calibration_scores(*found)),

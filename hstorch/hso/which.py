@@ -20,7 +20,7 @@ def which_scene(images: Images, scenes: Mapping[str, SceneModel], **job: Any) ->
     """Scores each image under each scene. Scenes with the same objects are told apart by their arrangement."""
     if not isinstance(scenes, Mapping) or not scenes or not all(isinstance(m, SceneModel) for m in scenes.values()):
         raise SettingError('scenes must map names to scene models, such as {"desk": hstorch.load("runs/desk")}')
-    collection, choices = Collection.of(images), []
+    collection, choices = Collection.listed(images), []
     # The first scene reports each unreadable image, which the others then skip.
     quiet = job | {"on_error": lambda *_: None}
     streams = [model.stream(collection, **(quiet if number else job)) for number, model in enumerate(scenes.values())]

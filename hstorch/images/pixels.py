@@ -39,7 +39,13 @@ class Pixels(Batch):
 
     def sample(self, points: Tensor, pitch: Tensor) -> Tensor:
         """(B, N, 3, h, w) at points (B, N, h, w), which lie `pitch` (B, N) apart."""
-        side, top = self.pyramid.level((pitch / self.pitch).log2() + 0.25)
+        return self.on_level(points, *self.level(pitch))
+
+    def level(self, pitch: Tensor) -> tuple[Tensor, Tensor]:
+        """As the pyramid's, for points that lie `pitch` (B, N) apart."""
+        return self.pyramid.level((pitch / self.pitch).log2() + 0.25)
+
+    def on_level(self, points: Tensor, side: Tensor, top: Tensor) -> Tensor:
         scale = side[..., None, None]
         return self.pyramid.sample(points.real * scale, points.imag * scale, side, top)
 

@@ -9,7 +9,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.ops.batch import Batch
-from hstorch.ops.constants import constant
+from hstorch.ops.constants import constant, kept
 from hstorch.ops.flat import saved
 
 
@@ -24,17 +24,20 @@ class Cells(Batch):
         return cls(shape, size, torch.arange(count, device=shape.device) < shape.prod(1, keepdim=True))
 
     @property
+    @kept
     def extent(self) -> Tensor:
         """(B, 2) Width and height."""
         return self.size * self.shape.flip(1)
 
     @property
+    @kept
     def position(self) -> Tensor:
         """(B, N, 2) Each cell's column and row."""
         index, columns = torch.arange(self.valid.shape[1], device=self.shape.device), self.shape[:, 1:]
         return torch.stack([index % columns, index // columns], 2)
 
     @property
+    @kept
     def xy(self) -> Tensor:
         """(B, N, 2) The middle of each cell."""
         return (self.position + 0.5) * self.size[:, None]
@@ -44,6 +47,7 @@ class Cells(Batch):
         position = (xy / self.size[:, None]).floor().long()
         return self._index(position), ((position >= 0) & (position < self.shape.flip(1)[:, None])).all(2)
 
+    @kept
     def window(self, radius: int) -> Tensor:
         """(B, N, K) The cells at the `offsets` from each cell. Beyond the edge they repeat."""
         around = self.position[:, :, None] + offsets(radius, self.shape.device)
@@ -51,25 +55,35 @@ class Cells(Batch):
 
     def blurred(self, values: Tensor, sigma: float) -> Tensor:
         """Gaussian blur of values (B, N, ...) over the valid cells; `sigma` is in cells."""
-        radius = math.ceil(1.5 * sigma)
-        window, rows = self.window(radius), torch.arange(len(self), device=values.device)[:, None, None]
-        kernel = (-offsets(radius, values.device).square().sum(1) / (2 * sigma**2)).exp() * self.valid[rows, window]
-        kernel = F.normalize(kernel, p=1, dim=2) * self.valid[..., None]
-        return torch.einsum("bnk,bnk...->bn...", kernel, values[rows, window])
+        window, kernel = self._gaussian(sigma)
+        around = F.embedding(window, values.reshape(self.valid.numel(), -1))  # (B, N, K, C)
+        return (kernel @ around).view(values.shape)
+
+    @kept
+    def _gaussian(self, sigma: float) -> tuple[Tensor, Tensor]:
+        """Each cell's neighbours (B, N, K) among the cells of all grids, and their weights (B, N, 1, K)."""
+        radius, (grids, count), device = math.ceil(1.5 * sigma), self.valid.shape, self.valid.device
+        window = self.window(radius) + count * torch.arange(grids, device=device).view(-1, 1, 1)
+        kernel = (-offsets(radius, device).square().sum(1) / (2 * sigma**2)).exp() * self.valid.take(window)
+        return window, (F.normalize(kernel, p=1, dim=2) * self.valid[..., None])[:, :, None]
 
     def resized(self, values: Tensor, side: int) -> Tensor:
         """(B, side, side) Bilinear interpolation of values (B, N) over the whole of each grid."""
-        steps = (torch.arange(side, device=values.device) + 0.5) / side
-        at = steps * self.shape[..., None] - 0.5  # (B, 2, side)
-        last, share = self.shape[..., None] - 1, at - at.floor()
-        ends = [(at.floor().long() + step).clamp(min=0).minimum(last) for step in (0, 1)]
+        corners, down, across = self._bilinear(side)
+        left, right = values.gather(1, corners).view(-1, 2, 2, side, side).unbind(2)
+        top, bottom = left.lerp(right, across).unbind(1)
+        return top.lerp(bottom, down)
 
-        def along(rows: Tensor) -> Tensor:
-            start = (rows * self.shape[:, 1:])[..., None]
-            left, right = (values.gather(1, (start + end[:, 1, None]).flatten(1)).view(-1, side, side) for end in ends)
-            return left.lerp(right, share[:, 1, None])
-
-        return along(ends[0][:, 0]).lerp(along(ends[1][:, 0]), share[:, 0, :, None])
+    @kept
+    def _bilinear(self, side: int) -> tuple[Tensor, Tensor, Tensor]:
+        """The four cells (B, 4 side²) around each point, and its shares down and across them."""
+        shape, device = self.shape[..., None], self.shape.device
+        at = (torch.arange(side, device=device) + 0.5) / side * shape - 0.5  # (B, 2, side)
+        ends = at.floor().long()[:, :, None] + torch.arange(2, device=device)[:, None]
+        rows, columns = ends.clamp(min=0).minimum(shape[..., None] - 1).unbind(1)  # (B, 2, side)
+        corners = (rows * shape[:, 1:])[:, :, None, :, None] + columns[:, None, :, None]
+        down, across = (at - at.floor()).unbind(1)
+        return corners.flatten(1), down[..., None], across[:, None, None]
 
     def _index(self, position: Tensor) -> Tensor:
         nearest = torch.minimum(position.clamp(min=0), self.shape.flip(1)[:, None] - 1)

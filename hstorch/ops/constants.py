@@ -1,4 +1,4 @@
-"""Small tensors that are built once for each device, since building one costs operators and a GPU a wait."""
+"""Tensors that are built once, since building one costs operators and a GPU a wait."""
 
 import functools
 from collections.abc import Callable, Hashable
@@ -17,6 +17,22 @@ def constant(build: Builder) -> Builder:
     @functools.wraps(build)
     def get(*arguments: Hashable) -> Any:
         return (build if torch.compiler.is_compiling() else kept)(*arguments)  # a traced tensor holds no values
+
+    return cast(Builder, get)
+
+
+def kept(method: Builder) -> Builder:
+    """Keeps a method's results with its record, which must be frozen. Nothing may change a result.
+
+    Unlike `functools.cached_property` in Python 3.11, it takes no lock that the threads of all records would share.
+    """
+
+    @functools.wraps(method)
+    def get(record: Any, *arguments: Hashable) -> Any:
+        results, key = vars(record).setdefault("_kept", {}), (method.__name__, *arguments)
+        if key not in results:
+            results[key] = method(record, *arguments)
+        return results[key]
 
     return cast(Builder, get)
 

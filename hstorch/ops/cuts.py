@@ -3,6 +3,8 @@
 import torch
 from torch import Tensor
 
+from hstorch.ops.pca import with_fixed_signs
+
 DIRECT = 128  # nodes; beyond it, subspace iteration is faster than a full decomposition
 SUBSPACE, STEPS = 12, 12
 
@@ -13,7 +15,7 @@ def normalised_cut(weights: Tensor) -> Tensor:
     degree = weights.sum(1)
     root = degree.sqrt()
     matrix = weights / root / root[:, None] - 2 * torch.outer(root, root) / degree.sum() * (len(root) <= DIRECT)
-    order = (_leading_vector(matrix, root) / root).argsort(stable=True)
+    order = (with_fixed_signs(_leading_vector(matrix, root)[:, None])[:, 0] / root).argsort(stable=True)
     volume = degree[order].double().cumsum(0)
     ordered = weights[order][:, order]
     cut = (ordered.triu(1).sum(1) - ordered.tril(-1).sum(1)).double().cumsum(0)[:-1]

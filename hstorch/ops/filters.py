@@ -39,8 +39,11 @@ def smooth(images: Tensor, sigma: float) -> Tensor:
 
 
 def dilated(values: Tensor, cells: int) -> Tensor:
-    """The maximum (..., h, w) within so many cells, by doubling, which beats pooling by far on a CPU."""
+    """The maximum (B, ..., h, w) within so many cells. On a CPU, doubling beats pooling by far."""
     values = F.pad(values, (cells,) * 4)
+    if not values.is_cpu:
+        planes = F.max_pool2d(F.max_pool2d(values.flatten(0, -3), (1, 2 * cells + 1), 1), (2 * cells + 1, 1), 1)
+        return planes.view(*values.shape[:-2], *planes.shape[1:])
     for dim in (-1, -2):
         width = 1
         while (step := min(width, 2 * cells + 1 - width)) > 0:

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from hstorch.ops.batch import Batch
+from hstorch.ops.constants import constant
 from hstorch.ops.flat import saved
-from hstorch.ops.statistics import mean_of
 
 
 @dataclass(frozen=True)
@@ -30,20 +30,6 @@ def square(z: Tensor) -> Tensor:
     return torch.addcmul(z.real * z.real, z.imag, z.imag)
 
 
-def fit_pose(source: Tensor, target: Tensor, weight: Tensor, guess: Tensor, stiffness: float | None) -> Pose:
-    """The least-squares similarity between points (..., N).
-
-    Its turn stays near `guess` (...) until the points span more than `stiffness`, and equals it if that is None.
-    """
-    here, there = mean_of(source, weight), mean_of(target, weight)
-    turn = guess
-    if stiffness is not None:
-        spokes = source - here[..., None]
-        product = (spokes.conj() * (target - there[..., None]) * weight).sum(-1)
-        turn = (product + stiffness**2 * guess) / ((square(spokes) * weight).sum(-1) + stiffness**2)
-    return Pose(turn, there - turn * here)
-
-
 def corners(half: Tensor) -> Tensor:
     """(..., 4) of rectangles around the origin, whose half width and half height are `half` (...)."""
     return torch.stack([half, half.conj(), -half, -half.conj()], -1)
@@ -60,5 +46,11 @@ def within(points: Tensor, half: Tensor) -> Tensor:
 
 def lattice(half: Tensor, height: int, width: int) -> Tensor:
     """(..., height, width) The centres of the cells of rectangles around the origin, with half sides `half` (...)."""
-    y, x = ((torch.arange(count, device=half.device) * 2 + 1) / count - 1 for count in (height, width))
-    return half.real[..., None, None] * x + 1j * half.imag[..., None, None] * y[:, None]
+    across, down = torch.view_as_real(half.resolve_conj()[..., None, None]).unbind(-1)
+    return torch.complex(across * _centres(width, half.device), down * _centres(height, half.device)[:, None])
+
+
+@constant
+def _centres(count: int, device: torch.device) -> Tensor:
+    """(count,) Of equal cells from -1 to 1."""
+    return (torch.arange(count, device=device) * 2 + 1) / count - 1

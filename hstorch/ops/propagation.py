@@ -1,5 +1,6 @@
 """Damped loopy belief propagation in the log domain, for a batch of fields on one graph."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,25 +24,35 @@ class Field:
 class Beliefs:
     marginals: Tensor  # (B, N, S) logarithms; under max-product, normalised max-marginals
     messages: Tensor  # (B, 2, E, S) to each edge's first node, and to its second
-    trace: Tensor  # (iterations, B) the largest change of a message, as a probability
 
 
 def propagate(field: Field, iterations: int, damping: float, maximise: bool) -> Beliefs:
-    """Max-product, or else sum-product. Both are exact on a tree, given iterations enough to cross it."""
+    """Max-product, or else sum-product. A graph without loops is solved exactly, in as few rounds as cross it."""
     batch, nodes, states = field.unary.shape
+    if (rounds := _rounds_to_cross(field.edges)) is not None:
+        iterations, damping = rounds, 0.0
     ends = values_on(tuple(map(tuple, field.edges)), field.unary.device, torch.long).view(-1, 2).T
     incidence = F.one_hot(ends.flatten(), nodes).T.to(field.unary.dtype)  # a product is repeatable; a scatter is not
-    tables = torch.stack([field.pairwise.mT, field.pairwise], 1)  # by the sender's state, then the receiver's
-    messages, trace = field.unary.new_zeros(batch, 2, len(field.edges), states), []
-    for _ in range(iterations if field.edges else 0):
-        belief = field.unary + incidence @ messages.flatten(1, 2)
-        terms = (belief[:, ends] - messages).flip(1)[..., None] + tables
+    incidence, tables = incidence.expand(batch, -1, -1), torch.stack([field.pairwise.mT, field.pairwise], 1)
+    messages, belief = field.unary.new_zeros(batch, 2, len(field.edges), states), field.unary
+    for _ in range(iterations):
+        terms = (belief[:, ends] - messages).flip(1)[..., None] + tables  # by the sender's state, then the receiver's
         fresh = terms.amax(3) if maximise else terms.logsumexp(3)
-        fresh = (fresh - fresh.amax(3, keepdim=True)).clamp(min=IMPOSSIBLE).lerp(messages, damping)
-        trace.append((fresh.exp() - messages.exp()).abs().amax((1, 2, 3)))
-        messages = fresh
-    marginals = (field.unary + incidence @ messages.flatten(1, 2)).log_softmax(2)
-    return Beliefs(marginals, messages, torch.stack(trace) if trace else messages.new_zeros(0, batch))
+        messages = (fresh - fresh.amax(3, keepdim=True)).clamp(min=IMPOSSIBLE).lerp(messages, damping)
+        belief = torch.baddbmm(field.unary, incidence, messages.flatten(1, 2))
+    return Beliefs(belief.log_softmax(2), messages)
+
+
+def _rounds_to_cross(edges: Sequence[tuple[int, int]]) -> int | None:
+    """At least the length of the longest path, found by taking off leaves; None for a graph with a loop."""
+    rounds = 0
+    while edges:
+        degree = Counter(node for edge in edges for node in edge)
+        inner = [(first, second) for first, second in edges if degree[first] > 1 and degree[second] > 1]
+        if len(inner) == len(edges):
+            return None
+        edges, rounds = inner, rounds + 2
+    return rounds
 
 
 def decode(field: Field, beliefs: Beliefs, order: Sequence[int]) -> Tensor:

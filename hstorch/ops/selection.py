@@ -26,12 +26,37 @@ def top_k(values: Tensor, count: int, height: int = 16) -> tuple[Tensor, Tensor]
 
 def arg_max(values: Tensor) -> Tensor:
     """As `values.argmax(-1)`, though a tie may go to another index."""
-    length = values.shape[-1]
-    height = next(rows for rows in range(math.isqrt(length), 0, -1) if length % rows == 0)
-    table = values.unflatten(-1, (height, -1))
+    table = values.unflatten(-1, (_near_root(values.shape[-1]), -1))
     row = table.amax(-1).argmax(-1, keepdim=True)
     column = table.gather(-2, row[..., None].expand(*row.shape, table.shape[-1]))[..., 0, :].argmax(-1)
     return column.add_(row[..., 0], alpha=table.shape[-1])
+
+
+def column_max(values: Tensor) -> tuple[Tensor, Tensor]:
+    """As `values.max(-2)`, though a tie may go to another index."""
+    if not values.is_cpu:
+        best, index = values.max(-2)
+        return best, index
+    table = values.unflatten(-2, (_near_root(values.shape[-2]), -1))
+    part = table.amax(-2).max(-2).indices
+    best, index = table.gather(-3, part[..., None, None, :].expand(table[..., :1, :, :].shape)).squeeze(-3).max(-2)
+    return best, index.add_(part, alpha=table.shape[-2])
+
+
+def _near_root(length: int) -> int:
+    """Its largest divisor up to its square root."""
+    return next(rows for rows in range(math.isqrt(length), 0, -1) if length % rows == 0)
+
+
+def kth_least(values: Tensor, rank: int) -> Tensor:
+    """As `values.kthvalue(rank, 1).values`, for finite values."""
+    if rank == 1:
+        return values.amin(1)
+    if rank > 2 or not values.is_cpu:
+        return values.kthvalue(rank, 1).values
+    least = values.amin(1, keepdim=True)
+    is_least = (least - values).sign_().add_(1)
+    return torch.where(is_least.sum(1) > 1, least[:, 0], values.add(is_least, alpha=1e30).amin(1))
 
 
 def spread_out(count: int, most: int, device: torch.device) -> Tensor:

@@ -34,12 +34,11 @@ def enumerated(field, maximise):
 
 
 @pytest.mark.parametrize("maximise", [False, True])
-@pytest.mark.parametrize("damping", [0.0, 0.5])
-def test_propagation_is_exact_on_trees(device, maximise, damping):
-    field = random_field(TREE, 2.0, device)
-    beliefs, (marginals, best) = propagate(field, 50, damping, maximise), enumerated(field, maximise)
+@pytest.mark.parametrize("edges", [TREE, [(0, 1), (1, 2), (2, 3), (3, 4)], [(0, 4), (1, 2)]])
+def test_propagation_is_exact_without_loops(device, maximise, edges):
+    field = random_field(edges, 2.0, device)
+    beliefs, (marginals, best) = propagate(field, 1, 0.5, maximise), enumerated(field, maximise)
     torch.testing.assert_close(beliefs.marginals.exp(), marginals, atol=1e-4, rtol=0)
-    assert beliefs.trace[-1].max() < 1e-5 < beliefs.trace[0].min()
     if maximise:
         assert torch.equal(decode(field, beliefs, range(5)), best)
 

@@ -1,6 +1,7 @@
 """Correspondences and tracks, against naive versions."""
 
 import cmath
+import itertools
 
 import numpy as np
 import torch
@@ -8,31 +9,32 @@ import torch
 from hstorch.hso.batch import Keypoints
 from hstorch.hso.discovery.pairs import choose_pairs
 from hstorch.hso.discovery.tracks import _unite
-from hstorch.hso.matching import consistency, nearest_neighbours, spectral_groups
+from hstorch.hso.grouping import consistency, spectral_groups
+from hstorch.hso.matching import nearest_neighbours
 from hstorch.settings.hso import HsoSettings
 
 
-def random_matches(device):
+def random_matches():
     generator = torch.Generator().manual_seed(0)
-    start, noise, error = torch.rand(3, 12, dtype=torch.complex64, generator=generator).to(device)
+    start, noise, error = torch.rand(3, 12, dtype=torch.complex64, generator=generator).numpy()
     return start, 1.2j * start + noise / 20, 1.2j + error / 10
 
 
-def test_consistency_is_the_papers_and_symmetric(device):
-    start, end, turn = random_matches(device)
+def test_consistency_is_the_papers_and_symmetric():
+    start, end, turn = random_matches()
     scores = consistency(start, end, turn, 0.02, 0.15)
-    assert torch.equal(scores, scores.T) and scores.min() < 0.8
+    assert np.array_equal(scores, scores.T) and not scores.diagonal().any() and 0 < scores[0, 1:].min() < 0.8
     a, b, t = start.tolist(), end.tolist(), turn.tolist()
-    for i, j in np.ndindex(12, 12):
+    for i, j in itertools.combinations(range(12), 2):
         error = max(abs(b[i] + t[i] * (a[j] - a[i]) - b[j]), abs(b[j] + t[j] * (a[i] - a[j]) - b[i]))
         assert abs(scores[i, j] - np.exp(-(error**2) / (0.02**2 + abs(0.15 * (b[i] - b[j])) ** 2))) < 1e-4
 
 
-def test_consistency_is_unchanged_by_similarity_transforms(device):
-    start, end, turn = random_matches(device)
+def test_consistency_is_unchanged_by_similarity_transforms():
+    start, end, turn = random_matches()
     first, second = cmath.rect(0.6, 2.0), cmath.rect(1.7, -0.4)
     moved = consistency(first * start + 3j, second * end - 1, turn * second / first, 0.02 * abs(second), 0.15)
-    torch.testing.assert_close(moved, consistency(start, end, turn, 0.02, 0.15), atol=1e-3, rtol=0)
+    np.testing.assert_allclose(moved, consistency(start, end, turn, 0.02, 0.15), atol=1e-3, rtol=0)
 
 
 def keypoints(count, generator, device):

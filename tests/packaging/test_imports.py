@@ -11,7 +11,8 @@ LAYERS = {
     "hstorch": "errors < settings < ops < runtime < images < features < storage < pipeline model "
     "< steiner anomaly drawing < rules hso < api sklearn evaluation < exports report < cli",
     "hstorch.hso": "results messages naming boxes tuning good_photos batch detections < matching training_set "
-    "< hierarchy < localise < discovery checks < inspector < explain < learner model < selftest < training which",
+    "< grouping hierarchy < localise < discovery checks < inspector < explain < learner model < selftest "
+    "< training which",
 }
 
 

@@ -8,8 +8,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstorch.anomaly.flow import block_flow, smooth_flow
-from hstorch.anomaly.lighting import BLACK, relight, smooth_basis
+from hstorch.anomaly.differences import CELL
+from hstorch.anomaly.flow import SmoothFlow, block_flow
+from hstorch.anomaly.lighting import BLACK, Lighting
 from hstorch.hso.batch import region_of
 from hstorch.hso.detections import Detections
 from hstorch.hso.hierarchy.structure import Structure
@@ -21,7 +22,6 @@ from hstorch.ops.flat import saved
 from hstorch.ops.geometry import Pose, lattice, within
 from hstorch.settings.hso import HsoSettings
 
-CELL = 2  # pixels of a reference model that are judged as one
 FLOW_STEPS = 2
 MAX_REACH = 8  # pixels of a reference model
 
@@ -37,10 +37,35 @@ class ReferenceView:
     reference: Tensor = saved("reference")  # (3, h, w) the median view
     inside: Tensor = saved("inside")  # (h, w)
 
-    @property
+    @cached_property
+    def owner_id(self) -> int:
+        return int(self.owner)
+
+    @cached_property
+    def is_backdrop(self) -> bool:
+        return bool(self.whole_photo)
+
+    @cached_property
     def points(self) -> Tensor:
         """(h, w) complex"""
         return lattice(self.half, *self.inside.shape) + self.middle
+
+    @cached_property
+    def pitch(self) -> Tensor:
+        return 2 * self.half.real / self.inside.shape[1]
+
+    @cached_property
+    def grey(self) -> Tensor:
+        """(h, w)"""
+        return self.reference.mean(0)
+
+    @cached_property
+    def lighting(self) -> Lighting:
+        return Lighting(self.reference, self.points - self.middle, self.is_backdrop)
+
+    @cached_property
+    def smooth_flow(self) -> SmoothFlow:
+        return SmoothFlow(self.grey, (self.points - self.middle) / self.half.abs())
 
 
 @dataclass(frozen=True)
@@ -56,13 +81,13 @@ class Setup:
 class Placement:
     """What a reference model needs to know about some photos."""
 
-    owner: Tensor  # ()
+    owner: int
     chosen: Detections  # (B, O)
     photos: Pixels
     setup: Setup
 
     @classmethod
-    def of(cls, owner: Tensor, seen: Observation, settings: HsoSettings) -> Self:
+    def of(cls, owner: int, seen: Observation, settings: HsoSettings) -> Self:
         setup = setup_of(seen.scene.appearance, seen.scene.structure, settings)
         return cls(owner, seen.chosen, seen.batch.pixels, setup)
 
@@ -70,23 +95,27 @@ class Placement:
         return replace(self, chosen=self.chosen[index], photos=self.photos[index])
 
     @cached_property
-    def own(self) -> Detections:
-        """The owner's detection; a blank for the photo's own frame."""
-        return self.chosen.map(lambda values: F.pad(values, (1, 0)).index_select(1, self.owner[None] + 1)[:, 0])
+    def pose(self) -> Pose:
+        if self.owner < 0:
+            return Pose(torch.ones_like(self.photos.extent), torch.zeros_like(self.photos.extent))
+        return self.chosen.pose[:, self.owner]
 
     @cached_property
-    def pose(self) -> Pose:
-        return Pose(torch.where(self.owner < 0, 1, self.own.pose.turn), self.own.pose.shift * (self.owner >= 0))
-
-    @property
     def there(self) -> Tensor:
         """(B,) Whether the pose holds."""
-        return (self.owner < 0) | ((self.own.score > 0) & self.own.aligned)
+        if self.owner < 0:
+            return torch.ones_like(self.photos.extent, dtype=torch.bool)
+        return (self.chosen.score[:, self.owner] > 0) & self.chosen.aligned[:, self.owner]
+
+    @cached_property
+    def level(self) -> tuple[Tensor, Tensor]:
+        """Of the photos' pyramid, for the owner's scale."""
+        return self.photos.level(self.photos.pitch * self.pose.turn.abs()[:, None])
 
     @property
     def covering(self) -> Tensor:
         """(B, O) The objects that may hide the owner."""
-        others = torch.arange(len(self.setup.in_front), device=self.owner.device) != self.owner
+        others = torch.arange(len(self.setup.in_front), device=self.there.device) != self.owner
         return (self.chosen.score > 0) & self.setup.in_front & others
 
     @property
@@ -104,29 +133,23 @@ def setup_of(appearance: AppearanceModels, structure: Structure, settings: HsoSe
 
 def aligned_views(model: ReferenceView, placement: Placement) -> tuple[Tensor, Tensor, Tensor]:
     """The photos in the reference's frame and light (B, 3, h, w), which pixels count, and what white has become."""
-    height, width = model.inside.shape
-    local, reference = lattice(model.half, height, width), model.reference.mean(0)
-    points = placement.pose.apply((local + model.middle).flatten()).view(-1, height, width)
-    pitch = (2 * model.half.real / width * placement.pose.turn)[:, None, None]
+    points = placement.pose.apply(model.points.flatten()).view(-1, *model.inside.shape)
+    pitch = (model.pitch * placement.pose.turn).view(-1, 1, 1)
     known, pixels = known_points(placement, points), sampled(placement, points)
-    usable, basis = known & model.inside, smooth_basis(local / model.half.abs())
-    lit, _ = relight(pixels, model.reference, usable, local, model.whole_photo)
-    gain = (lit.mean(1) + BLACK) / (pixels.mean(1) + BLACK)
-    gain = F.interpolate(smooth(F.avg_pool2d(gain[:, None], 4), 1.5), (height, width), mode="bilinear")[:, 0]
+    usable = known & model.inside
+    gain = smooth(model.lighting.block_gain(pixels, usable), 1.5)
+    gain = F.interpolate(gain[:, None], model.inside.shape, mode="bilinear")[:, 0]
     for step in range(FLOW_STEPS + 1):
-        grey = (pixels.mean(1) + BLACK) * gain - BLACK
-        if step < FLOW_STEPS:
-            points = points + pitch * smooth_flow(grey, reference, usable, basis)
-        else:
-            points = points + pitch * block_flow(grey, reference, usable, placement.reach)
-        pixels = sampled(placement, points)
-    lit, ceiling = relight(pixels, model.reference, usable, local, model.whole_photo)
+        grey = pixels.mean(1).add_(BLACK).mul_(gain).sub_(BLACK)
+        last = step == FLOW_STEPS
+        flow = block_flow(grey, model.grey, usable, placement.reach) if last else model.smooth_flow(grey, usable)
+        pixels = sampled(placement, points.add_(flow.mul_(pitch)))
+    lit, ceiling = model.lighting.relit(pixels, usable)
     return lit, known & placement.photos.holds(points), ceiling
 
 
 def sampled(placement: Placement, points: Tensor) -> Tensor:
-    pitch = placement.photos.pitch * placement.pose.turn.abs()
-    return placement.photos.sample(points[:, None], pitch[:, None])[:, 0]
+    return placement.photos.on_level(points[:, None], *placement.level)[:, 0]
 
 
 def known_points(placement: Placement, points: Tensor) -> Tensor:

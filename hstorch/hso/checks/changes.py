@@ -11,7 +11,8 @@ from numpy.typing import NDArray
 from scipy import ndimage
 
 from hstorch.anomaly.check import Check, Evidence, Region, map_points, share_inside
-from hstorch.hso.checks.alignment import CELL, Placement
+from hstorch.anomaly.differences import CELL
+from hstorch.hso.checks.alignment import Placement
 from hstorch.hso.checks.reference import ReferenceModel, change_map
 from hstorch.hso.localise.observation import Observation
 from hstorch.runtime.arrays import lazily
@@ -32,18 +33,18 @@ class Changed(Check[Observation]):
         points = map_points(seen.batch.pixels.extent)
         whole = torch.zeros_like(points.real)
         for model in self.references:
-            placement = Placement.of(model.owner, seen, self.settings)
+            placement = Placement.of(model.owner_id, seen, self.settings)
             cells = change_map(model, placement, seen.batch.held_out)
             score = torch.maximum(score, cells.amax((1, 2)))
             local = torch.view_as_real(placement.pose.undo(points.flatten(1)) - model.middle)
             at = (local / torch.view_as_real(model.half)).view(*points.shape, 2)
             whole = torch.maximum(whole, F.grid_sample(cells[:, None], at, align_corners=False)[:, 0])
-            each.append((lazily(model.owner), lazily(model.points[::CELL, ::CELL]), lazily(cells)))
+            each.append((model.owner_id, lazily(model.points[::CELL, ::CELL]), lazily(cells)))
         hosts = lazily(seen.scene.appearance.host)
 
         def regions(row: int, least: float) -> Iterator[Region]:
             for owner, places, cells in each:
-                yield from _changes(seen, row, int(owner()), hosts(), places(), cells()[row], least)
+                yield from _changes(seen, row, owner, hosts(), places(), cells()[row], least)
 
         return Evidence(score, regions, whole)
 

@@ -35,7 +35,7 @@ class Misplaced(Check[Observation]):
     def __call__(self, seen: Observation) -> Evidence:
         drift = torch.zeros_like(seen.frame.real)
         for model in self.references:
-            beyond = out_of_view(model, Placement.of(model.owner, seen, self.settings))
+            beyond = out_of_view(model, Placement.of(model.owner_id, seen, self.settings))
             drift = torch.maximum(drift, beyond / (OUT_OF_VIEW * self.settings.camera_shift))
         score = torch.maximum((seen.position_residual * seen.judged_offsets).amax((1, 2)), drift)
         judged, drifts = lazily(seen.judged_offsets), lazily(drift)

@@ -1,16 +1,18 @@
 """A reference model of an object or the backdrop: its aligned training views, and how much each area varies."""
 
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.anomaly.differences import CELL, cell_differences
 from hstorch.anomaly.runs import is_held_out, run_of
-from hstorch.hso.checks.alignment import CELL, Placement, ReferenceView, aligned_views, known_points, sampled
+from hstorch.hso.checks.alignment import Placement, ReferenceView, aligned_views, known_points, sampled
 from hstorch.ops.filters import dilated, smooth
 from hstorch.ops.flat import saved
-from hstorch.ops.selection import spread_out
+from hstorch.ops.selection import kth_least, spread_out
 from hstorch.ops.statistics import median_of, nanmedian
 from hstorch.settings.hso import HsoSettings
 
@@ -19,7 +21,9 @@ UNKNOWN = 9.0  # the distance where there is nothing to compare
 NOTICED = 0.25  # an area counts as watched if a change of this much of the range of colours would be noticed
 PASSING = 3.5  # times a cell's usual distance, which only a passing thing reaches
 WIDENINGS = (2, 8, 16)  # cells around a passing thing that may be given up too
+POOLING = 0.8  # cells over which squared differences are averaged
 PLAIN = 0.015  # the gradient, in ranges of colour to a pixel, below which an area has no texture
+WHITE = 200  # in a view, which leaves room above it for relighting
 EDGE_SLACK = 0.35  # pixels by which an edge may always move
 
 
@@ -44,6 +48,21 @@ class ReferenceModel(ReferenceView):
         cells = self.least_change * limit <= NOTICED
         return cells.repeat_interleave(CELL, 0).repeat_interleave(CELL, 1) & self.inside
 
+    @cached_property
+    def widening(self) -> int:
+        return WIDENINGS[int(self.wide)]
+
+    @cached_property
+    def unknown_cells(self) -> Tensor:
+        """(V, h / CELL, w / CELL)"""
+        return F.max_pool2d((~self.known).float(), CELL) > 0
+
+    @cached_property
+    def landmarks(self) -> Tensor:
+        """(N,) complex: the watched cells that nearly all views show. A plain area holds no part, and has none."""
+        always = (self.watched(1.0) & (self.known.float().mean(0) > 0.9))[::CELL, ::CELL]
+        return self.points[::CELL, ::CELL][always & (_edges(self) > PLAIN**2)]
+
 
 def change_map(model: ReferenceModel, placement: Placement, held_out: Tensor) -> Tensor:
     """(B, h / CELL, w / CELL) Each cell's change, of which 1 is the least that raises an alarm."""
@@ -51,13 +70,12 @@ def change_map(model: ReferenceModel, placement: Placement, held_out: Tensor) ->
 
 
 def out_of_view(model: ReferenceModel, placement: Placement) -> Tensor:
-    """(B,) How far the watched area of a backdrop has left the photo. A plain area holds no part, and may leave."""
-    points = placement.pose.apply(model.points[::CELL, ::CELL].flatten())
+    """(B,) How far the watched area of a backdrop has left the photo."""
+    if not (model.is_backdrop and len(model.landmarks)):
+        return torch.zeros_like(placement.there, dtype=torch.float32)
     half = placement.photos.extent[:, None] / 2
-    beyond = torch.maximum((points - half).real.abs() - half.real, (points - half).imag.abs() - half.imag)
-    always = (model.watched(1.0) & (model.known.float().mean(0) > 0.9))[::CELL, ::CELL].flatten()
-    always &= _edges(model).flatten() > PLAIN**2
-    return (beyond * always).amax(1).relu() * placement.there * model.whole_photo
+    beyond = torch.view_as_real(placement.pose.apply(model.landmarks) - half).abs_() - torch.view_as_real(half)
+    return beyond.amax((1, 2)).relu() * placement.there
 
 
 def learn_reference(
@@ -80,7 +98,7 @@ def learn_reference(
         grown = F.interpolate(mask[None, None], (height, width), mode="bilinear")
         inside = F.avg_pool2d(grown, 5, 1, 2)[0, 0] > 0.95
     sources = seen[spread_out(len(seen), settings.views, device)]
-    flags = placement.owner, torch.tensor(mask is None, device=device)
+    flags = torch.tensor(placement.owner, device=device), torch.tensor(mask is None, device=device)
     blank = torch.ones(2, height // CELL, width // CELL, device=device)
     model = ReferenceModel(
         *flags,
@@ -106,7 +124,7 @@ def learn_reference(
         aligned = [aligned_views(model, placement[photos])[:2] for photos in sources.split(4)]
         views, known = (torch.cat(each) for each in zip(*aligned, strict=True))
         model = replace(model, reference=_median(views, known), known=known)
-    model = replace(model, views=(views * 200).round().clamp(0, 255).byte())  # with room above white for relighting
+    model = replace(model, views=(views * WHITE).round().clamp(0, 255).byte())
 
     distances = torch.cat([_distances(model, placement[photos], held_out[photos]) for photos in seen.split(4)])
     model = _with_variation(model, distances, int(run_of(held_out[seen]).bincount().max()), settings)
@@ -120,8 +138,8 @@ def _with_variation(model: ReferenceModel, distances: Tensor, run: int, settings
     usual = torch.maximum(median_of(distances, compared), floor)
     rank = 1 if len(distances) < 8 else max(model.rank, len(distances) // 15)
     options = []
-    for wide in torch.arange(len(WIDENINGS), device=usual.device):
-        highest = _widened(distances, usual, wide).topk(min(rank + run, len(distances)), 0).values[[rank - 1, -1]]
+    for wide, cells in zip(torch.arange(len(WIDENINGS), device=usual.device), WIDENINGS, strict=True):
+        highest = _widened(distances, usual, cells).topk(min(rank + run, len(distances)), 0).values[[rank - 1, -1]]
         variation = torch.where(compared.sum(0) > rank, torch.maximum(highest, floor), UNKNOWN)
         option = replace(model, usual=usual, wide=wide, variation=variation)
         peaks = _relative(option, distances, torch.ones_like(compared[:, 0, 0])).amax((1, 2))
@@ -136,11 +154,11 @@ def _with_variation(model: ReferenceModel, distances: Tensor, run: int, settings
 def _edges(model: ReferenceModel) -> Tensor:
     """(h / CELL, w / CELL) The mean squared gradient."""
     gy, gx = torch.gradient(model.reference, dim=(1, 2))
-    return _pooled((gx * gx + gy * gy).mean(0)[None])[0]
+    return smooth(F.avg_pool2d((gx * gx + gy * gy).mean(0)[None], CELL), POOLING)[0]
 
 
 def _relative(model: ReferenceModel, distances: Tensor, trained_on: Tensor) -> Tensor:
-    own = trained_on[:, None, None] & (_widened(distances, model.usual, model.wide) >= 0.999 * model.variation[0])
+    own = trained_on[:, None, None] & (_widened(distances, model.usual, model.widening) >= 0.999 * model.variation[0])
     variation = torch.where(own, model.variation[1], model.variation[0])
     return distances * (distances < UNKNOWN) / (variation * model.tolerance_scale * ALARM)
 
@@ -148,24 +166,12 @@ def _relative(model: ReferenceModel, distances: Tensor, trained_on: Tensor) -> T
 def _distances(model: ReferenceModel, placement: Placement, held_out: Tensor) -> Tensor:
     """From each cell to its rank-th nearest view: (B, h / CELL, w / CELL)."""
     pixels, known, ceiling = aligned_views(model, placement)
-    barred = (F.max_pool2d((~model.known).float(), CELL) > 0) | is_held_out(model.sources, held_out)[..., None, None]
-    total = pixels.new_zeros(len(pixels), len(model.views), *pixels.shape[2:])
-    for channel in range(3):  # a view can't be expected to be brighter than this photo's white
-        difference = torch.minimum(model.views[:, channel].float(), 200 * ceiling[:, None, channel])
-        total.addcmul_(difference.sub_(200 * pixels[:, None, channel]), difference)
-    total *= (known & model.inside)[:, None].float() * model.known.float()
-    each = _pooled(total.flatten(0, 1)).view_as(barred).div_(3 * 200**2).add_(barred * UNKNOWN**2)
-    comparable = F.avg_pool2d((known & model.inside).float(), CELL) == 1
-    return torch.where(comparable, _ranked(each, model.rank).sqrt().clamp(max=UNKNOWN), UNKNOWN)
-
-
-def _ranked(values: Tensor, rank: int) -> Tensor:
-    """The rank-th least along dimension 1. Two minima are several times as fast as `kthvalue` on a CPU."""
-    if rank != 2:
-        return values.kthvalue(rank, 1).values
-    least = values.amin(1, keepdim=True)
-    is_least = 1 - (values - least).sign_()
-    return torch.where(is_least.sum(1) > 1, least[:, 0], values.add_(is_least, alpha=UNKNOWN**2).amin(1))
+    barred = model.unknown_cells | is_held_out(model.sources, held_out)[..., None, None]
+    weight = (known & model.inside).float()
+    squares = cell_differences(WHITE * pixels, WHITE * ceiling, weight, model.views, model.known)
+    each = smooth(squares, POOLING).div_(3 * (CELL * WHITE) ** 2).masked_fill_(barred, UNKNOWN**2)
+    comparable = F.avg_pool2d(weight, CELL) == 1
+    return torch.where(comparable, kth_least(each, model.rank).sqrt().clamp(max=UNKNOWN), UNKNOWN)
 
 
 def _median(views: Tensor, known: Tensor) -> Tensor:
@@ -173,15 +179,8 @@ def _median(views: Tensor, known: Tensor) -> Tensor:
     return nanmedian(torch.where(usable, views, torch.nan).movedim(0, -1).contiguous(), -1)
 
 
-def _pooled(squares: Tensor) -> Tensor:
-    """The mean (N, h, w) over each cell and its neighbours."""
-    cells = (squares[:, ::2] + squares[:, 1::2]).unflatten(2, (-1, 2))
-    return smooth((cells[..., 0] + cells[..., 1]) / 4, 0.8)
-
-
-def _widened(distances: Tensor, usual: Tensor, wide: Tensor) -> Tensor:
+def _widened(distances: Tensor, usual: Tensor, cells: int) -> Tensor:
     """What happened at each cell or beside it. A passing thing, such as a hand, might as well have passed nearby."""
     distances = distances * (distances < UNKNOWN)
     passing = distances * (distances > PASSING * usual)
-    reaches = torch.stack([dilated(passing, cells) for cells in WIDENINGS])
-    return torch.maximum(dilated(distances, 1), reaches.index_select(0, wide[None])[0])
+    return torch.maximum(dilated(distances, 1), dilated(passing, cells))

@@ -10,7 +10,8 @@ from hstorch.hso.batch import Keypoints
 from hstorch.hso.discovery.clusters import rigid_clusters
 from hstorch.hso.discovery.pairs import Links
 from hstorch.hso.discovery.tracks import MIN_PHOTOS, track_graph
-from hstorch.hso.matching import MAX_NEIGHBOURS, Groups, nearest_neighbours, spectral_groups
+from hstorch.hso.grouping import Groups, spectral_groups
+from hstorch.hso.matching import MAX_NEIGHBOURS, nearest_neighbours
 from hstorch.ops.geometry import Pose, square
 from hstorch.ops.statistics import mean_of, median_of
 from hstorch.runtime.workers import Workers

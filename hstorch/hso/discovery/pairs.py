@@ -6,7 +6,8 @@ import torch
 from torch import Tensor
 
 from hstorch.hso.batch import Keypoints
-from hstorch.hso.matching import nearest_neighbours, spectral_groups
+from hstorch.hso.grouping import spectral_groups
+from hstorch.hso.matching import nearest_neighbours
 from hstorch.ops.batch import Batch
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import Pose

@@ -63,12 +63,11 @@ class Causes:
 
     def _usual_objects(self) -> Tensor:
         """(B, N) By what good photos have at each place, since a foreign thing is no part of its look-alike."""
-        tokens, segmenter = self.seen.tokens, self.memory.segmenter
+        tokens, known = self.seen.tokens, self.memory.components()
         assert tokens is not None
-        if segmenter is None:
+        if known is None:
             return tokens.objects
-        known = segmenter(self.memory.bank.patches).expand(len(tokens), -1, -1)
-        usual = known.gather(2, tokens.matches.counterpart).mode(1).values
+        usual = known.expand(len(tokens), -1, -1).gather(2, tokens.matches.counterpart).mode(1).values
         return torch.where(usual >= 0, usual + self.seen.present.shape[1], tokens.objects)
 
     def _areas(self, row: int, heat: NDArray[Any]) -> Iterator[Region]:

@@ -57,7 +57,7 @@ def _by_pixels(
 ) -> list[WatchedArea]:
     areas, rest = [], "rest of the photo" if names else "photo"
     for model in references:
-        owner = int(model.owner)
+        owner = model.owner_id
         name = names[owner] if owner >= 0 else rest
         watched, inside = model.watched(limit).to(CPU), model.inside.to(CPU)
         share = float(watched.sum() / inside.sum())
@@ -74,7 +74,7 @@ def _by_pixels(
             nothing = torch.zeros(shape, dtype=torch.bool, device=CPU)
             text = f"No change within {called(names[number])} would be noticed: it never looked the same for long."
             areas.append(WatchedArea(number, names[number], picture, nothing, ~nothing, 0.0, text))
-    if not any(model.whole_photo for model in references):
+    if not any(model.is_backdrop for model in references):
         nothing = torch.zeros(24, 32, dtype=torch.bool, device=CPU)
         text = "No change outside the objects would be noticed: the backdrop differs from photo to photo."
         areas.append(WatchedArea(None, rest, _bytes(0.5 + nothing.expand(3, -1, -1)), nothing, ~nothing, 0.0, text))

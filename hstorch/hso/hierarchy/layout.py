@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hstorch.anomaly.runs import UNSEEN, is_held_out, log_frequency
 from hstorch.hso.detections import Detections
-from hstorch.ops.constants import values_on
+from hstorch.ops.constants import kept, values_on
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import square
 from hstorch.ops.statistics import mean_of, median_of
@@ -33,9 +33,7 @@ class Layout:
     angles: Tensor = saved("angles")  # (P, O) radians, within the scene's frame
     aligned: Tensor = saved("aligned")  # (P, O) which angles are known
     extras: Tensor = saved("extras")  # (P, O) whole instances beyond the usual ones
-    turns: Tensor = saved(
-        "turns"
-    )  # () whether the arrangement turns with its objects, as it does under a hand-held camera
+    turns: Tensor = saved("turns")  # () whether the arrangement turns with its objects, as under a hand-held camera
     whitening: Tensor = saved("whitening")  # (O, O + 1, 2, 2) takes a difference of offsets to standard deviations
     gap: Tensor = saved("gap")  # (O, O + 1) how far an example lies from the nearest other, at most
     angle_gap: Tensor = saved("angle_gap")  # (O,)
@@ -49,17 +47,20 @@ class Layout:
         return cls(each + 0j, each > 0, frame, each, each > 0, each.long(), each.any(), whitening, pairs, pairs[:, 0])
 
     @property
+    @kept
     def offsets(self) -> Tensor:
         """(P, O, O + 1)"""
         return offsets_of(self.places, self.frame)
 
     @property
+    @kept
     def log_area(self) -> Tensor:
         """(O, O + 1) Of one standard deviation of each offset: the less, the more predictable."""
         known = present_pairs(self.present).sum(0) >= MIN_SAMPLES
         return torch.where(known, -(self.whitening[..., 0, 0] * self.whitening[..., 1, 1]).log(), 0)
 
     @property
+    @kept
     def of_scene(self) -> Tensor:
         """(P,) A photo with none of the objects is a stray, and says nothing about how often each is there."""
         return self.present.any(1)
@@ -95,6 +96,7 @@ class Layout:
         """(B, O) Minus the log-probability of an event, by the training photos with it (B, P, O), less `ignored`."""
         return -log_frequency(happened, self.of_scene, self.barred(held_out), ignored)
 
+    @kept
     def usual_offsets(self) -> Tensor:
         """(O, O + 1) The example of each offset that has most others around it."""
         offsets, valid = self.offsets.permute(1, 2, 0), present_pairs(self.present).permute(1, 2, 0)
@@ -104,10 +106,16 @@ class Layout:
 
     def _distances(self, offsets: Tensor, held_out: Tensor) -> tuple[Tensor, Tensor]:
         """Squared, from each example (B, O, O + 1, Q, P); and the number of examples (B, O, O + 1, 1)."""
-        known = (present_pairs(self.present) & self.others(held_out)[..., None, None]).permute(0, 2, 3, 1)
-        here, there = (torch.view_as_real(z) @ self.whitening.mT for z in (offsets, self.offsets.permute(1, 2, 0)))
-        dx, dy = (here[..., axis, None] - there[..., None, :, axis] for axis in (0, 1))
-        return (dx * dx + dy * dy).masked_fill(~known[..., None, :], 1e12), known.sum(3, keepdim=True)
+        examples, present = self._examples()
+        known = present & self.others(held_out)[:, None, None, None]
+        here = torch.view_as_complex(torch.view_as_real(offsets) @ self.whitening.mT)
+        return torch.where(known, square(here[..., None] - examples), 1e12), known.sum(4)
+
+    @kept
+    def _examples(self) -> tuple[Tensor, Tensor]:
+        """(O, O + 1, 1, P) The whitened offsets, and which exist."""
+        white = torch.view_as_real(self.offsets.permute(1, 2, 0)) @ self.whitening.mT
+        return torch.view_as_complex(white)[:, :, None], present_pairs(self.present).permute(1, 2, 0)[:, :, None]
 
 
 def offsets_of(places: Tensor, frame: Tensor) -> Tensor:

@@ -1,6 +1,7 @@
 """What each object looks like: features from all its views, a template and a classifier of tokens."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -24,9 +25,7 @@ class AppearanceModels(Batch):
     mask: Tensor = saved("mask")  # (O, SIDE, SIDE)
     usual_agreement: Tensor = saved("usual_agreement")  # (O,) with the template; 0 where there are no pixels to compare
     usual_matches: Tensor = saved("usual_matches")  # (O,)
-    host: Tensor = saved(
-        "host"
-    )  # (O,) for a named part that keeps still, the object that it is a part of; otherwise -1
+    host: Tensor = saved("host")  # (O,) for a named part that keeps still, the object that it is a part of; else -1
     offset: Tensor = saved("offset")  # (O,) complex: its place on the host
     classifier: TokenClassifier = saved("recogniser")  # (O,)
 
@@ -39,6 +38,10 @@ class AppearanceModels(Batch):
         looks = empty(3, SIDE, SIDE), empty(SIDE, SIDE), empty(), empty()
         classifier = TokenClassifier.unused(0, device)[None][:0]
         return cls(points, empty(1, 2).long(), empty() + 0j, *looks, empty().long(), empty() + 0j, classifier)
+
+    @cached_property
+    def has_parts(self) -> bool:
+        return bool((self.host >= 0).any())
 
     def in_front(self, backdrop: int | None) -> Tensor:
         """(O,) The objects that may pass before another: all but the backdrop and the named parts of a host."""

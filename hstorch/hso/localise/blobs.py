@@ -1,6 +1,7 @@
 """Finds objects as blobs of DINOv2 tokens, by a linear classifier for each."""
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self
 
 import torch
@@ -52,15 +53,16 @@ def _places(side: int, device: torch.device) -> Tensor:
 
 @dataclass(frozen=True)
 class TokenClassifier(Batch):
-    weights: Tensor = saved(
-        "weights"
-    )  # (O, FOLDS + 1, D) learnt without each fold of the training photos, and from all
+    weights: Tensor = saved("weights")  # (O, FOLDS + 1, D) learnt without each fold of the photos, and from all
     least_peak: Tensor = saved("least_peak")  # (O,) that clutter does not reach; infinite where tokens don't help
     usual_peak: Tensor = saved("usual_peak")  # (O,)
     usual_area: Tensor = saved("usual_area")  # (O,) of a blob's box
-    leads: Tensor = saved(
-        "leads"
-    )  # (O,) whether the object shows so many sides that its blob is trusted over its points
+    leads: Tensor = saved("leads")  # (O,) whether it shows so many sides that its blob is trusted over its points
+
+    @cached_property
+    def helps(self) -> bool:
+        """Whether it does so for any object."""
+        return bool(self.least_peak.isfinite().any())
 
     @classmethod
     def unused(cls, length: int, device: torch.device) -> "TokenClassifier":
@@ -95,8 +97,7 @@ def find_blobs(response: Tensor, places: Tensor) -> Blobs:
         top = dilated(response, 1).flatten(2).gather(2, at[..., None])  # smoothing lowers a small object's peak
         allowed = (response > EDGE * top[..., None]).float()
         cells = torch.zeros_like(response).flatten(2).scatter_(2, at[..., None], 1).view(response.shape)
-        for _ in range(side * 2 // 3):
-            cells = torch.maximum(cells, dilated(cells, 1) * allowed)
+        cells = _flooded(cells, allowed, side * 2 // 3)
         # From the bulk of the cells, so that a thin bridge to clutter doesn't stretch the box.
         low, high = (_ends(cells.sum(dim), places.real[0]) for dim in (2, 3))
         first, last = torch.complex(low[0], high[0]), torch.complex(low[1], high[1])
@@ -104,6 +105,14 @@ def find_blobs(response: Tensor, places: Tensor) -> Blobs:
         found.append(blob.map(lambda values: values[:, :, None]))
         response = response * (1 - dilated(cells, 2))
     return Blobs.cat(found, 2)
+
+
+def _flooded(seeds: Tensor, allowed: Tensor, steps: int) -> Tensor:
+    """(B, O, s, s) The seeds, and the allowed cells that lie within so many steps of them."""
+    seeds, allowed = (each.contiguous(memory_format=torch.channels_last) for each in (seeds, allowed.maximum(seeds)))
+    for _ in range(steps):
+        seeds = F.max_pool2d(seeds, 3, 1, 1).mul_(allowed)
+    return seeds.contiguous()
 
 
 def _ends(counts: Tensor, steps: Tensor) -> tuple[Tensor, Tensor]:

@@ -19,6 +19,7 @@ from hstorch.hso.localise.search import ENOUGH_MATCHES
 from hstorch.hso.localise.templates import SIDE
 from hstorch.images.pixels import Pixels
 from hstorch.ops.batch import Batch
+from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import Pose
 from hstorch.ops.propagation import IMPOSSIBLE
@@ -77,6 +78,12 @@ class TokenMemory:
         return replace(
             self, segmenter=segmenter, shapes=ComponentShapes.of(segmenter(patches), patches.cells, len(segmenter))
         )
+
+    @kept
+    def components(self) -> Tensor | None:
+        """(V, N) As in TokenView."""
+        # On a copy, or the bank would keep the blur's tables.
+        return None if self.segmenter is None else self.segmenter(self.bank.patches[:])
 
     def view(self, batch: PhotoBatch, chosen: Detections, scene: Scene) -> TokenView:
         grid = batch.in_region(scene.structure.region).grid

@@ -9,10 +9,11 @@ from torch import Tensor
 from hstorch.anomaly.runs import is_held_out
 from hstorch.hso.batch import PhotoBatch
 from hstorch.hso.detections import WHOLE, Detections
+from hstorch.hso.grouping import spectral_groups
 from hstorch.hso.localise.appearance import AppearanceModels
 from hstorch.hso.localise.blobs import TokenClassifier, Tokens, contested, find_blobs, responses
 from hstorch.hso.localise.templates import SIDE, agreement, cut_out
-from hstorch.hso.matching import MAX_NEIGHBOURS, nearest_neighbours, spectral_groups
+from hstorch.hso.matching import MAX_NEIGHBOURS, nearest_neighbours
 from hstorch.images.pixels import Pixels
 from hstorch.ops.geometry import Pose, lattice, square
 from hstorch.ops.propagation import IMPOSSIBLE
@@ -36,19 +37,24 @@ def find_candidates(appearance: AppearanceModels, batch: PhotoBatch, count: int,
     groups = groups.map(lambda values: values.unflatten(0, (len(points), len(appearance))))
     found = _explained_away(*verified(appearance, photos, groups.pose, groups.size), matches.end, groups.label)
     found = scored(found).ranked()
+    if appearance.has_parts:
+        found = Detections.cat([found, _on_hosts(appearance, photos, found)], 2).ranked()[:, :, :count]
+    return with_blobs(found, appearance.classifier, batch)
 
-    # A part that keeps still on its host is also looked for where the host says, so it needs no features.
+
+def _on_hosts(appearance: AppearanceModels, photos: Pixels, found: Detections) -> Detections:
+    """(B, O, 1) A part that keeps still on its host is also looked for where the host says, so it needs no features."""
     host = found[:, appearance.host.clamp(min=0), :1]
     pose = Pose(host.pose.turn, host.pose.turn * appearance.offset[:, None] + host.pose.shift)
     in_place = scored(verified(appearance, photos, pose, torch.zeros_like(host.matches))[0])
     possible = (appearance.host[:, None] >= 0) & (host.score > 0)
-    in_place = replace(in_place, score=torch.where(possible, in_place.score, IMPOSSIBLE))
-    found = Detections.cat([found, in_place], 2).ranked()[:, :, :count]
-    return with_blobs(found, appearance.classifier, batch) if batch.grid is not None else found
+    return replace(in_place, score=torch.where(possible, in_place.score, IMPOSSIBLE))
 
 
 def with_blobs(found: Detections, classifier: TokenClassifier, batch: PhotoBatch, compete: bool = True) -> Detections:
     """Adds the blobs of tokens: ahead of the points for an object with many sides, and otherwise behind them."""
+    if not classifier.helps:
+        return found
     tokens, used = Tokens.of(batch), classifier.least_peak.isfinite()[:, None, None]
     response = responses(classifier.weights, tokens, batch.held_out) * used
     blobs, leads = (

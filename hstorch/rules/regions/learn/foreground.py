@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-from hstorch.ops.pca import Projection
+from hstorch.ops.pca import Projection, with_fixed_signs
 from hstorch.rules.regions.foreground import Foreground, per_token
 from hstorch.rules.regions.grid import Grid
 from hstorch.rules.regions.learn.regression import fit_logistic
@@ -45,7 +45,7 @@ def learn_foreground(grids: Sequence[Grid]) -> tuple[Foreground, bool]:
 def learn_place_axes(grids: Sequence[Grid]) -> Tensor:
     """(D, 2) An orthonormal basis of how tokens change from left to right and from top to bottom."""
     tokens, places = sampled([grid.tokens for grid in grids]).float(), sampled([grid.places for grid in grids])
-    return torch.linalg.qr((tokens - tokens.mean(0)).T @ places).Q.contiguous()
+    return with_fixed_signs(torch.linalg.qr((tokens - tokens.mean(0)).T @ places).Q).contiguous()
 
 
 def sampled(maps: Sequence[Tensor]) -> Tensor:

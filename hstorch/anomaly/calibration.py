@@ -16,6 +16,7 @@ from torch import Tensor
 
 from hstorch.anomaly.check import Check
 from hstorch.errors import LearningError
+from hstorch.ops.constants import values_on
 from hstorch.runtime.arrays import to_numpy
 from hstorch.settings.hso import HsoSettings
 
@@ -53,7 +54,9 @@ class Calibration:
     def scaled(self, scores: Scores) -> dict[str, Tensor]:
         """Each check's score and COMBINED, on the scale of the anomaly score."""
         pooled = _pooled(scores, self.pooled)
-        return {name: score / self.limits.get(name, self.limits.get(COMBINED, 1)) for name, score in pooled.items()}
+        table, limits = torch.stack(list(pooled.values()), 1), self.limits
+        table = table / values_on(tuple(limits.get(name, limits.get(COMBINED, 1.0)) for name in pooled), table.device)
+        return dict(zip(pooled, table.unbind(1), strict=True))
 
     def level(self, name: str) -> float:
         """The score, in a check's own unit, that is scaled to 1."""
@@ -164,6 +167,8 @@ def calibrate(
 def _pooled(scores: Scores, moments: Mapping[str, Sequence[float]], most: float = math.inf) -> dict[str, Tensor]:
     if not moments:
         return dict(scores)
-    standard = {name: ((scores[name] - m) / s + BELOW).relu() / (BELOW + ABOVE) for name, (m, s, _) in moments.items()}
-    squares = torch.stack([weight * standard[name].clamp(max=most).square() for name, (*_, weight) in moments.items()])
-    return dict(scores) | standard | {COMBINED: (squares.sum(0) / sum(each[2] for each in moments.values())).sqrt()}
+    table = torch.stack([scores[name] for name in moments], 1)
+    mean, deviation, weight = values_on(tuple(map(tuple, moments.values())), table.device, table.dtype).T
+    standard = ((table - mean) / deviation + BELOW).relu() / (BELOW + ABOVE)
+    combined = ((standard.clamp(max=most).square() * weight).sum(1) / weight.sum()).sqrt()
+    return dict(scores) | dict(zip(moments, standard.unbind(1), strict=True)) | {COMBINED: combined}

@@ -16,7 +16,7 @@ from hstorch.ops.cells import Cells
 from hstorch.ops.flat import saved
 from hstorch.ops.kmeans import spherical_kmeans
 from hstorch.ops.statistics import mean_of, median_of
-from hstorch.runtime.arrays import to_numpy, to_torch
+from hstorch.runtime.arrays import to_numpys, to_torch
 
 WORDS = 16  # among which the ground is told from the product
 MOST = 6
@@ -56,7 +56,7 @@ class ComponentShapes(Batch):
     def of(cls, labels: Tensor, cells: Cells, components: int) -> Self:
         """From each token's component (B, N). Specks beside a larger piece are left out."""
         rows = np.zeros((len(labels), components, 8), np.float32)
-        for row, flat, shape, size in zip(rows, *map(to_numpy, (labels, cells.shape, cells.size)), strict=True):
+        for row, flat, shape, size in zip(rows, *to_numpys(labels, cells.shape, cells.size), strict=True):
             for number in range(components):
                 pieces = pieces_of(flat[: shape.prod()].reshape(shape) == number)
                 if pieces.any():

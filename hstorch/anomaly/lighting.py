@@ -94,4 +94,5 @@ def _logs(pixels: Tensor) -> Tensor:
 
 
 def _mean(values: Tensor, weight: Tensor) -> Tensor:
-    return (values * weight).sum(2, keepdim=True) / weight.sum(2, keepdim=True).clamp_(min=1e-3)
+    """(B, C, 1) Of values (B, C, N), with weights (B, 1, N)."""
+    return torch.bmm(values, weight.mT) / weight.sum(2, keepdim=True).clamp_(min=1e-3)

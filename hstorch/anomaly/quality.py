@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Protocol
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.anomaly.bank import FAR, TokenMatches
@@ -31,17 +32,17 @@ class HasQuality(Protocol):
 def measure_quality(pixels: Pixels, inside: Tensor) -> Tensor:
     """(B, 4) The shares of white and of black, and minus the logs of contrast and of sharpness, `inside` (B, S, S)."""
     image = pixels.pyramid.atlas[:, :, : pixels.pyramid.size]
+    weight = F.normalize(inside.flatten(1)[..., None].float(), p=1, dim=1)
 
-    def mean(values: Tensor) -> Tensor:
-        return mean_of(values.flatten(1), inside.flatten(1))
+    def means(*values: Tensor) -> Tensor:
+        return (torch.stack(values, 1).flatten(2).float() @ weight)[..., 0]
 
     grey, brightest = image.mean(1), image.amax(1)
     soft, softer = blur(grey, 1.0), blur(grey, 3.0)
-    bands = grey - mean(grey)[:, None, None], grey - soft, soft - softer
-    contrast, fine, coarse = ((mean(band.square()) + 1e-8).log() / 2 for band in bands)
-    return torch.stack(
-        [mean((brightest > 0.98).float()), mean((brightest < 0.02).float()), -contrast, coarse - fine], 1
-    )
+    white, black, level = means(brightest > 0.98, brightest < 0.02, grey).unbind(1)
+    bands = (grey - level[:, None, None]).square_(), (grey - soft).square_(), (soft - softer).square_()
+    contrast, fine, coarse = ((means(*bands) + 1e-8).log() / 2).unbind(1)
+    return torch.stack([white, black, -contrast, coarse - fine], 1)
 
 
 def is_blank(quality: Tensor) -> bool:

@@ -14,8 +14,8 @@ from hstorch.ops.flat import saved
 from hstorch.ops.selection import kth_least
 from hstorch.ops.statistics import mean_of
 
-BLUR = 0.6  # tokens
-WORST = 5  # tokens that make a photo's score
+BLUR = 0.5  # tokens
+WORST = 4  # tokens that make a photo's score
 NEIGHBOURS = 5  # views whose tokens give a match its tolerance
 KIN = 4  # views that are taken to be of a photo's own variant
 LEAST_DEVIATION = 0.01
@@ -145,5 +145,7 @@ def _moments(values: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
     valid = values < FAR
     if rank > 1:
         valid &= values <= (values * valid).topk(rank, 1).values[:, -1:]
-    mean = mean_of(values, valid, 1)
-    return mean, mean_of((values - mean[:, None]).square(), valid, 1).sqrt(), valid.any(1)
+    count = valid.sum(1, keepdim=True)
+    weight = valid / count.clamp(min=1)
+    mean = (values * weight).sum(1)
+    return mean, (values - mean[:, None]).square_().mul_(weight).sum(1).sqrt_(), count[:, 0] > 0

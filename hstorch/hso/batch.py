@@ -15,8 +15,10 @@ from hstorch.images.pixels import Pixels
 from hstorch.ops.batch import Batch
 from hstorch.ops.constants import values_on
 from hstorch.ops.flat import saved
-from hstorch.ops.geometry import lattice, within
+from hstorch.ops.geometry import within
 from hstorch.ops.pca import Projection
+
+EVERYWHERE = [-1.0, -1.0, 2.0, 2.0]  # as a region of interest
 
 
 @dataclass(frozen=True)
@@ -50,12 +52,16 @@ class PhotoBatch(Batch):
 
     def quality(self, region: list[float]) -> Tensor:
         """(B, 4) As `measure_quality` gives, within the region of interest."""
-        (middle, half), side = region_of(region, self.held_out.device), self.pixels.pyramid.size
-        points = lattice(torch.full_like(half, 0.5 + 0.5j), side, side) + (0.5 + 0.5j)
-        return measure_quality(self.pixels, self.pixels.holds(points[None]) & within(points - middle, half))
+        side, device = self.pixels.pyramid.size, self.held_out.device
+        steps, (low, high) = (torch.arange(side, device=device) + 0.5) / side, values_on(tuple(region), device).chunk(2)
+        high = torch.view_as_real(self.pixels.extent).minimum(high)
+        across, down = ((steps >= low[:, None]) & (steps <= high[..., None])).unbind(1)
+        return measure_quality(self.pixels, across[:, None] & down[..., None])
 
     def in_region(self, region: list[float]) -> Self:
         """Without the points and tokens outside the region of interest."""
+        if region == EVERYWHERE:
+            return self
         (middle, half), points, grid = region_of(region, self.held_out.device), self.points, self.grid
         if grid is not None:
             inside = within(torch.view_as_complex(grid.xy) - middle, half)

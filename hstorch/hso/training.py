@@ -17,7 +17,7 @@ from hstorch.errors import LearningError, SettingError
 from hstorch.features.base import Extractor
 from hstorch.features.factory import FeatureChoice, choose_extractor
 from hstorch.hso import good_photos
-from hstorch.hso.batch import Keypoints
+from hstorch.hso.batch import EVERYWHERE, Keypoints
 from hstorch.hso.boxes import read_boxes
 from hstorch.hso.discovery.finder import Discovery, ObjectFinder
 from hstorch.hso.discovery.pairs import Links, choose_pairs, link_pairs
@@ -43,7 +43,6 @@ from hstorch.settings.hso import HsoSettings
 from hstorch.storage.state import State
 
 FEWEST_TOKENS = 16
-EVERYWHERE = [-1.0, -1.0, 2.0, 2.0]
 
 
 def learn_hso(

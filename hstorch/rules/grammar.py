@@ -13,6 +13,7 @@ from typing import Self
 import torch
 from torch import Tensor
 
+from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
 
 NONE = -1  # the symbol of an empty slot, and of padding among nodes
@@ -75,6 +76,7 @@ class Grammar:
         return torch.cat([self.level.new_zeros(self.words), self.level, self.level.new_full((1,), -1)])
 
     @property
+    @kept
     def vanishing_scale(self) -> Tensor:
         """(R, K) The log scale below which a slot's word is too small to be found, so that the slot doesn't count."""
         if self.smallest is None:
@@ -87,6 +89,7 @@ class Grammar:
         return counts.mul_(-torch.log1p(-self.probability[:, None])).sum(3)
 
     @property
+    @kept
     def peak_odds(self) -> Tensor:
         """(R, K) log(p / (1 - p)) + log N(offset) + log N(size), for a child exactly at its mean."""
         c = self.covariance
@@ -95,17 +98,20 @@ class Grammar:
         return torch.logit(self.probability) - math.log(math.tau) - 0.5 * determinant.log() + of_size
 
     @property
+    @kept
     def precision(self) -> Tensor:
         """(R, K, 3) The entries xx, xy and yy of each inverse covariance."""
         xx, xy, yy = self.covariance[..., 0, 0], self.covariance[..., 0, 1], self.covariance[..., 1, 1]
         return torch.stack([yy, -xy, xx], -1) / (xx * yy - xy**2)[..., None]
 
+    @kept
+    def levels(self) -> list[Self]:
+        """The `rows` of each of the `level_spans`."""
+        return list(map(self.rows, self.level_spans()))
+
+    @kept
     def level_spans(self) -> list[slice]:
         """The rules of each level that has any, lowest first."""
-        return self._spans
-
-    @cached_property
-    def _spans(self) -> list[slice]:
         ends = torch.unique_consecutive(self.level, return_counts=True)[1].cumsum(0).tolist()
         return [slice(start, end) for start, end in zip([0, *ends], ends, strict=False)]
 

@@ -21,7 +21,7 @@ from hstorch.rules.nodes import Nodes
 from hstorch.rules.parse.candidates import candidates_among, find_candidates
 from hstorch.rules.parse.forest import parse_views
 from hstorch.rules.parse.objects import read_objects
-from hstorch.rules.parse.parts import Frame, read_tree
+from hstorch.rules.parse.parts import Frame, Row, box_in, read_tree
 from hstorch.rules.parse.words import ready_to_parse, shuffled_alone, to_words, with_views
 from hstorch.rules.results import Parse
 from hstorch.runtime.arrays import to_numpy, to_numpys
@@ -93,11 +93,10 @@ class PointModel(RuleModel):
         grammar, views = self.grammar, self.words(photos, features, request.shuffle, job)
         solution = parse_views(views, grammar, self.settings, request.solver)
         forest, nodes = solution.forest, solution.forest.nodes
-        counts, embedding, boxes, levels, around, trust, *columns = to_numpys(
+        counts, embedding, boxes, *columns = to_numpys(
             symbol_counts(forest, grammar),
             self._embedding(solution.candidates, views),
             self.boxes.main(candidates_among(nodes, grammar, self.settings.peaks), grammar),
-            *(grammar.level, self.boxes.object_box, self.boxes.trust),
             *(nodes.symbol, nodes.xy, nodes.log_size, forest.parent, forest.slot, forest.gain),
         )
         tables = {"words": counts[:, : grammar.words], "rules": counts[:, grammar.words :], "words_rules": counts}
@@ -105,11 +104,14 @@ class PointModel(RuleModel):
         if "tree" in request.descriptors:
             tables["tree"] = to_numpy(filled_slots(forest, grammar))
 
-        records = []
-        for row, photo in enumerate(photos):
+        levels, around, trust = self.derived(
+            "rule lists", lambda: [each.tolist() for each in (grammar.level, self.boxes.object_box, self.boxes.trust)]
+        )
+        records, valid = [], counts.any(1).tolist()
+        for row, (photo, main, *tree) in enumerate(zip(photos, boxes.tolist(), *columns, strict=True)):
             frame = Frame(photo.width, photo.height, solution.mirrored[row])
-            parts, leaves = read_tree([column[row] for column in columns], grammar.words, levels, frame)
-            box = frame.box(boxes[row]) if parts else None
+            parts, leaves = read_tree(Row(*tree), grammar.words, levels, frame)
+            box = box_in(frame, *main) if parts else None
             record = Parse(
                 path="",
                 width=photo.width,
@@ -118,7 +120,7 @@ class PointModel(RuleModel):
                 cluster=None,
                 mirrored=frame.mirrored,
                 parts=parts,
-                valid=bool(counts[row].any()),
+                valid=valid[row],
                 leaves=leaves,
                 descriptors={name: table[row] for name, table in tables.items()},
                 dag=solution.dags[row],

@@ -11,6 +11,8 @@ from typing import NamedTuple
 import numpy as np
 from numpy.typing import NDArray
 
+from hstorch.runtime.compiled import compiled
+
 Ints = NDArray[np.int64]
 Floats = NDArray[np.float64]
 
@@ -41,8 +43,7 @@ class Dag:
 
     def gains(self) -> tuple[Floats, Floats]:
         """What each root arc (nodes,) and each other arc (arcs,) saves over the tree that has no parts."""
-        baseline = np.where(np.arange(self.nodes) < self.terminals, self.root_cost, 0.0)
-        return baseline - self.root_cost, baseline[self.head] - self.cost
+        return _gains(self.terminals, self.root_cost, self.head, self.cost)
 
 
 @dataclass(frozen=True)
@@ -54,8 +55,7 @@ class Tree:
 
     @classmethod
     def of(cls, dag: Dag, arc: Ints, proven: bool = False) -> "Tree":
-        root_gain, arc_gain = dag.gains()
-        gain = float(root_gain[arc == ROOT].sum() + arc_gain[arc[arc >= 0]].sum())
+        gain = _total(arc, *dag.gains())
         return cls(arc, dag.background_cost - gain, gain, proven)
 
 
@@ -75,17 +75,45 @@ class Graph(NamedTuple):
 
     @classmethod
     def of(cls, dag: Dag) -> "Graph":
-        _, starts, slot = np.unique(dag.slot, return_index=True, return_inverse=True)
-        entries = np.argsort(dag.head, kind="stable")
-        bounds = np.arange(dag.nodes + 1)
-        return cls(
-            dag.terminals,
-            *dag.gains(),
-            np.ascontiguousarray(dag.tail),
-            np.ascontiguousarray(dag.head),
-            slot,
-            np.searchsorted(dag.tail[starts], bounds),
-            np.append(starts, len(slot)),
-            np.searchsorted(dag.head[entries], bounds),
-            entries,
-        )
+        tail, head, slot = map(np.ascontiguousarray, (dag.tail, dag.head, dag.slot))
+        return cls(dag.terminals, *dag.gains(), tail, head, *_adjacency(dag.nodes, tail, head, slot))
+
+
+# A DAG is small, so NumPy would spend its time on the calls, and hold the interpreter's lock meanwhile.
+@compiled
+def _gains(terminals: int, root_cost: Floats, head: Ints, cost: Floats) -> tuple[Floats, Floats]:
+    root_gain, arc_gain = np.zeros(len(root_cost)), np.zeros(len(cost))
+    for part in range(terminals, len(root_cost)):
+        root_gain[part] -= root_cost[part]
+    for arc in range(len(cost)):
+        arc_gain[arc] = (root_cost[head[arc]] if head[arc] < terminals else 0.0) - cost[arc]
+    return root_gain, arc_gain
+
+
+@compiled
+def _total(arc: Ints, root_gain: Floats, arc_gain: Floats) -> float:
+    total = 0.0
+    for node in range(len(arc)):
+        if arc[node] != UNUSED:
+            total += root_gain[node] if arc[node] == ROOT else arc_gain[arc[node]]
+    return total
+
+
+@compiled
+def _adjacency(nodes: int, tail: Ints, head: Ints, given: Ints) -> tuple[Ints, Ints, Ints, Ints, Ints]:
+    """The last five fields of Graph, by counting."""
+    slot, entries, first_arc = np.empty_like(head), np.empty_like(head), np.zeros(len(head) + 1, np.int64)
+    first_slot, first_entry, slots = np.zeros(nodes + 1, np.int64), np.zeros(nodes + 1, np.int64), 0
+    for arc in range(len(head)):
+        if arc == 0 or given[arc] != given[arc - 1]:
+            slots += 1
+            first_slot[tail[arc] + 1] += 1
+        slot[arc], first_arc[slots] = slots - 1, arc + 1
+        first_entry[head[arc]] += 1
+    for node in range(nodes):
+        first_slot[node + 1] += first_slot[node]
+        first_entry[node + 1] += first_entry[node]
+    for arc in range(len(head) - 1, -1, -1):  # which takes each node's entry from the end of its range to the start
+        first_entry[head[arc]] -= 1
+        entries[first_entry[head[arc]]] = arc
+    return slot, first_slot, first_arc[: slots + 1], first_entry, entries

@@ -41,9 +41,9 @@ class Missing(_RareEvent):
     traces: Traces | None
 
     def __call__(self, seen: Observation) -> Evidence:
-        absence = absence_of(seen, self.gone)
+        absence = seen.absence(self.gone) / RARE
         if self.traces is not None:  # that the points missed an object in training doesn't excuse its plain loss
-            vanished = absence_of(seen, self.gone & self.traces.vanished)
+            vanished = seen.absence(self.gone & self.traces.vanished) / RARE
             absence = torch.where(self.traces(seen), vanished, absence)
         return Evidence(absence.amax(1), partial(_missing, seen, lazily(absence)))
 
@@ -57,7 +57,7 @@ class AllMissing(Check[Observation]):
     gone: Tensor
 
     def __call__(self, seen: Observation) -> Evidence:
-        absence = absence_of(seen, self.gone)
+        absence = seen.absence(self.gone) / RARE
         score = absence.sum(1) / 2
         return Evidence(score, partial(_missing, seen, lazily(score[:, None] * (absence > 0))))
 
@@ -85,11 +85,6 @@ class Duplicate(_RareEvent):
                 yield Region("duplicate", (number,), tuple(boxes()[row, number].tolist()), text, score)
 
         return Evidence(residual.amax(1), regions)
-
-
-def absence_of(seen: Observation, gone: Tensor) -> Tensor:
-    """(B, O) 0 for a present object."""
-    return seen.scene.layout.surprise(gone, seen.batch.held_out) * ~seen.present / RARE
 
 
 def surprise(times: float, photos: int) -> float:

@@ -13,7 +13,6 @@ from hstorch.anomaly.check import MAP_SIDE, Evidence, Region, share_inside
 from hstorch.anomaly.components import GROUND
 from hstorch.anomaly.quality import QUALITY_CHECKS
 from hstorch.errors import HstorchError
-from hstorch.hso.checks.presence import RARE, absence_of
 from hstorch.hso.explain.causes import Causes
 from hstorch.hso.explain.maps import combined_map, painted
 from hstorch.hso.explain.sightings import in_pixels, sightings
@@ -146,7 +145,7 @@ def _on_product(seen: Observation) -> Tensor | None:
 def _scene_evidence(seen: Observation, gone: Tensor) -> Tensor:
     """(B,) The log-likelihood ratio of these objects in these places, against clutter."""
     ratio = seen.scene.layout.log_ratio(seen.offsets[..., None], seen.batch.held_out)[..., 0]
-    objects = (seen.chosen.score.clamp(0, CERTAIN) - RARE * absence_of(seen, gone)).sum(1)
+    objects = (seen.chosen.score.clamp(0, CERTAIN) - seen.absence(gone)).sum(1)
     # Tokens speak for a scene too, which matters where it has no objects.
     return CERTAIN * (seen.tokens is not None) + objects + (ratio * seen.judged_offsets).sum((1, 2))
 

@@ -71,7 +71,7 @@ class Layout:
 
     def barred(self, held_out: Tensor) -> Tensor:
         """(B, P)"""
-        return is_held_out(torch.arange(len(self.places), device=held_out.device), held_out)
+        return is_held_out(values_on(tuple(range(len(self.places))), held_out.device), held_out)
 
     def log_ratio(self, offsets: Tensor, held_out: Tensor) -> Tensor:
         """How much likelier offsets (B, O, O + 1, Q) are than in a random arrangement."""

@@ -11,6 +11,7 @@ from hstorch.hso.batch import Keypoints
 from hstorch.hso.localise.blobs import TokenClassifier
 from hstorch.hso.localise.templates import SIDE
 from hstorch.ops.batch import Batch
+from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
 
 
@@ -43,6 +44,7 @@ class AppearanceModels(Batch):
     def has_parts(self) -> bool:
         return bool((self.host >= 0).any())
 
+    @kept
     def in_front(self, backdrop: int | None) -> Tensor:
         """(O,) The objects that may pass before another: all but the backdrop and the named parts of a host."""
         numbers = torch.arange(len(self), device=self.host.device)

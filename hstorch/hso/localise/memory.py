@@ -19,7 +19,7 @@ from hstorch.hso.localise.search import ENOUGH_MATCHES
 from hstorch.hso.localise.templates import SIDE
 from hstorch.images.pixels import Pixels
 from hstorch.ops.batch import Batch
-from hstorch.ops.constants import kept
+from hstorch.ops.constants import kept, values_on
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import Pose
 from hstorch.ops.propagation import IMPOSSIBLE
@@ -117,8 +117,13 @@ class TokenMemory:
         area = appearance.half.real * appearance.half.imag
         under = F.pad(area, (0, 1), value=torch.inf)[tokens.objects][:, None]
         votes &= (tokens.objects[:, None] == numbers[:, None]) | (under > 4 * area[:, None])
-        usual = (self.objects[..., None] == numbers).sum(1).float()
-        return votes.sum(2) / median_of(usual, usual > 0).clamp(min=SMALLEST), votes
+        return votes.sum(2) / self._usual_areas(len(appearance)), votes
+
+    @kept
+    def _usual_areas(self, objects: int) -> Tensor:
+        """(O,) In tokens."""
+        areas = (self.objects[..., None] == torch.arange(objects, device=self.objects.device)).sum(1).float()
+        return median_of(areas, areas > 0).clamp(min=SMALLEST)
 
     def verified(self, chosen: Detections, tokens: TokenView, scene: Scene) -> tuple[Detections, Tensor]:
         """The objects (B, O) with those that only tokens find and without ghosts; and which have a sound pose."""
@@ -137,8 +142,8 @@ class TokenMemory:
             chosen.aligned & located,
         )
         # Features of a repeating or round thing can match at a wrong pose while it stands just as in a good photo.
-        frames = [0 if number == scene.structure.backdrop else 1 + number for number in range(len(appearance))]
-        fit, view = tokens.matches.fit[:, :, frames].max(1)
+        frames = tuple(0 if number == scene.structure.backdrop else 1 + number for number in range(len(appearance)))
+        fit, view = tokens.matches.fit[:, :, values_on(frames, votes.device, torch.long)].max(1)
         posed, unposed = fit.unbind(2)
         wrong = chosen.aligned & (unposed > 1 - RESTLESS) & (unposed > posed + CLEARLY)
         there = view[..., 1], torch.arange(1, 1 + wrong.shape[1], device=wrong.device)
@@ -181,6 +186,8 @@ def on_objects(patches: Patches, chosen: Detections, scene: Scene) -> tuple[Tens
         return number.masked_fill(least.isinf(), -1)
 
     known = (chosen.score > 0) & chosen.aligned
-    first = frames if backdrop is None else Frames(frames.owner, chosen.pose[:, [backdrop]], known[:, [backdrop]])
+    first = (
+        frames if backdrop is None else Frames(frames.owner, chosen.pose[:, backdrop, None], known[:, backdrop, None])
+    )
     owner = 1 + smallest(on & appearance.in_front(backdrop)[:, None])
     return smallest(masked), Frames(owner, Pose.cat([first.pose, chosen.pose], 1), torch.cat([first.known, known], 1))

@@ -24,6 +24,7 @@ from hstorch.hso.localise.scene import Scene
 from hstorch.hso.localise.search import find_candidates
 from hstorch.hso.localise.symmetry import upright
 from hstorch.hso.messages import called
+from hstorch.ops.constants import kept
 from hstorch.ops.propagation import IMPOSSIBLE
 from hstorch.runtime.arrays import sent, to_numpy, to_numpys
 from hstorch.settings.hso import HsoSettings
@@ -82,6 +83,11 @@ class Observation:
     def present(self) -> Tensor:
         """(B, O)"""
         return self.chosen.score > 0
+
+    @kept
+    def absence(self, gone: Tensor) -> Tensor:
+        """(B, O) The surprise of each absent object, by the training photos (P, O) without it; 0 for a present one."""
+        return self.scene.layout.surprise(gone, self.held_out) * ~self.present
 
     @cached_property
     def offsets(self) -> Tensor:

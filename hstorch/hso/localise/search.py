@@ -35,7 +35,9 @@ def find_candidates(appearance: AppearanceModels, batch: PhotoBatch, count: int,
     matches = nearest_neighbours(models, points, neighbours, settings.consistency == "translation")
     groups = spectral_groups(matches, count, settings, one_to_one=False)
     groups = groups.map(lambda values: values.unflatten(0, (len(points), len(appearance))))
-    found = _explained_away(*verified(appearance, photos, groups.pose, groups.size), matches.end, groups.label)
+    found, cells = verified(appearance, photos, groups.pose, groups.size)
+    if len(appearance) > 1:
+        found = _explained_away(found, cells, matches.end, groups.label)
     found = scored(found).ranked()
     if appearance.has_parts:
         found = Detections.cat([found, _on_hosts(appearance, photos, found)], 2).ranked()[:, :, :count]

@@ -60,8 +60,8 @@ def _is_echo(pose: Tensor, worth: Tensor, settings: RuleSettings) -> Tensor:
 def find_candidates(words: Nodes, grammar: Grammar, settings: RuleSettings) -> tuple[Nodes, list[Candidates]]:
     """All nodes, and the candidates of each level. Candidate p of rule r is node N + r * P + p."""
     nodes, levels = words, []
-    for span in grammar.level_spans():
-        levels.append(propose(nodes, grammar.rows(span), grammar.symbols, settings))
+    for span, rules in zip(grammar.level_spans(), grammar.levels(), strict=True):
+        levels.append(propose(nodes, rules, grammar.symbols, settings))
         nodes = Nodes.cat([nodes, as_nodes(levels[-1], grammar, span)], dim=1)
     return nodes, levels
 

@@ -33,20 +33,15 @@ def build_dags(nodes: Nodes, levels: list[Candidates], grammar: Grammar, words: 
     cost = root_cost[image, head] - vote_gain + nodes.gain[image, head].clamp(max=0)
 
     kept, root_costs, costs, (images, tails, heads, slots) = to_numpys(used, root_cost, cost, arcs)
-    bounds = np.searchsorted(images, np.arange(len(nodes) + 1))
+    numbers, starts = kept.cumsum(1) - 1, np.searchsorted(images, np.arange(len(nodes) + 1)).tolist()
+    slot_numbers = np.diff(tails * grammar.symbol.shape[1] + slots, prepend=-1).astype(bool).cumsum()
+    tails, heads = numbers[images, tails], numbers[images, heads]
+    terminals, offsets = kept[:, :words].sum(1), root_costs[:, :words].sum(1, where=~kept[:, :words])
     dags = []
-    for keep, root, start, stop in zip(kept, root_costs, bounds, bounds[1:], strict=False):
-        number, own = keep.cumsum() - 1, slice(start, stop)
-        dag = Dag(
-            terminals=int(keep[:words].sum()),
-            root_cost=root[keep],
-            tail=number[tails[own]],
-            head=number[heads[own]],
-            slot=np.unique(tails[own] * grammar.symbol.shape[1] + slots[own], return_inverse=True)[1],
-            cost=costs[own],
-            offset=float(root[:words][~keep[:words]].sum()),
-        )
-        dags.append(ImageDag(dag, np.flatnonzero(keep), slots[own]))
+    for row, own in enumerate(map(slice, starts, starts[1:])):
+        node, slot = kept[row].nonzero()[0], slot_numbers[own]
+        arrays = root_costs[row].take(node), tails[own], heads[own], slot - slot[:1], costs[own]
+        dags.append(ImageDag(Dag(int(terminals[row]), *arrays, float(offsets[row])), node, slots[own]))
     return dags
 
 

@@ -11,8 +11,9 @@ from hstorch.rules.nodes import Nodes
 from hstorch.rules.parse.candidates import candidates_among, find_candidates
 from hstorch.rules.parse.dags import ImageDag, build_dags
 from hstorch.runtime.arrays import to_torch
+from hstorch.runtime.compiled import compiled
 from hstorch.settings.rules import RuleSettings, SolverSettings
-from hstorch.steiner.dag import ROOT, UNUSED, Dag, Tree
+from hstorch.steiner.dag import ROOT, UNUSED, Dag, Floats, Ints, Tree
 from hstorch.steiner.solve import solve
 
 
@@ -54,13 +55,22 @@ def to_forest(nodes: Nodes, dags: list[ImageDag], trees: list[Tree], grammar: Gr
     parent, slot = np.full((2, *nodes.symbol.shape), UNUSED, np.int32)
     gain = np.zeros(parent.shape, np.float32)
     for row, (image, tree) in enumerate(zip(dags, trees, strict=True)):
-        root_gain, arc_gain = image.dag.gains()
-        at_root, arc = tree.arc == ROOT, tree.arc[tree.arc >= 0]
-        child = image.node[image.dag.head[arc]]
-        parent[row, image.node[at_root]], gain[row, image.node[at_root]] = ROOT, root_gain[at_root]
-        parent[row, child], gain[row, child] = image.node[image.dag.tail[arc]], arc_gain[arc]
-        slot[row, child] = image.slot[arc]
+        dag = image.dag
+        _fill(parent[row], slot[row], gain[row], tree.arc, image.node, image.slot, dag.tail, *dag.gains())
 
     parents, slots, gains = (to_torch(array, nodes.xy.device) for array in (parent, slot, gain))
     left_out = nodes.valid & (nodes.symbol < grammar.words) & (parents == UNUSED)
     return Forest(nodes, parents.masked_fill(left_out, ROOT), slots, gains)
+
+
+@compiled
+def _fill(
+    parent: Ints, slot: Ints, gain: Floats, arcs: Ints, nodes: Ints, slots: Ints, tail: Ints, *gains: Floats
+) -> None:
+    """One row of a Forest, from a Tree, its ImageDag and the gains of the root's arcs and of the others."""
+    for number, node in enumerate(nodes):
+        arc = arcs[number]
+        if arc == ROOT:
+            parent[node], gain[node] = ROOT, gains[0][number]
+        elif arc != UNUSED:
+            parent[node], slot[node], gain[node] = nodes[tail[arc]], slots[arc], gains[1][arc]

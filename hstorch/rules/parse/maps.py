@@ -8,6 +8,7 @@ their sums are exact, and peaks don't depend on the order of addition.
 import torch
 from torch import Tensor
 
+from hstorch.ops.constants import constant
 from hstorch.ops.selection import arg_max
 from hstorch.rules.parse.votes import Votes
 from hstorch.settings.rules import RuleSettings
@@ -17,6 +18,7 @@ KERNEL_STEPS = 16
 SUPPRESSION = 2.5  # a peak hides the others within this many deviations
 
 
+@constant
 def scale_steps(settings: RuleSettings, device: torch.device) -> Tensor:
     """(S,) The middle of each bin of log scale."""
     low, high = settings.log_scales
@@ -54,13 +56,8 @@ def vote_maps(index: Tensor, weight: Tensor, settings: RuleSettings) -> Tensor:
     scales, cells, device = settings.scales, settings.vote_cells, weight.device
     counts = weight.new_zeros(scales * cells * cells * weight.shape[0] * weight.shape[1])
     counts.scatter_add_(0, index.flatten(), weight.flatten())
-
-    def kernel(length: int, sigma: Tensor | float) -> Tensor:
-        steps = torch.arange(length, device=device)
-        return (torch.exp(-0.5 * ((steps[:, None] - steps) / sigma) ** 2) * KERNEL_STEPS).round() / KERNEL_STEPS
-
-    of_place = kernel(cells, _sigma_in_cells(settings, device)[:, None, None])
-    maps = (kernel(scales, 0.8) @ counts.view(scales, -1)).view(scales, cells, -1)
+    of_scale, of_place = _kernels(settings, device)
+    maps = (of_scale @ counts.view(scales, -1)).view(scales, cells, -1)
     return of_place[:, None] @ (of_place @ maps).view(scales, cells, cells, -1)
 
 
@@ -84,6 +81,18 @@ def find_peaks(votes: Votes, sized: bool, settings: RuleSettings) -> tuple[Tenso
     return pose, torch.cat(heights, 2) > 0
 
 
+@constant
+def _kernels(settings: RuleSettings, device: torch.device) -> tuple[Tensor, Tensor]:
+    """Across scales (S, S), and at each scale across places (S, G, G)."""
+
+    def kernel(length: int, sigma: Tensor | float) -> Tensor:
+        steps = torch.arange(length, device=device)
+        return (torch.exp(-0.5 * ((steps[:, None] - steps) / sigma) ** 2) * KERNEL_STEPS).round() / KERNEL_STEPS
+
+    return kernel(settings.scales, 0.8), kernel(settings.vote_cells, _sigma_in_cells(settings, device)[:, None, None])
+
+
+@constant
 def _sigma_in_cells(settings: RuleSettings, device: torch.device) -> Tensor:
     """(S,)"""
     return (settings.vote_sigma * settings.vote_cells * scale_steps(settings, device).exp()).clamp(min=0.6)

@@ -1,26 +1,28 @@
 """The objects of a tree over points. Each top part says where its object lies, and those that agree are one."""
 
 import math
+from collections import defaultdict
 from collections.abc import Sequence
-
-import numpy as np
 
 from hstorch.images.masks import Box
 from hstorch.rules.boxes import TRUST_POWER
-from hstorch.rules.parse.parts import Array, Frame
+from hstorch.rules.parse.parts import Frame, box_in
 from hstorch.rules.results import Object, Part
 
 SURE_GAIN = 20.0  # gives a score of 1 - 1/e
 STRAY = 0.2  # of the main object's support: parts that have less are no object of their own
 
 
-def read_objects(parts: Sequence[Part], main: Box, around: Array, trust: Array, frame: Frame) -> tuple[Object, ...]:
-    """`around` (R, 4) and `trust` (R,) are those of ObjectBoxes. An object's kind is the rule of its best part."""
-    tops = [part for part in parts if part.parent is None]
-    rules, poses = [part.rule for part in tops], np.array([(part.x, part.y, part.scale) for part in tops])
-    places = np.abs(poses[:, :2] - (frame.width * frame.mirrored, 0)) / frame.side
-    boxes = frame.boxes(np.tile(places, 2) + poses[:, 2:].astype(around.dtype) * around[rules])
-    support = [max(part.gain, 0) * each**TRUST_POWER for part, each in zip(tops, trust[rules].tolist(), strict=True)]
+def read_objects(
+    parts: Sequence[Part], main: Box, around: Sequence[Box], trust: Sequence[float], frame: Frame
+) -> tuple[Object, ...]:
+    """`around` and `trust` are each rule's, as in ObjectBoxes. An object's kind is the rule of its best part."""
+    children = defaultdict(list)
+    for part in parts:
+        children[part.parent].append(part.id)
+    tops = [parts[id] for id in children[None]]
+    boxes = [_whole(part, around[part.rule], frame) for part in tops]
+    support = [max(part.gain, 0) * trust[part.rule] ** TRUST_POWER for part in tops]
 
     left, least = sorted(range(len(tops)), key=lambda top: -support[top]), 0.0
     groups: list[tuple[Box, list[Part]]] = []
@@ -38,10 +40,17 @@ def read_objects(parts: Sequence[Part], main: Box, around: Array, trust: Array, 
         box, members = groups[number]
         ids = [part.id for part in members]
         for id in ids:  # grows as it goes, by each one's children
-            ids.extend(part.id for part in parts if part.parent == id)
+            ids.extend(children[id])
         score = round(1 - math.exp(-min(gains[number], gains[0]) / SURE_GAIN), 4)
         objects.append(Object(len(objects), members[0].rule, "", score, box, tuple(ids)))
     return tuple(objects)
+
+
+def _whole(part: Part, around: Box, frame: Frame) -> Box:
+    """Where the part says that its object lies."""
+    side, (x1, y1, x2, y2), scale = max(frame.width, frame.height), around, part.scale
+    x, y = abs(part.x - frame.width * frame.mirrored) / side, part.y / side
+    return box_in(frame, x + scale * x1, y + scale * y1, x + scale * x2, y + scale * y2)
 
 
 def _shared(a: Box, b: Box) -> float:

@@ -1,13 +1,14 @@
 """One image's tree, from arrays of nodes to records in pixels."""
 
-from dataclasses import dataclass
-from typing import Any
+import math
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hstorch.images.masks import Box
 from hstorch.rules.results import Leaves, Part
+from hstorch.runtime.compiled import compiled
 from hstorch.steiner.dag import ROOT, UNUSED
 
 Array = NDArray[Any]
@@ -15,61 +16,89 @@ Array = NDArray[Any]
 MARGIN = 0.02  # around a part's words, as a share of the image, for a part of scale 1
 
 
-@dataclass(frozen=True)
-class Frame:
+class Frame(NamedTuple):
     """Maps shares of the longer side, in the view that was parsed, to pixels of the original."""
 
     width: int
     height: int
     mirrored: bool
 
-    @property
-    def side(self) -> int:
-        return max(self.width, self.height)
 
-    def points(self, xy: Array) -> Array:
-        pixels = (xy.astype(np.float64) * self.side).clip(0, (self.width, self.height))
-        if self.mirrored:
-            pixels[..., 0] = self.width - pixels[..., 0]
-        return pixels.round(1)
+class Row(NamedTuple):
+    """Of a Forest: (M,) each, in which children come before their parents."""
 
-    def box(self, corners: Array) -> Box:
-        return self.boxes(corners[None])[0]
-
-    def boxes(self, corners: Array) -> list[Box]:
-        """From (N, 4)."""
-        rows = self.points(corners.reshape(-1, 2, 2)).reshape(-1, 4).tolist()
-        return [(min(x1, x2), y1, max(x1, x2), y2) for x1, y1, x2, y2 in rows]
+    symbol: Array
+    xy: Array  # (M, 2)
+    log_size: Array
+    parent: Array
+    slot: Array
+    gain: Array
 
 
-def read_tree(row: list[Array], words: int, levels: Array, frame: Frame) -> tuple[tuple[Part, ...], Leaves]:
-    """From one row of a Forest. `levels` (R,) has each rule's."""
-    symbol, xy, log_size, parent, slot, gain = row
-    parts = np.flatnonzero((symbol >= words) & (parent != UNUSED))
-    leaves = np.flatnonzero((symbol < words) & (parent >= 0))
-    total, low, high = gain.astype(np.float64), np.full_like(xy, np.inf), np.full_like(xy, -np.inf)
-    np.add.at(total, parent[leaves], total[leaves])
-    np.minimum.at(low, parent[leaves], xy[leaves])
-    np.maximum.at(high, parent[leaves], xy[leaves])
-    for part in parts[parent[parts] != ROOT]:  # children come before their parents
-        above = parent[part]
-        total[above] += total[part]
-        low[above], high[above] = np.minimum(low[above], low[part]), np.maximum(high[above], high[part])
+@compiled
+def point_in(frame: Frame, x: float, y: float) -> tuple[float, float]:
+    side = max(frame.width, frame.height)
+    x, y = min(max(x * side, 0.0), frame.width), min(max(y * side, 0.0), frame.height)
+    return np.rint(10 * (frame.width - x if frame.mirrored else x)) / 10, np.rint(10 * y) / 10
 
-    parts = parts[np.argsort(-total[parts], kind="stable")]
-    number = np.zeros(len(symbol), np.int64)
-    number[parts] = np.arange(len(parts))
-    scales = np.exp(log_size[parts])
-    margin = MARGIN * scales[:, None]
-    corners = np.hstack([low[parts] - margin, high[parts] + margin])
-    rules, parents = symbol[parts] - words, np.where(parent[parts] == ROOT, ROOT, number[parent[parts]])
-    columns = (each.tolist() for each in (rules, levels[rules], parents, frame.points(xy[parts]), scales, total[parts]))
-    records = tuple(
-        Part(id, rule, level, None if above == ROOT else above, x, y, round(scale, 3), box, round(gain, 2))
-        for id, (box, rule, level, above, (x, y), scale, gain) in enumerate(
-            zip(frame.boxes(corners), *columns, strict=True)
+
+@compiled
+def box_in(frame: Frame, x1: float, y1: float, x2: float, y2: float) -> Box:
+    (left, top), (right, bottom) = point_in(frame, x1, y1), point_in(frame, x2, y2)
+    return min(left, right), top, max(left, right), bottom
+
+
+def read_tree(row: Row, words: int, levels: list[int], frame: Frame) -> tuple[tuple[Part, ...], Leaves]:
+    """The parts, the highest gain first. `levels` has each rule's."""
+    total, boxes = _subtrees(row, words)
+    nodes = ((row.symbol >= words) & (row.parent != UNUSED)).nonzero()[0]
+    nodes, number = nodes[(-total[nodes]).argsort(kind="stable")], np.full(len(total), ROOT)
+    number[nodes] = np.arange(len(nodes))
+    parts = [
+        Part(id, rule, levels[rule], None if above == ROOT else above, x, y, scale, box, gain)
+        for id, (rule, above, (x, y), scale, box, gain) in enumerate(
+            _parts(row, words, nodes, number, total, boxes, frame)
         )
-    )
-    size = np.where(log_size[leaves] == 0, 0, np.exp(log_size[leaves]) * frame.side).astype(np.float32)
-    place = frame.points(xy[leaves]).astype(np.float32)
-    return records, Leaves(place, size, symbol[leaves], number[parent[leaves]], slot[leaves].astype(np.int64))
+    ]
+    return tuple(parts), Leaves(*_leaves(row, words, number, frame))
+
+
+@compiled
+def _subtrees(row: Row, words: int) -> tuple[Array, Array]:
+    """Each node's gain (M,) with all that lies under it, and the box (M, 4) around its words."""
+    total, boxes = np.zeros(len(row.gain)), np.full((len(row.gain), 4), np.nan)
+    for node, above in enumerate(row.parent):
+        total[node] += row.gain[node]
+        if above >= 0:
+            total[above] += total[node]
+            for side in range(4):
+                own = row.xy[node, side % 2] if row.symbol[node] < words else boxes[node, side]
+                boxes[above, side] = np.fmin(boxes[above, side], own) if side < 2 else np.fmax(boxes[above, side], own)
+    return total, boxes
+
+
+@compiled
+def _parts(row: Row, words: int, nodes: Array, number: Array, total: Array, boxes: Array, frame: Frame) -> list[Any]:
+    """For each, its rule, its parent's number, its place, scale, box and gain."""
+    found = []
+    for node in nodes:
+        scale, above, (x1, y1, x2, y2) = math.exp(row.log_size[node]), row.parent[node], boxes[node]
+        margin, place = MARGIN * scale, point_in(frame, row.xy[node, 0], row.xy[node, 1])
+        box = box_in(frame, x1 - margin, y1 - margin, x2 + margin, y2 + margin)
+        rule, parent = row.symbol[node] - words, ROOT if above == ROOT else number[above]
+        found.append((rule, parent, place, np.rint(1000 * scale) / 1000, box, np.rint(100 * total[node]) / 100))
+    return found
+
+
+@compiled
+def _leaves(row: Row, words: int, number: Array, frame: Frame) -> tuple[Array, Array, Array, Array, Array]:
+    """The fields of Leaves."""
+    nodes = [node for node, above in enumerate(row.parent) if above >= 0 and row.symbol[node] < words]
+    xy, size = np.zeros((len(nodes), 2), np.float32), np.zeros(len(nodes), np.float32)
+    labels = np.zeros((3, len(nodes)), np.int64)
+    for leaf, node in enumerate(nodes):
+        xy[leaf, 0], xy[leaf, 1] = point_in(frame, row.xy[node, 0], row.xy[node, 1])
+        if row.log_size[node] != 0:
+            size[leaf] = math.exp(row.log_size[node]) * max(frame.width, frame.height)
+        labels[0, leaf], labels[1, leaf], labels[2, leaf] = row.symbol[node], number[row.parent[node]], row.slot[node]
+    return xy, size, labels[0], labels[1], labels[2]

@@ -19,7 +19,7 @@ from hstorch.runtime.precision import token_dtype
 
 FAR = 9.0  # the distance where there is nothing to compare with
 RADIUS = 2  # tokens by which a place may be off
-REACH_COST = 0.0065  # for each squared token of that
+REACH_COST = 0.005  # for each squared token of that
 CPU_TABLE, GPU_TABLE = 2**22, 2**28  # similarities at once
 
 

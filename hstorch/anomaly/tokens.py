@@ -14,8 +14,8 @@ from hstorch.ops.flat import saved
 from hstorch.ops.selection import kth_least
 from hstorch.ops.statistics import mean_of
 
-BLUR = 0.5  # tokens
-WORST = 4  # tokens that make a photo's score
+BLUR = 0.6  # tokens
+WORST = 5  # tokens that make a photo's score
 NEIGHBOURS = 5  # views whose tokens give a match its tolerance
 KIN = 4  # views that are taken to be of a photo's own variant
 LEAST_DEVIATION = 0.01

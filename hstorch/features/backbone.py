@@ -170,8 +170,11 @@ def _class_attention(block: Any, x: Tensor, prefix: int, mask: Tensor | None) ->
     """(B, N) Each patch's share, from the block's input (B, prefix + N, D). Fused attention hides its weights."""
     if type(getattr(block, "attn", None)) is not Attention:
         return None
-    query, key, _ = block.attn.qkv(block.norm1(x)).unflatten(2, (3, block.attn.num_heads, -1)).unbind(2)
-    logits = (block.attn.q_norm(query[:, :1]) * block.attn.k_norm(key)).sum(3).mT * block.attn.scale
+    attention, x = block.attn, block.norm1(x)
+    query = attention.q_norm(attention.qkv(x[:, :1]).unflatten(2, (3, attention.num_heads, -1))[:, :, 0])
+    weight, bias = (each if each is None else each.chunk(3)[1] for each in (attention.qkv.weight, attention.qkv.bias))
+    keys = attention.k_norm(F.linear(x, weight, bias).unflatten(2, (attention.num_heads, -1)))
+    logits = (query * keys).sum(3).mT * attention.scale
     return (logits if mask is None else logits + mask[:, 0])[..., prefix:].softmax(2).mean(1)
 
 

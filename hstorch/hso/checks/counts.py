@@ -17,6 +17,8 @@ from hstorch.hso.localise.observation import Observation
 from hstorch.ops.constants import kept
 from hstorch.runtime.arrays import lazily, to_numpy
 
+REPEATED = 2  # good photos with a count, from which it is one way in which the pieces happen to touch
+
 
 @dataclass(frozen=True)
 class Count(Check[Observation]):
@@ -31,7 +33,8 @@ class Count(Check[Observation]):
         assert seen.tokens is not None and seen.tokens.shapes is not None
         found, barred = seen.tokens.shapes, is_held_out(self.sources, seen.held_out)
         count, area, leeway, countable, usual_boxes = self._norms()
-        surprise = -log_frequency(self.usual.count == found.count[:, None], self.sources >= 0, barred)
+        alike = self.usual.count == found.count[:, None]
+        surprise = -log_frequency(alike, self.sources >= 0, barred) * ((alike & ~barred[..., None]).sum(1) < REPEATED)
         # Pieces that touch are counted as one, so the area has to bear the count out, beyond what it varies by.
         pieces = found.area / area * count
         borne_out = (pieces - found.count).abs() < 0.5 * (found.count - count).abs()

@@ -136,7 +136,7 @@ def _match(ours: _Terms, theirs: _Terms, places: _Places, owner: Tensor, weight:
     # A token that the pose takes out of the view speaks for neither.
     posed, unposed = torch.where(places.inside, by_poses, by_outlines) @ weight * places.known, by_outlines @ weight
     use_pose = ((posed > unposed) & places.known).gather(2, owner[:, None].expand_as(nearest))
-    counterpart = torch.where(use_pose, *places.index.unbind(3))
+    counterpart = torch.where(use_pose, places.index[..., 0], places.index[..., 1])
     comparable = torch.where(use_pose, places.shown[..., 0] & places.inside, places.shown[..., 1])
 
     count, device = owner.shape[1], owner.device

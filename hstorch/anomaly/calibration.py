@@ -54,9 +54,9 @@ class Calibration:
     def scaled(self, scores: Scores) -> dict[str, Tensor]:
         """Each check's score and COMBINED, on the scale of the anomaly score."""
         pooled = _pooled(scores, self.pooled)
-        table, limits = torch.stack(list(pooled.values()), 1), self.limits
-        table = table / values_on(tuple(limits.get(name, limits.get(COMBINED, 1.0)) for name in pooled), table.device)
-        return dict(zip(pooled, table.unbind(1), strict=True))
+        table = torch.stack(list(pooled.values()), 1)
+        limits = tuple(self.limits.get(name, self.limits.get(COMBINED, 1.0)) for name in pooled)
+        return dict(zip(pooled, (table / values_on(limits, table.device, table.dtype)).unbind(1), strict=True))
 
     def level(self, name: str) -> float:
         """The score, in a check's own unit, that is scaled to 1."""

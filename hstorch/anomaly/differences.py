@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hstorch.runtime.arrays import CPU, to_numpy, to_torch
 from hstorch.runtime.compiled import compiled, inlined
 
 CELL = 2  # pixels along a side that are judged as one
@@ -19,8 +20,8 @@ def cell_differences(pixels: Tensor, white: Tensor, weight: Tensor, views: Tenso
     A view counts where it is `known` (V, h, w), and can't be expected to be brighter than a photo's `white`.
     """
     if pixels.is_cpu:
-        arrays = (each.contiguous().numpy() for each in (pixels, white, weight, views, known.view(torch.uint8)))
-        return torch.from_numpy(_cell_differences(*arrays))
+        arrays = (to_numpy(each.contiguous()) for each in (pixels, white, weight, views, known.view(torch.uint8)))
+        return to_torch(_cell_differences(*arrays), CPU)
     total = pixels.new_zeros(len(pixels), *known.shape)
     for own, most, theirs in zip(pixels.split(1, 1), white.split(1, 1), views.unbind(1), strict=True):
         difference = torch.minimum(theirs, most).sub_(own)

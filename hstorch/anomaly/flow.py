@@ -15,6 +15,7 @@ from hstorch.anomaly.differences import add_cells
 from hstorch.anomaly.lighting import smooth_basis, weighted_fit
 from hstorch.ops.constants import constant
 from hstorch.ops.filters import smooth
+from hstorch.runtime.arrays import CPU, to_numpy, to_torch
 from hstorch.runtime.compiled import compiled
 
 BLOCK = 4  # pixels that move as one
@@ -58,7 +59,7 @@ def block_errors(padded: Tensor, reference: Tensor, weight: Tensor) -> Tensor:
     """(B, shifts, h / BLOCK, w / BLOCK) Each block's sum of absolute differences, for each shift within the padding."""
     height, width = reference.shape
     if padded.is_cpu:
-        return torch.from_numpy(_block_errors(*(each.contiguous().numpy() for each in (padded, reference, weight))))
+        return to_torch(_block_errors(*(to_numpy(each.contiguous()) for each in (padded, reference, weight))), CPU)
     errors = (padded.unfold(1, height, 1).unfold(2, width, 1) - reference).abs_().clamp_(max=MOST_ERROR)
     return F.avg_pool2d(errors.flatten(1, 2).mul_(weight[:, None]), BLOCK, divisor_override=1)
 

@@ -49,7 +49,7 @@ class Lighting:
         basis = smooth_basis(2 * points)
         self.basis, self.block_basis = basis.flatten(1), F.avg_pool2d(basis, BLOCK).flatten(1)
         self.logs = _logs(F.avg_pool2d(reference, BLOCK))
-        self.ridge = values_on(STIFFNESS, reference.device).diag()
+        self.ridge = values_on(STIFFNESS, reference.device, reference.dtype).diag()
         self.most_gain, self.most_tint = (BACKDROP_GAIN, BACKDROP_TINT) if backdrop else (OBJECT_GAIN, OBJECT_TINT)
 
     def relit(self, pixels: Tensor, usable: Tensor) -> tuple[Tensor, Tensor]:

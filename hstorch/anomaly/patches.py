@@ -17,7 +17,7 @@ from hstorch.ops.geometry import lattice
 from hstorch.ops.pca import Projection
 from hstorch.ops.selection import spread_out
 
-DIMENSIONS = 127  # and one for the rest
+DIMENSIONS, STAND_INS = 128, 64
 SEMANTIC_DIMENSIONS = 32
 SAMPLE = 12_000  # tokens that the principal axes are fitted to
 SUBCELLS = 2  # along each side of a token, for its colours
@@ -58,8 +58,10 @@ class Encoder:
         cells = replace(grid.cells, valid=grid.tokens[:, -1].any(2))
         unit = F.normalize(grid.tokens.transpose(1, 2) - self.mean, dim=3)
         codes = unit.flatten(2) @ self.axes / len(self.mean) ** 0.5
-        # What no axis explains is one more coordinate, or a token unlike all good ones would merely be short.
-        codes = torch.cat([(1 - codes.square().sum(2, keepdim=True)).relu().sqrt(), codes], 2)
+        # The weakest axes stand in for all that are left out, or a token unlike all good ones would merely be short.
+        weak, strong = codes.tensor_split([STAND_INS], 2)
+        rest = (1 - strong.square().sum(2, keepdim=True)).relu().sqrt()
+        codes = torch.cat([F.normalize(weak, dim=2) * rest, strong], 2)
         semantic = F.normalize(unit[:, :, -1] @ self.semantic_axes, dim=2)
         return Patches(cells, codes.half(), semantic.half(), _colours(cells, pixels).half())
 

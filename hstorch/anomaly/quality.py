@@ -68,7 +68,8 @@ class Exposure(QualityCheck[HasQuality]):
     usual: Tensor  # (4,) as measure_quality gives
 
     def __call__(self, seen: HasQuality) -> Evidence:
-        excess = (seen.quality - self.usual)[:, :3].relu() / values_on((CLIPPED, CLIPPED, FAINT), self.usual.device)
+        units = values_on((CLIPPED, CLIPPED, FAINT), self.usual.device, self.usual.dtype)
+        excess = (seen.quality - self.usual)[:, :3].relu() / units
         worst, texts = lazily(excess.argmax(1)), ("overexposed", "too dark, or partly black", "blank, or too faint")
         return unjudged(
             excess.amax(1), lambda row: f"the photo is {texts[worst()[row]]}; check the light and the camera"

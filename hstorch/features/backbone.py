@@ -45,7 +45,7 @@ class Backbone(Extractor):
         self.network: Any = _create(settings, pretrained)
         self.patch: int = self.network.patch_embed.patch_size[0]
         self.side = round(self.image_size / (pixels_a_token or self.patch))
-        depth, blocks = len(self.network.blocks), settings.blocks or _quarters(len(self.network.blocks))
+        depth, blocks = len(self.network.blocks), settings.blocks or _usual_blocks(len(self.network.blocks))
         if not all(-depth <= block < depth for block in blocks):
             raise SettingError(f"blocks must lie from {-depth} to {depth - 1} for {settings.network}, not {blocks}")
         self.blocks = sorted({block % depth for block in blocks})
@@ -127,7 +127,8 @@ class Backbone(Extractor):
         """
         network, prefix, last = self.network, self.network.num_prefix_tokens, self.blocks[-1]
         mean, deviation = (
-            values_on(tuple(network.pretrained_cfg[key]), pixels.device)[:, None, None] for key in ("mean", "std")
+            values_on(tuple(network.pretrained_cfg[key]), pixels.device, pixels.dtype)[:, None, None]
+            for key in ("mean", "std")
         )
         mask = None
         if inside is not None:
@@ -162,8 +163,9 @@ def grid_shape(width: int, height: int, tokens: int) -> tuple[int, int]:
     return rows, tokens // rows
 
 
-def _quarters(depth: int) -> list[int]:
-    return [max(depth * quarter // 4 - 1, 0) for quarter in (1, 2, 3, 4)]
+def _usual_blocks(depth: int) -> list[int]:
+    """The middle ones see faults of texture best, and the last knows parts and objects."""
+    return [max(depth * twelfths // 12 - 1, 0) for twelfths in (3, 6, 8, 10, 12)]
 
 
 def _class_attention(block: Any, x: Tensor, prefix: int, mask: Tensor | None) -> Tensor | None:
@@ -172,7 +174,8 @@ def _class_attention(block: Any, x: Tensor, prefix: int, mask: Tensor | None) ->
         return None
     attention, x = block.attn, block.norm1(x)
     query = attention.q_norm(attention.qkv(x[:, :1]).unflatten(2, (3, attention.num_heads, -1))[:, :, 0])
-    weight, bias = (each if each is None else each.chunk(3)[1] for each in (attention.qkv.weight, attention.qkv.bias))
+    weight, bias = attention.qkv.weight.chunk(3)[1], attention.qkv.bias
+    bias = None if bias is None else bias.chunk(3)[1]
     keys = attention.k_norm(F.linear(x, weight, bias).unflatten(2, (attention.num_heads, -1)))
     logits = (query * keys).sum(3).mT * attention.scale
     return (logits if mask is None else logits + mask[:, 0])[..., prefix:].softmax(2).mean(1)

@@ -32,7 +32,7 @@ def find_keypoints(
     strength = torch.cat([octave.flatten(1) for octave in peaks], 1)
     strength, index = top_k(strength, 2 * count if edge_ratio else count)
 
-    sides = values_on(tuple(octave.shape[-1] for octave in octaves), grey.device)
+    sides = values_on(tuple(octave.shape[-1] for octave in octaves), grey.device, torch.long)
     ends = ((LEVELS + 2) * sides**2).cumsum(0)
     octave = torch.bucketize(index, ends, right=True)
     side, within = sides[octave], index - F.pad(ends, (1, 0))[octave]

@@ -47,13 +47,14 @@ class PhotoBatch(Batch):
     def unseen(cls, photos: Sequence[Photo], features: Features, size: int, projection: Projection) -> Self:
         assert features.points is not None
         device = features.points.valid.device
-        held_out = values_on((UNSEEN,), device).expand(len(photos), -1)
+        held_out = values_on((UNSEEN,), device, torch.long).expand(len(photos), -1)
         return cls(Keypoints.of(features.points, projection), Pixels.of(photos, size, device), features.grid, held_out)
 
     def quality(self, region: list[float]) -> Tensor:
         """(B, 4) As `measure_quality` gives, within the region of interest."""
         side, device = self.pixels.pyramid.size, self.held_out.device
-        steps, (low, high) = (torch.arange(side, device=device) + 0.5) / side, values_on(tuple(region), device).chunk(2)
+        steps = (torch.arange(side, device=device) + 0.5) / side
+        low, high = values_on(tuple(region), device, steps.dtype).chunk(2)
         high = torch.view_as_real(self.pixels.extent).minimum(high)
         across, down = ((steps >= low[:, None]) & (steps <= high[..., None])).unbind(1)
         return measure_quality(self.pixels, across[:, None] & down[..., None])

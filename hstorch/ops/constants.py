@@ -38,5 +38,6 @@ def kept(method: Builder) -> Builder:
 
 
 @constant
-def values_on(values: tuple[Any, ...], device: torch.device, dtype: torch.dtype | None = None) -> Tensor:
+def values_on(values: tuple[Any, ...], device: torch.device, dtype: torch.dtype) -> Tensor:
+    """The type is part of the key, since (1, 0), (1.0, 0.0) and (True, False) are equal."""
     return torch.tensor(values, dtype=dtype, device="cpu").to(device, non_blocking=True)

@@ -107,7 +107,7 @@ class PointModel(RuleModel):
         levels, around, trust = self.derived(
             "rule lists", lambda: [each.tolist() for each in (grammar.level, self.boxes.object_box, self.boxes.trust)]
         )
-        records, valid = [], counts.any(1).tolist()
+        records = []
         for row, (photo, main, *tree) in enumerate(zip(photos, boxes.tolist(), *columns, strict=True)):
             frame = Frame(photo.width, photo.height, solution.mirrored[row])
             parts, leaves = read_tree(Row(*tree), grammar.words, levels, frame)
@@ -120,7 +120,7 @@ class PointModel(RuleModel):
                 cluster=None,
                 mirrored=frame.mirrored,
                 parts=parts,
-                valid=valid[row],
+                valid=bool(counts[row].any()),
                 leaves=leaves,
                 descriptors={name: table[row] for name, table in tables.items()},
                 dag=solution.dags[row],

@@ -5,6 +5,7 @@ import itertools
 import numpy as np
 import pytest
 import torch
+from pretend_gpu import on_both
 
 from hstorch.errors import HstorchError
 from hstorch.hso.discovery.clusters import rigid_clusters
@@ -105,7 +106,8 @@ def test_bad_locations(locations):
         learn_hierarchy(locations)
 
 
-def test_dilation_is_max_pooling(device):
-    values = torch.rand(2, 20, 27, generator=torch.Generator().manual_seed(0)).to(device)
+def test_dilation_is_max_pooling():
+    values = torch.rand(2, 3, 20, 27, generator=torch.Generator().manual_seed(0))
     for cells in (1, 2, 8):
-        assert torch.equal(dilated(values, cells), torch.nn.functional.max_pool2d(values, 2 * cells + 1, 1, cells))
+        expected = torch.nn.functional.max_pool2d(values, 2 * cells + 1, 1, cells)
+        assert all(torch.equal(found, expected) for found in on_both(dilated, values, cells))

@@ -2,6 +2,7 @@
 
 import copy
 import functools
+from unittest.mock import patch
 
 import numpy as np
 import pytest
@@ -13,6 +14,7 @@ from scipy import ndimage
 from skimage import data
 
 import hstorch
+from hstorch.features.sift import Sift
 from hstorch.hso.hierarchy.tree import leaves_of
 from hstorch.images.demo import photograph
 
@@ -156,7 +158,8 @@ def test_a_texture_of_any_size_learns_without_objects_and_a_long_photo_keeps_its
     with no_default_device():
         model = learn([strip(width) for width in range(560, 680, 20)], real_weights, device, size=224)
     assert (model.names, model.hierarchy, model.expectations()) == ((), [], [])
-    good, bad = model.inspect([strip(600), strip(600, fault=True)])
+    with patch.object(Sift, "points", side_effect=AssertionError("nothing reads the points")):
+        good, bad = model.inspect([strip(600), strip(600, fault=True)])
     assert good.ok and bad.reasons[0].kind == "changed" and points_at(bad.reasons[0], (390, 4, 424, 38))
     assert bad.map.shape == (18, 256) and bad.map.max(0).argmax() == pytest.approx(407 / 600 * 256, abs=5)
 

@@ -13,7 +13,9 @@ from pretend_gpu import GPU, deterministic, pretend_gpu
 
 import hstorch
 from hstorch.errors import SettingError
+from hstorch.features.vocabulary import Vocabulary
 from hstorch.images.demo import demo_categories
+from hstorch.ops.cuts import normalised_cut
 from hstorch.ops.statistics import nanmedian
 from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
@@ -52,6 +54,23 @@ def test_rules_are_learnt_on_a_gpu_under_deterministic_algorithms():
         images, settings = demo_categories(5, seed=0), QUICK | {"iterations": 2, "incubation": 1, "words": 100}
         model = hstorch.learn_rules(images, features=features, device="cuda", **settings)
         assert model.device == GPU and model.parse(images.items[0])[0].parts
+
+
+def test_words_and_cuts_do_not_depend_on_the_signs_that_a_solver_gives(monkeypatch):
+    sample, eigh = torch.rand(300, 12, generator=torch.Generator().manual_seed(0)), torch.linalg.eigh
+
+    def learnt():
+        vocabulary = Vocabulary.learn(sample, 20, 8, 3, torch.Generator().manual_seed(0))
+        sides = [normalised_cut((-torch.cdist(sample[:nodes], sample[:nodes])).exp()) for nodes in (20, 200)]
+        return torch.cat([vocabulary.words(sample), *sides])
+
+    def flipped(matrix):
+        vectors = eigh(matrix).eigenvectors
+        return SimpleNamespace(eigenvectors=vectors * (-1) ** torch.arange(len(vectors), 0, -1))
+
+    expected = learnt()
+    monkeypatch.setattr(torch.linalg, "eigh", flipped)
+    assert torch.equal(learnt(), expected)
 
 
 def test_batch_size_limits_a_gpus_other_steps_too():

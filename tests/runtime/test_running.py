@@ -4,12 +4,13 @@ import threading
 import numpy as np
 import pytest
 import torch
+from pretend_gpu import on_both
 
 from hstorch.errors import ImageError, SettingError
 from hstorch.features.sift import Sift
 from hstorch.images.collection import Collection, in_full_batches, sources_of
 from hstorch.images.demo import demo_categories
-from hstorch.ops.selection import arg_max, top_k
+from hstorch.ops.selection import arg_max, column_max, kth_least, top_k
 from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
 from hstorch.runtime.devices import resolve_device
@@ -46,6 +47,16 @@ def test_selection_matches_torch(length, device):
     assert torch.equal(arg_max(values), values.argmax(-1))
     for ours, theirs in zip(top_k(values, 20), values.topk(min(20, length)), strict=True):
         assert torch.equal(ours, theirs)
+
+
+@pytest.mark.parametrize("length", [3, 7, 36, 90])
+def test_column_maxima_and_ranks_match_torch(length):
+    values = torch.randn(2, length, 50, generator=torch.Generator().manual_seed(length))
+    for side in (0, 1):
+        for found in on_both(lambda table, side=side: column_max(table)[side], values):
+            assert torch.equal(found, values.max(1)[side])
+    for rank, table in itertools.product((1, 2, 3), (values, values.round())):  # the second has ties
+        assert all(torch.equal(found, table.kthvalue(rank, 1).values) for found in on_both(kth_least, table, rank))
 
 
 def test_batches_overlap_on_one_core_each_and_come_back_in_order(three_threads):

@@ -3,7 +3,7 @@ import pytest
 from steiner_cases import cost_if_valid, optimum, random_dag
 
 from hstorch.settings.rules import SolverSettings
-from hstorch.steiner.dag import ROOT, UNUSED, Dag
+from hstorch.steiner.dag import ROOT, UNUSED, Dag, Graph
 from hstorch.steiner.solve import solve
 
 SOLVERS = {
@@ -29,6 +29,20 @@ def test_every_tree_is_valid_and_costs_what_it_says(cases, name):
         tree = solve(dag, SOLVERS[name])
         assert tree.cost == pytest.approx(cost_if_valid(dag, tree.arc.tolist()))
         assert tree.cost >= best - 1e-9
+
+
+def test_a_graph_lists_the_arcs_of_each_slot_and_into_each_node(cases):
+    for dag, _ in cases:
+        graph, slots = Graph.of(dag), np.unique(dag.slot)
+        assert np.array_equal(slots[graph.slot], dag.slot)
+        assert np.array_equal(np.repeat(slots, np.diff(graph.first_arc)), dag.slot)
+        for node in range(dag.nodes):
+            assert np.array_equal(
+                slots[slice(*graph.first_slot[node : node + 2])], np.unique(dag.slot[dag.tail == node])
+            )
+            assert np.array_equal(
+                graph.entries[slice(*graph.first_entry[node : node + 2])], np.flatnonzero(dag.head == node)
+            )
 
 
 def test_exact_proves_the_optimum(cases):

@@ -71,7 +71,7 @@ class Layout:
 
     def barred(self, held_out: Tensor) -> Tensor:
         """(B, P)"""
-        return is_held_out(values_on(tuple(range(len(self.places))), held_out.device), held_out)
+        return is_held_out(values_on(tuple(range(len(self.places))), held_out.device, torch.long), held_out)
 
     def log_ratio(self, offsets: Tensor, held_out: Tensor) -> Tensor:
         """How much likelier offsets (B, O, O + 1, Q) are than in a random arrangement."""
@@ -100,7 +100,7 @@ class Layout:
     def usual_offsets(self) -> Tensor:
         """(O, O + 1) The example of each offset that has most others around it."""
         offsets, valid = self.offsets.permute(1, 2, 0), present_pairs(self.present).permute(1, 2, 0)
-        nobody = values_on((UNSEEN,), offsets.device)
+        nobody = values_on((UNSEEN,), offsets.device, torch.long)
         crowd = (-self._distances(offsets[None, ..., :64], nobody)[0][0] / 2).clamp(min=-60).exp().sum(3)
         return offsets.gather(2, (crowd * valid[..., :64]).argmax(2, keepdim=True))[..., 0]
 

@@ -41,7 +41,7 @@ class Potentials:
         """The log-odds that none of the objects is there, in a photo that has one of `given`."""
 
         def any_of(some: Sequence[int]) -> Tensor:
-            return self.present[:, values_on(tuple(some), self.present.device)].any(1)
+            return self.present[:, values_on(tuple(some), self.present.device, torch.long)].any(1)
 
         photos = any_of(given) if given else torch.ones_like(self.present[:, 0])
         absent = (photos & ~any_of(objects)).sum()
@@ -98,7 +98,7 @@ def twin_matrix(twins: list[tuple[int, int]], objects: int, device: torch.device
     """(O, O) Symmetric."""
     pairs = set(twins)
     rows = tuple(tuple((min(a, b), max(a, b)) in pairs for b in range(objects)) for a in range(objects))
-    return values_on(rows, device).clone()
+    return values_on(rows, device, torch.bool).clone()
 
 
 def _solve(
@@ -148,7 +148,7 @@ def hierarchical_field(
     owner = torch.arange(states, device=device) // count  # absence belongs to object O
 
     def under(leaves: Sequence[int]) -> Tensor:
-        return values_on(tuple(state // count in leaves for state in range(states)), device)
+        return values_on(tuple(state // count in leaves for state in range(states)), device, torch.bool)
 
     appearance = F.pad(potentials.appearance.flatten(1), (0, 1))
     unary = [torch.where(under([number, objects]), appearance, IMPOSSIBLE) for number in range(objects)]

@@ -7,7 +7,7 @@ from PIL import ImageFilter
 import hstorch
 from hstorch.images.demo_scenes import demo_scene, demo_scene_test
 
-BLUR = ImageFilter.GaussianBlur(7)
+BLUR = ImageFilter.GaussianBlur(9)
 
 
 def test_tokens_find_an_object_that_is_too_blurred_for_points(real_weights, device, tmp_path):

@@ -83,9 +83,7 @@ def test_the_installed_commands_run_both_models_from_another_folder_without_a_ho
         [infer, *COMMON, "checkpoint=scene", "data.root=desk/000.jpg", "out=findings"],
     ]
     script = SCRIPT.format(commands=commands, site=str(site))
-    # The solver would be compiled anew for this folder, which takes longer than running it uncompiled.
-    environment = homeless(site, tmp_path) | {"NUMBA_DISABLE_JIT": "1"}
-    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=environment, check=True)
+    subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=homeless(site, tmp_path), check=True)
     assert any(row["parts"] for row in rows(tmp_path / "parses"))
     assert summary(tmp_path / "findings")["counts"]["ok"] == 1
 

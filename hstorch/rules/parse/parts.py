@@ -38,8 +38,8 @@ class Row(NamedTuple):
 @compiled
 def point_in(frame: Frame, x: float, y: float) -> tuple[float, float]:
     side = max(frame.width, frame.height)
-    x, y = min(max(x * side, 0.0), frame.width), min(max(y * side, 0.0), frame.height)
-    return np.rint(10 * (frame.width - x if frame.mirrored else x)) / 10, np.rint(10 * y) / 10
+    across, down = min(max(np.float64(x) * side, 0.0), frame.width), min(max(np.float64(y) * side, 0.0), frame.height)
+    return round(10 * (frame.width - across if frame.mirrored else across)) / 10, round(10 * down) / 10
 
 
 @compiled
@@ -85,8 +85,8 @@ def _parts(row: Row, words: int, nodes: Array, number: Array, total: Array, boxe
         scale, above, (x1, y1, x2, y2) = math.exp(row.log_size[node]), row.parent[node], boxes[node]
         margin, place = MARGIN * scale, point_in(frame, row.xy[node, 0], row.xy[node, 1])
         box = box_in(frame, x1 - margin, y1 - margin, x2 + margin, y2 + margin)
-        rule, parent = row.symbol[node] - words, ROOT if above == ROOT else number[above]
-        found.append((rule, parent, place, np.rint(1000 * scale) / 1000, box, np.rint(100 * total[node]) / 100))
+        rule, parent = int(row.symbol[node]) - words, ROOT if above == ROOT else int(number[above])
+        found.append((rule, parent, place, round(1000 * scale) / 1000, box, round(100 * total[node]) / 100))
     return found
 
 

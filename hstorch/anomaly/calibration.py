@@ -15,6 +15,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hstorch.anomaly.check import Check
+from hstorch.anomaly.quality import QUALITY_CHECKS
 from hstorch.errors import LearningError
 from hstorch.ops.constants import values_on
 from hstorch.runtime.arrays import to_numpy
@@ -75,8 +76,13 @@ def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettin
 
 
 def faults_got_in(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> bool:
-    """Whether the pool finds more photos far above the rest than the wanted rate explains."""
+    """Whether the pool finds more photos far above the rest than the wanted rate explains.
+
+    Those that are unfit to be judged, such as masks, say nothing of whether faulty parts got in.
+    """
     combined = _oddness(scores, checks, settings)[1]
+    for name in scores.keys() & QUALITY_CHECKS:
+        combined = combined * (scores[name] <= 1)
     return bool((combined > ODD).sum() > max(1, settings.false_alarm_rate * (len(combined) + 1) - 1))
 
 

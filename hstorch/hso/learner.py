@@ -69,16 +69,12 @@ class SceneLearner:
             vouched = self._with_faint_fault(first)
             good = ~(odd_photos(first.scores, first.inspector.checks, self.settings, suspects=True) | vouched)
         fit = self.fit(self._enough(good))
-        late = good & odd_photos(fit.scores, fit.inspector.checks, self.settings)
-        # A photo may stand out only for want of its like, a suspect that has proved good.
-        cleared = ~(good | vouched | doubtful_photos(fit.scores, fit.inspector.checks, self.settings, suspects=True))
-        if late.any() and cleared.any():
-            fit = self.fit(good := good | cleared)
-            late = good & odd_photos(fit.scores, fit.inspector.checks, self.settings)
-        # A photo that stands out only now must not stay an example of its own fault.
-        if late.any():
-            good = good & ~late
-            fit = self.fit(self._enough(good))
+        # A photo that stands out only now must not stay an example of its own fault. If it no longer does once it is
+        # left out, it was merely the oddest good one, and its like would stand out in its place.
+        if (late := good & odd_photos(fit.scores, fit.inspector.checks, self.settings)).any():
+            without = self.fit(self._enough(good & ~late))
+            if (late & odd_photos(without.scores, without.inspector.checks, self.settings)).any():
+                fit, good = without, good & ~late
         # Checks that are blind to a faint fault dilute it. It would pass as good, and raise the limit over its like.
         odd = vouched & doubtful_photos(fit.scores, fit.inspector.checks, self.settings, suspects=False)
         return replace(fit, scores={name: score.masked_fill(odd, -1) for name, score in fit.scores.items()}), good

@@ -58,6 +58,16 @@ def test_a_fifth_of_faulty_photos_is_found_and_moves_no_limit(names):
     assert not odd_photos(scores, CHECKS, HsoSettings(odd_share=0)).any()
 
 
+@pytest.mark.parametrize(("exposure", "odd"), [(0.5, [0, 1, 2]), (3.0, [0, 1])])
+def test_a_mask_beside_one_faulty_photo_does_not_lower_the_bar_for_good_ones(exposure, odd):
+    scores = dict(zip("abcdef", 0.5 + torch.rand(6, 16, generator=torch.Generator().manual_seed(0)) / 50, strict=True))
+    for name in "abc":
+        scores[name][:3] *= torch.tensor([9, 9, 1.6])
+    scores["exposure"] = torch.zeros(16).index_fill(0, torch.tensor([0]), exposure)
+    checks = [*CHECKS, SimpleNamespace(name="exposure", least_spread=None, ceiling=lambda: math.inf)]
+    assert odd_photos(scores, checks, HsoSettings()).nonzero()[:, 0].tolist() == odd
+
+
 def test_photos_that_are_normal_only_beside_each_other_are_told_from_lone_odd_ones():
     together = dict(zip("abcdef", 0.5 + torch.rand(6, 30, generator=torch.Generator().manual_seed(0)) / 2, strict=True))
     together["a"][2:4] = 5

@@ -86,7 +86,10 @@ def test_components_are_objects_of_the_hierarchy_and_a_lost_one_is_named(bottles
 def test_a_component_has_the_mask_of_its_tokens(bottles, random):
     [finding], cap = bottles.inspect(bottle(random)), np.zeros(SIZE, bool)
     cap[CAP[1] : CAP[3], CAP[0] : CAP[2]] = True
-    assert max(overlap(each.mask, cap) for each in finding.objects if each.name.startswith("part")) > 0.6
+    masks = [each.mask for each in finding.objects if each.name.startswith("part")]
+    mask, token = max(masks, key=lambda each: overlap(each, cap)), SIZE[0] / 16
+    assert mask[cap].mean() > 0.85  # and beyond it only the tokens that touch it, wherever the photo has shifted it
+    assert ndimage.distance_transform_cdt(~cap)[mask].max() < 1.5 * token
 
 
 def test_a_label_on_the_wrong_juice_is_a_mismatch_that_names_both(bottles, random):

@@ -60,8 +60,9 @@ def block_errors(padded: Tensor, reference: Tensor, weight: Tensor) -> Tensor:
     height, width = reference.shape
     if padded.is_cpu:
         return to_torch(_block_errors(*(to_numpy(each.contiguous()) for each in (padded, reference, weight))), CPU)
-    errors = (padded.unfold(1, height, 1).unfold(2, width, 1) - reference).abs_().clamp_(max=MOST_ERROR)
-    return F.avg_pool2d(errors.flatten(1, 2).mul_(weight[:, None]), BLOCK, divisor_override=1)
+    shifted = padded.unfold(1, height, 1).unfold(2, width, 1).clone(memory_format=torch.contiguous_format)
+    errors = shifted.flatten(1, 2).sub_(reference).abs_().clamp_(max=MOST_ERROR).mul_(weight[:, None])
+    return F.avg_pool2d(errors, BLOCK, divisor_override=1)
 
 
 @compiled

@@ -49,6 +49,8 @@ class Backbone(Extractor):
         if not all(-depth <= block < depth for block in blocks):
             raise SettingError(f"blocks must lie from {-depth} to {depth - 1} for {settings.network}, not {blocks}")
         self.blocks = sorted({block % depth for block in blocks})
+        if not settings.blocks:  # so that a saved model does not depend on the default
+            self.settings = replace(settings, blocks=tuple(self.blocks))
         self.area = (settings.tokens or 0) * self.patch**2
         if not settings.tokens:
             self.network.set_input_size(img_size=(self.side * self.patch,) * 2)

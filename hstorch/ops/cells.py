@@ -69,21 +69,20 @@ class Cells(Batch):
 
     def resized(self, values: Tensor, side: int) -> Tensor:
         """(B, side, side) Bilinear interpolation of values (B, N) over the whole of each grid."""
-        corners, down, across = self._bilinear(side)
-        left, right = values.gather(1, corners).view(-1, 2, 2, side, side).unbind(2)
+        starts, columns, down, across = self._bilinear(side)
+        left, right = values.gather(1, (starts + columns).flatten(1)).view(-1, 2, 2, side, side).unbind(2)
         top, bottom = left.lerp(right, across).unbind(1)
         return top.lerp(bottom, down)
 
     @kept
-    def _bilinear(self, side: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The four cells (B, 4 side²) around each point, and its shares down and across them."""
+    def _bilinear(self, side: int) -> tuple[Tensor, Tensor, Tensor, Tensor]:
+        """The starts of the two rows and the two columns around each point, and its shares down and across them."""
         shape, device = self.shape[..., None], self.shape.device
         at = (torch.arange(side, device=device) + 0.5) / side * shape - 0.5  # (B, 2, side)
         ends = at.floor().long()[:, :, None] + torch.arange(2, device=device)[:, None]
         rows, columns = ends.clamp(min=0).minimum(shape[..., None] - 1).unbind(1)  # (B, 2, side)
-        corners = (rows * shape[:, 1:])[:, :, None, :, None] + columns[:, None, :, None]
         down, across = (at - at.floor()).unbind(1)
-        return corners.flatten(1), down[..., None], across[:, None, None]
+        return (rows * shape[:, 1:])[:, :, None, :, None], columns[:, None, :, None], down[..., None], across[:, None, None]
 
     def _index(self, position: Tensor) -> Tensor:
         nearest = torch.minimum(position.clamp(min=0), self.shape.flip(1)[:, None] - 1)

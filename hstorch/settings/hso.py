@@ -18,7 +18,7 @@ class HsoSettings(Settings):
     neighbours: int = setting(2, low=1, high=8)
     shortlist: int = setting(192, low=8, high=4096)
     consistency: str = setting("similarity", choices=("similarity", "translation"))
-    tolerance: float = setting(0.005, above=0, high=0.1)
+    tolerance: float = setting(0.005, low=1e-6, high=0.1)
     slack: float = setting(0.15, low=0, high=1)
     groups: int = setting(10, low=1, high=64)
     min_matches: int = setting(6, low=3)

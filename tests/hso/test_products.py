@@ -122,7 +122,7 @@ def test_a_saved_model_says_the_same_and_names_its_device(bottles, random, tmp_p
         findings = loaded.inspect(photos, batch_size=2)
     for ours, theirs in zip(findings, bottles.inspect(photos, batch_size=1), strict=True):
         assert ours.checks == pytest.approx(theirs.checks, abs=0.02)
-    assert loaded.summary() == bottles.summary()
+    assert loaded.summary() == bottles.summary() and loaded.extractor.settings.blocks == (2, 5, 7, 9, 11)
     assert loaded.recalibrated([bottle(random)] * 2).summary()["calibration_photos"] == 18
 
 

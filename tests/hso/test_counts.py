@@ -16,11 +16,11 @@ def shapes(counts, areas):
 
 
 @pytest.mark.parametrize(
-    ("seen_before", "count", "area", "alarm"),
-    [(0, 4, 60, True), (0, 2, 30, True), (1, 4, 60, True), (2, 4, 60, False), (0, 2, 45, False), (0, 3, 45, False)],
+    ("split", "count", "area", "alarm"),
+    [(0, 4, 60, True), (0, 2, 30, True), (1, 2, 30, True), (2, 4, 60, False), (2, 2, 30, False), (0, 2, 45, False)],
 )
-def test_a_count_is_wrong_if_its_area_bears_it_out_and_good_photos_did_not_repeat_it(seen_before, count, area, alarm):
-    check = Count(shapes([4] * seen_before + [3] * (30 - seen_before), [44, 45, 46] * 10), torch.arange(30))
+def test_a_count_is_wrong_if_its_area_bears_it_out_and_good_photos_keep_their_pieces_whole(split, count, area, alarm):
+    check = Count(shapes([4] * split + [3] * (30 - split), [44, 45, 46] * 10), torch.arange(30))
     seen = SimpleNamespace(
         tokens=SimpleNamespace(shapes=shapes([count], [area])),
         held_out=held_out_alone(torch.tensor([-2])),

@@ -17,8 +17,6 @@ from hstorch.hso.localise.observation import Observation
 from hstorch.ops.constants import kept
 from hstorch.runtime.arrays import lazily, to_numpy
 
-REPEATED = 2  # good photos with a count, from which it is one way in which the pieces happen to touch
-
 
 @dataclass(frozen=True)
 class Count(Check[Observation]):
@@ -33,8 +31,7 @@ class Count(Check[Observation]):
         assert seen.tokens is not None and seen.tokens.shapes is not None
         found, barred = seen.tokens.shapes, is_held_out(self.sources, seen.held_out)
         count, area, leeway, countable, usual_boxes = self._norms()
-        alike = self.usual.count == found.count[:, None]
-        surprise = -log_frequency(alike, self.sources >= 0, barred) * ((alike & ~barred[..., None]).sum(1) < REPEATED)
+        surprise = -log_frequency(self.usual.count == found.count[:, None], self.sources >= 0, barred)
         # Pieces that touch are counted as one, so the area has to bear the count out, beyond what it varies by.
         pieces = found.area / area * count
         borne_out = (pieces - found.count).abs() < 0.5 * (found.count - count).abs()
@@ -55,7 +52,8 @@ class Count(Check[Observation]):
     def _norms(self) -> tuple[Tensor, Tensor, Tensor, Tensor, NDArray[Any]]:
         """(C,) The usual count and area, what the area varies by, whether the count is steady, and the box (C, 4)."""
         count, area = self.usual.count.mode(0).values, self.usual.area.quantile(0.5, 0)
-        steady = (self.usual.count == count).float().mean(0) >= 0.8
+        # Real pieces may touch, but never split. More of them in good photos are scraps that come and go.
+        steady = ((self.usual.count == count).float().mean(0) >= 0.8) & ((self.usual.count > count).sum(0) < 2)
         return (
             count,
             area,

@@ -23,6 +23,7 @@ lint: .venv/.installed-dev
 # DATA is the folder of data sets that docs/results.md describes.
 speed: .venv/.installed-dev
 	$(BIN)/python benchmarks/deep_speed.py "$(DATA)"
+	$(BIN)/python benchmarks/deep_speed.py "$(DATA)" --parts objects scaling
 	$(BIN)/python benchmarks/speed.py "$(DATA)"
 	$(BIN)/python benchmarks/hso_speed.py "$(DATA)"
 

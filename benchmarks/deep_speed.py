@@ -68,14 +68,17 @@ def peak_memory():
 def inspection(data):
     train, test = (sorted((data / "inspection/transistor" / name).iterdir()) for name in ("train", "test"))
     learn, score = patchcore(train)
+    _, theirs = timed(learn)
+    keep_freed_memory()  # only now, since the coreset's loop can fragment such a heap until no memory is left
     scene, seconds = timed(hstorch.learn_hso, train, device=CPU)
-    report("Learning `transistor`, beside PatchCore", seconds, timed(learn)[1])
+    report("Learning `transistor`, beside PatchCore", seconds, theirs)
     ours, theirs = itertools.cycle(test), itertools.cycle(test)
     calls = [lambda: scene.inspect(next(ours)), lambda: score(next(theirs))]
     report("One photo of it, from its file", *in_turns(calls, 15))
 
 
 def objects(data):
+    keep_freed_memory()
     paths = sorted((data / "objects/caltech50").rglob("*.jpg"))
     model, learning = timed(hstorch.learn_rules, paths, device=CPU)
     memory, some = peak_memory(), paths[:: len(paths) // PARSED][:PARSED]
@@ -91,7 +94,7 @@ def scaling(data):
     paths = sorted((data / "objects/caltech50").rglob("*.jpg"))
     with tempfile.TemporaryDirectory() as folder:
         figures = []
-        for name, some in (("few", paths[::10]), ("many", paths)):
+        for name, some in (("few", paths[::20]), ("many", paths[::2])):
             (root := Path(folder, name)).mkdir()
             for number, path in enumerate(some):
                 (root / f"{number}.jpg").symlink_to(path.resolve())
@@ -103,15 +106,14 @@ def scaling(data):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (objects, inspection, scaling)}
+    parts = {part.__name__: part for part in (inspection, objects, scaling)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of data sets that docs/results.md describes")
-    parser.add_argument("--parts", nargs="*", choices=parts, default=["objects", "inspection"])
+    parser.add_argument("--parts", nargs="*", choices=parts, default=["inspection"])
     parser.add_argument("--peers", type=Path, default=Path(".venv/peers"), help="where anomalib is installed")
     options = parser.parse_args()
     if "inspection" in options.parts and find_spec("anomalib") is None:
         restart_beside_anomalib(options.peers)
-    keep_freed_memory()
     print(
         f"{torch.get_num_threads()} cores, {token_dtype(CPU)}\n\n| | Seconds | The peer's | Ratio |\n|---|---|---|---|"
     )

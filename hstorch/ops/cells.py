@@ -82,7 +82,12 @@ class Cells(Batch):
         ends = at.floor().long()[:, :, None] + torch.arange(2, device=device)[:, None]
         rows, columns = ends.clamp(min=0).minimum(shape[..., None] - 1).unbind(1)  # (B, 2, side)
         down, across = (at - at.floor()).unbind(1)
-        return (rows * shape[:, 1:])[:, :, None, :, None], columns[:, None, :, None], down[..., None], across[:, None, None]
+        return (
+            (rows * shape[:, 1:])[:, :, None, :, None],
+            columns[:, None, :, None],
+            down[..., None],
+            across[:, None, None],
+        )
 
     def _index(self, position: Tensor) -> Tensor:
         nearest = torch.minimum(position.clamp(min=0), self.shape.flip(1)[:, None] - 1)

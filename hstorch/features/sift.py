@@ -15,6 +15,7 @@ from hstorch.features.patches import cut_patches, mipmap
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo
 from hstorch.ops.constants import constant
+from hstorch.ops.selection import used_columns
 
 PATCH = 16
 CELLS = 4
@@ -37,7 +38,9 @@ class Sift(PointExtractor):
         xy, sigma, valid = find_keypoints(
             grey, canvas.extent, self.max_points, settings.contrast, settings.edge_ratio, settings.size_bias
         )
-        pyramid, angle, used = mipmap(grey), None, _used_columns(valid)
+        # A GPU would wait for the count of points, and a graph needs fixed shapes.
+        used = used_columns(valid) if valid.is_cpu and not torch.compiler.is_compiling() else valid.shape[1]
+        pyramid, angle = mipmap(grey), None
         at, radius = xy[:, :used], sigma[:, :used]
         if not settings.upright:
             angle = dominant_angle(cut_patches(pyramid, at, ANGLE_RADIUS * radius, None, ANGLE_PATCH + 1))
@@ -51,13 +54,6 @@ class Sift(PointExtractor):
 def no_points(images: int, device: torch.device) -> PointFeatures:
     none = torch.zeros(images, 0, device=device)
     return PointFeatures(none.new_zeros(images, 0, 2), none, none, none.new_zeros(images, 0, BINS * CELLS**2), none > 0)
-
-
-def _used_columns(valid: Tensor) -> int:
-    """Up to the last point of any image (B, N). A GPU would wait for that count, and a graph needs fixed shapes."""
-    if not valid.is_cpu or torch.compiler.is_compiling():
-        return valid.shape[1]
-    return int(valid.any(0).cumsum(0).argmax()) + 1
 
 
 def root_sift(patches: Tensor) -> Tensor:

@@ -19,7 +19,7 @@ from hstorch.images.collection import Collection, Source
 from hstorch.images.decoding import Photo
 from hstorch.images.pixels import Pixels
 from hstorch.ops.pca import Projection
-from hstorch.ops.selection import spread_out
+from hstorch.ops.selection import spread_out, used_columns
 from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
 from hstorch.settings.hso import HsoSettings
@@ -75,7 +75,7 @@ def read_training_set(
     projection = job.workers(device, extractor.image_size).agreed(_projection(features, settings))
     points = Keypoints.cat([Keypoints.of(each, projection) for each in features])
     del batches, features
-    points = points[:, : int(points.valid.any(0).cumsum(0).argmax()) + 1]
+    points = points[:, : used_columns(points.valid)]
     grid = None if grids[0] is None else TokenGrid.cat(grids)
     sources, photos = images.sources(indices), Pixels.cat(pixels)
     held_out = held_out_in_runs([source.clip for source in sources], thumbnails(photos))

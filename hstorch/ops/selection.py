@@ -59,6 +59,11 @@ def kth_least(values: Tensor, rank: int) -> Tensor:
     return torch.where(is_least.sum(1) > 1, least[:, 0], values.add(is_least, alpha=1e30).amin(1))
 
 
+def used_columns(valid: Tensor) -> int:
+    """How many columns of a mask (B, N) reach to the last valid entry of any row; at least 1."""
+    return int(valid.any(0).cumsum(0).argmax()) + 1
+
+
 def spread_out(count: int, most: int, device: torch.device) -> Tensor:
     """At most `most` of `count` indices, evenly spaced."""
     return torch.linspace(0, count - 1, min(count, most), device=device).round().long()

@@ -6,7 +6,7 @@ Each name is imported when it is first used, so that importing the package loads
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-__version__ = "0.2.0.dev0"
+__version__ = "0.3.0.dev0"
 
 _MODULES = {
     "api": ["load"],

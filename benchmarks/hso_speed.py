@@ -15,7 +15,8 @@ from hstorch.features.factory import choose_extractor
 from hstorch.hso.discovery.clusters import rigid_clusters
 from hstorch.hso.discovery.pairs import choose_pairs, link_pairs
 from hstorch.hso.discovery.tracks import merge_tracks, track_graph
-from hstorch.hso.localise.observation import localise, propose
+from hstorch.hso.localise.observation import localise
+from hstorch.hso.localise.proposals import propose
 from hstorch.hso.training_set import read_training_set
 from hstorch.images.collection import Collection
 from hstorch.images.demo_scenes import demo_scene
@@ -47,8 +48,10 @@ def training(paths, device):
     tracks, stages["tracks"] = timed(merge_tracks, links, *batch.points.valid.shape)
     (_, *graph), stages["consistency graph"] = timed(track_graph, tracks, batch.points, links, settings)
     _, stages["cuts"] = timed(rigid_clusters, *graph, settings.min_mean, settings.max_variance, settings.min_matches)
-    candidates, stages["candidates"] = timed(propose, model.scene, batch, settings)
-    _, stages["belief propagation"] = timed(localise, model.scene, candidates, batch.held_out, "hso", settings)
+    proposals, stages["candidates"] = timed(propose, model.scene, batch, settings)
+    _, stages["belief propagation"] = timed(
+        localise, model.scene, proposals.candidates, batch.held_out, "hso", settings
+    )
     for name, seconds in stages.items():
         print(f"  {name}: {seconds:.3f} s")
     peer, features = sift + matching, stages["decoding and features"]

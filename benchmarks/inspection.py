@@ -1,11 +1,8 @@
 """Learns each real product from its train folder, and measures verdicts, maps and reasons on its test folder."""
 
 import argparse
-import contextlib
 import json
-from dataclasses import replace
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 from measures import report
@@ -15,8 +12,9 @@ from sklearn.metrics import roc_auc_score
 
 import hstorch
 from hstorch.anomaly.calibration import COMBINED
-from hstorch.hso.localise import memory
+from hstorch.anomaly.quality import QUALITY_CHECKS
 
+SETS = ["juice", "transistor", "toys", "tile", "block", "screw", "kit", "lever", "board", "cookie", "plank"]
 SIDE = (192, 192)  # to which maps and masks are scaled
 
 
@@ -41,29 +39,24 @@ def localisation(findings, masks):
 
 
 def ablation(model, findings, faulty):
-    """The AUROC of each pooled check alone, and of the anomaly score without it."""
-    weights = {name: weight for name, (*_, weight) in model.calibration.pooled.items()}
+    """The AUROC of each pooled check alone, and of the anomaly score without each check."""
     table = {name: np.array([finding.checks[name] for finding in findings]) for name in findings[0].checks}
-    figures = {}
-    for name in [*weights, "mismatch", "count"]:
-        rest = {other: weight for other, weight in weights.items() if other != name}
-        pool = np.sqrt(np.average([table[other] ** 2 for other in rest], 0, list(rest.values())))
-        apart = set(model.calibration.limits) - {name, COMBINED, "exposure", "focus", "scene"}
+    pooled, figures = model.calibration.pooled, {}
+    for name in sorted(table.keys() - {COMBINED, *QUALITY_CHECKS}):
+        pool = np.sqrt(np.mean([table[other] ** 2 for other in pooled if other != name], 0))
+        apart = set(model.calibration.limits) - {name, COMBINED, *QUALITY_CHECKS}
         figures[f"without {name}"] = 100 * roc_auc_score(faulty, np.max([pool, *map(table.get, apart)], 0))
-        if name in weights:
+        if name in pooled:
             figures[f"{name} alone"] = 100 * roc_auc_score(faulty, table[name])
     return figures
 
 
-def without_alignment():
-    """Every token is compared in the photo's own frame."""
-    aligned = memory.on_objects
-
-    def unaligned(*arguments):
-        objects, frames = aligned(*arguments)
-        return objects, replace(frames, known=frames.known & False)
-
-    return mock.patch.object(memory, "on_objects", unaligned)
+def right_counts(findings, records):
+    """Kinds have no true names, so each true kind gets the one whose counts agree with it most often."""
+    found = np.array([list(finding.counts.values()) or [0] for finding in findings])
+    wanted = np.array([[record["counts"][kind] for kind in records[0]["counts"]] for record in records])
+    agrees = found[:, None] == wanted[..., None]
+    return 100 * agrees[:, range(wanted.shape[1]), agrees.sum(0).argmax(1)].all(1).mean()
 
 
 def run(options, folder, seed):
@@ -79,6 +72,8 @@ def run(options, folder, seed):
     findings = list(model.stream([folder / path for path in test], cache=options.cache))
     faulty = np.array([truth[path]["kind"] != "normal" for path in test])
     figures = verdicts(*([findings[n] for n in np.flatnonzero(side)] for side in (~faulty, faulty)))
+    if "counts" in truth[test[0]]:
+        figures["right counts"] = right_counts(findings, [truth[path] for path in test])
     if any("mask" in truth[path] for path in test):
         masks = [np.asarray(Image.open(folder / truth[p]["mask"])) > 0 if "mask" in truth[p] else None for p in test]
         figures |= localisation(findings, masks)
@@ -88,15 +83,13 @@ def run(options, folder, seed):
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder that holds inspection/")
-    parser.add_argument("--sets", nargs="+", default=["juice", "lever", "tile", "toys", "transistor"])
+    parser.add_argument("--sets", nargs="+", default=SETS)
     parser.add_argument("--seeds", type=int, nargs="+", default=[0, 1])
     parser.add_argument("--features", default="dinov2")
     parser.add_argument("--photos", type=int, help="learn from a random few")
     parser.add_argument("--faulty", type=int, default=0, help="swap so many training photos for faulty ones")
-    parser.add_argument("--unaligned", action="store_true", help="compare tokens without the objects' poses")
     parser.add_argument("--cache", type=Path)
     options = parser.parse_args()
-    with without_alignment() if options.unaligned else contextlib.nullcontext():
-        for name in options.sets:
-            print(f"\n{name}\n")
-            report([run(options, options.data / "inspection" / name, seed) for seed in options.seeds])
+    for name in options.sets:
+        print(f"\n{name}\n")
+        report([run(options, options.data / "inspection" / name, seed) for seed in options.seeds])

@@ -46,7 +46,6 @@ class TokenMatches(Batch):
     local: Tensor  # (B, V, N) the distance, with colour, to the nearest token around its own place in the view
     counterpart: Tensor  # (B, V, N) the view's token at that place
     reverse: Tensor  # (B, V, N) likewise from that token to those around this one
-    fit: Tensor  # (B, V, F, 2) for each frame: the mean cosine of the tokens that its pose pairs, and that no pose does
 
 
 @dataclass(frozen=True)
@@ -70,13 +69,21 @@ class Bank(Batch):
             ],
             1,
         )
-        unused = is_held_out(self.sources, held_out)
-        barred = unused[..., None] | ~patches.cells.valid[:, None]
+        barred = self._barred(patches, held_out)
         anywhere, local, reverse = (
             each.masked_fill(barred, FAR) for each in (found.anywhere, found.local, found.reverse)
         )
-        fit = found.fit * ~unused[..., None, None]
-        return replace(found, anywhere=anywhere, local=local, reverse=reverse, fit=fit)
+        return replace(found, anywhere=anywhere, local=local, reverse=reverse)
+
+    def nearest(self, patches: Patches, held_out: Tensor) -> tuple[Tensor, Tensor]:
+        """`anywhere` and `nearest` alone, which need no frames."""
+        dtype = token_dtype(held_out.device)
+        each = [column_max(view @ patches.codes.to(dtype).mT) for view in self._terms(dtype).codes]
+        best, index = (torch.stack(column, 1) for column in zip(*each, strict=True))
+        return (1 - best.float()).masked_fill(self._barred(patches, held_out), FAR), index
+
+    def _barred(self, patches: Patches, held_out: Tensor) -> Tensor:
+        return is_held_out(self.sources, held_out)[..., None] | ~patches.cells.valid[:, None]
 
     @kept
     def _terms(self, dtype: torch.dtype) -> "_Terms":
@@ -150,4 +157,4 @@ def _match(ours: _Terms, theirs: _Terms, places: _Places, owner: Tensor, weight:
     distance = squares.flatten(2).gather(2, pairs.flatten(2)).relu_().sqrt_().sub_(alike).view(pairs.shape)
     cost = 1 + REACH_COST * offsets(RADIUS, device).square().sum(1)
     local, reverse = distance.add_(cost).amin(4).masked_fill_(~comparable[..., None], FAR).unbind(3)
-    return TokenMatches(1 - best.float(), nearest, local, counterpart, reverse, torch.stack([posed, unposed], 3))
+    return TokenMatches(1 - best.float(), nearest, local, counterpart, reverse)

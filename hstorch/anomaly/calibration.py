@@ -37,7 +37,7 @@ Scores = Mapping[str, Tensor]  # (P,) by check. A photo that can't be judged, or
 @dataclass(frozen=True)
 class Calibration:
     limits: dict[str, float]  # for COMBINED and each check that stands alone; at least 1
-    pooled: dict[str, list[float]]  # each pooled check's mean, deviation and weight
+    pooled: dict[str, list[float]]  # each pooled check's mean and deviation
     photos: int
     flagged: list[int]  # the photos that would be called anomalous by limits set without them
     runs: list[int] | None = None  # each photo's, where some are frames of a video
@@ -63,7 +63,7 @@ class Calibration:
         """The score, in a check's own unit, that is scaled to 1."""
         if name not in self.pooled:
             return self.limits[name]
-        mean, deviation, _ = self.pooled[name]
+        mean, deviation = self.pooled[name]
         return mean + deviation * (self.limits[COMBINED] * (BELOW + ABOVE) - BELOW)
 
 
@@ -118,7 +118,7 @@ def _oddness(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings
         if check.least_spread is not None:
             own = scores[check.name][judged]
             median, deviation = float(own.median()), MAD_TO_DEVIATION * float((own - own.median()).abs().median())
-            robust[check.name] = [median, max(deviation, LEAST_VARIATION * median, check.least_spread), check.weight]
+            robust[check.name] = [median, max(deviation, LEAST_VARIATION * median, check.least_spread)]
     for name, score in _pooled(scores, robust, ONE_VOICE).items():
         if name in robust:
             alone = alone.maximum(score)
@@ -144,7 +144,6 @@ def calibrate(
         check.name: [
             float(scores[check.name][good].mean()),
             max(float(scores[check.name][good].std()), check.least_spread),
-            check.weight,
         ]
         for check in checks
         if check.least_spread is not None
@@ -174,7 +173,7 @@ def _pooled(scores: Scores, moments: Mapping[str, Sequence[float]], most: float 
     if not moments:
         return dict(scores)
     table = torch.stack([scores[name] for name in moments], 1)
-    mean, deviation, weight = values_on(tuple(map(tuple, moments.values())), table.device, table.dtype).T
+    mean, deviation = values_on(tuple(map(tuple, moments.values())), table.device, table.dtype).T
     standard = ((table - mean) / deviation + BELOW).relu() / (BELOW + ABOVE)
-    combined = ((standard.clamp(max=most).square() * weight).sum(1) / weight.sum()).sqrt()
+    combined = standard.clamp(max=most).square().mean(1).sqrt()
     return dict(scores) | dict(zip(moments, standard.unbind(1), strict=True)) | {COMBINED: combined}

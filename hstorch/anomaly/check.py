@@ -4,9 +4,8 @@ import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Generic, TypeVar
 
-from numpy.typing import NDArray
 from torch import Tensor
 
 from hstorch.ops.geometry import lattice
@@ -29,7 +28,6 @@ class Region:
     score: float  # in the check's own unit
     expected: Bounds | None = None
     local: bool = True  # whether it explains the changes within its boxes, as a moved camera does not
-    cells: NDArray[Any] | None = None  # (MAP_SIDE, MAP_SIDE) what it covers, where that is less than its box
 
 
 @dataclass(frozen=True)
@@ -43,10 +41,9 @@ class Evidence:
 
 
 class Check(ABC, Generic[Seen]):
-    name: ClassVar[str]  # under which calibration, checkpoints and results know it
+    name: str  # under which calibration, checkpoints and results know it
     # For a check that is pooled with others: the least by which good photos are taken to vary. None if it stands alone.
-    least_spread: ClassVar[float | None] = None
-    weight: ClassVar[float] = 1.0  # in the pool
+    least_spread: float | None = None
 
     @abstractmethod
     def __call__(self, seen: Seen) -> Evidence: ...

@@ -18,7 +18,6 @@ from hstorch.ops.pca import Projection
 from hstorch.ops.selection import spread_out
 
 DIMENSIONS, STAND_INS = 128, 64
-SEMANTIC_DIMENSIONS = 32
 SAMPLE = 12_000  # tokens that the principal axes are fitted to
 SUBCELLS = 2  # along each side of a token, for its colours
 
@@ -27,7 +26,6 @@ SUBCELLS = 2  # along each side of a token, for its colours
 class Patches(Batch):
     cells: Cells = saved("cells")  # (B,)
     codes: Tensor = saved("codes")  # (B, N, d) float16 of unit length: all blocks, the weakest axis first
-    semantic: Tensor = saved("semantic")  # (B, N, d) float16 of unit length: the last block, which knows parts best
     colour: Tensor = saved("colour")  # (B, N, SUBCELLS², 3) float16: CIELAB over 100
 
     @property
@@ -42,7 +40,6 @@ class Encoder:
 
     mean: Tensor = saved("mean")  # (blocks, D)
     axes: Tensor = saved("axes")  # (blocks * D, DIMENSIONS)
-    semantic_axes: Tensor = saved("semantic_axes")  # (D, SEMANTIC_DIMENSIONS)
 
     @classmethod
     def fit(cls, grid: TokenGrid) -> Self:
@@ -50,11 +47,10 @@ class Encoder:
         some = spread_out(len(photo), SAMPLE, photo.device)
         sample = grid.tokens[photo[some], :, token[some]].float()
         unit = F.normalize(sample - sample.mean(0), dim=2)
-        whole, last = Projection.fit(unit.flatten(1), DIMENSIONS), Projection.fit(unit[:, -1], SEMANTIC_DIMENSIONS)
-        return cls(sample.mean(0), whole.axes, last.axes)
+        return cls(sample.mean(0), Projection.fit(unit.flatten(1), DIMENSIONS).axes)
 
-    def __call__(self, grid: TokenGrid, pixels: Pixels) -> Patches:
-        """Tokens that are zero, as outside a region of interest, are not valid."""
+    def __call__(self, grid: TokenGrid, rgb: Tensor) -> Patches:
+        """With the colours (B, 3, N, SUBCELLS²). Tokens that are zero, as outside a region, are not valid."""
         cells = replace(grid.cells, valid=grid.tokens[:, -1].any(2))
         unit = F.normalize(grid.tokens.transpose(1, 2) - self.mean, dim=3)
         codes = unit.flatten(2) @ self.axes / len(self.mean) ** 0.5
@@ -62,13 +58,12 @@ class Encoder:
         weak, strong = codes.tensor_split([STAND_INS], 2)
         rest = (1 - strong.square().sum(2, keepdim=True)).relu().sqrt()
         codes = torch.cat([F.normalize(weak, dim=2) * rest, strong], 2)
-        semantic = F.normalize(unit[:, :, -1] @ self.semantic_axes, dim=2)
-        return Patches(cells, codes.half(), semantic.half(), _colours(cells, pixels).half())
+        return Patches(cells, codes.half(), (rgb_to_lab(rgb).permute(0, 2, 3, 1) / 100).half())
 
 
-def _colours(cells: Cells, pixels: Pixels) -> Tensor:
+def colours_of(cells: Cells, pixels: Pixels) -> Tensor:
+    """(B, 3, N, SUBCELLS²)"""
     size = torch.view_as_complex(cells.size)
     inside = lattice(size / 2, SUBCELLS, SUBCELLS).flatten(1)
     points = torch.view_as_complex(cells.xy)[:, None, :, None] + inside[:, None, None]
-    rgb = pixels.sample(points, cells.size.mean(1, keepdim=True) / SUBCELLS)[:, 0]
-    return rgb_to_lab(rgb).permute(0, 2, 3, 1) / 100
+    return pixels.sample(points, cells.size.mean(1, keepdim=True) / SUBCELLS)[:, 0]

@@ -11,10 +11,11 @@ from torch import Tensor
 
 from hstorch.anomaly.bank import FAR, TokenMatches
 from hstorch.anomaly.check import Check, Evidence, Region, Seen
-from hstorch.anomaly.tokens import Appearance, HasMatches
+from hstorch.anomaly.tokens import Memory
 from hstorch.images.pixels import Pixels
 from hstorch.ops.constants import values_on
 from hstorch.ops.filters import blur
+from hstorch.ops.selection import kth_least
 from hstorch.ops.statistics import mean_of, median_of
 from hstorch.runtime.arrays import lazily
 
@@ -27,6 +28,11 @@ OTHER_SCENE = 0.35  # cosine distance of the median token from the bank, beyond 
 class HasQuality(Protocol):
     @property
     def quality(self) -> Tensor: ...
+
+
+class HasMatches(Protocol):
+    @property
+    def matches(self) -> TokenMatches: ...
 
 
 def measure_quality(pixels: Pixels, inside: Tensor) -> Tensor:
@@ -90,11 +96,10 @@ class Focus(QualityCheck[HasQuality]):
 @dataclass(frozen=True)
 class OtherScene(QualityCheck[HasMatches]):
     name = "scene"
-
-    appearance: Appearance
+    memory: Memory
 
     def __call__(self, seen: HasMatches) -> Evidence:
-        usual, distance = self.appearance.usual, self.appearance.distance(seen.matches, self.appearance.rank)
+        usual, distance = self.memory.usual[:, 0], kth_least(seen.matches.anywhere, self.memory.rank)
         excess = median_of(distance, distance < FAR, 1) - median_of(usual.flatten(), usual.flatten() < FAR)
         return unjudged(
             excess.relu() / OTHER_SCENE, lambda _: "the photo is of another scene, or the camera has been moved"

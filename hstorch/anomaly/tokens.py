@@ -1,147 +1,92 @@
-"""Checks on the distances of tokens from the bank. Each is measured against how good photos differ at that spot."""
+"""How far tokens lie from a memory of good ones, beyond what good photos differ by at that spot."""
 
-from abc import abstractmethod
 from dataclasses import dataclass
-from typing import Protocol, Self
+from typing import Self
 
 import torch
 from torch import Tensor
 
-from hstorch.anomaly.bank import FAR, TokenMatches
-from hstorch.anomaly.check import MAP_SIDE, Check, Evidence
-from hstorch.anomaly.patches import Patches
+from hstorch.anomaly.bank import FAR, Bank, TokenMatches
+from hstorch.anomaly.patches import Encoder
+from hstorch.ops.cells import Cells
+from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
 from hstorch.ops.selection import kth_least
 from hstorch.ops.statistics import mean_of
 
+TOKEN_CHECKS = {  # each with the least by which good photos are taken to vary
+    "appearance": 0.01,  # something that no good photo shows anywhere
+    "arrangement": 0.01,  # something that none shows at that place
+    "absence": 0.01,  # the lack of something that all show at that place, however thin it is
+    "co_occurrence": 0.2,  # something that the photo's kin don't show there, so that variants must go together
+}
 BLUR = 0.6  # tokens
-WORST = 5  # tokens that make a photo's score
 NEIGHBOURS = 5  # views whose tokens give a match its tolerance
 KIN = 4  # views that are taken to be of a photo's own variant
-LEAST_DEVIATION = 0.01
 RESTLESS = 0.2  # a distance that good photos reach only where they never look alike
 
 
-class HasMatches(Protocol):
-    @property
-    def patches(self) -> Patches: ...
-    @property
-    def matches(self) -> TokenMatches: ...
-
-
 @dataclass(frozen=True)
-class TokenCheck(Check[HasMatches]):
-    usual: Tensor = saved("usual")  # (V, N) the distance of each view's own tokens, with that view held out
+class Memory:
+    """Of whole photos, of one kind's crops, or of one tile."""
+
+    encoder: Encoder = saved("encoder")
+    bank: Bank = saved("bank")
+    usual: Tensor = saved("usual")  # (V, checks, N) the distances of each view's own tokens, with its photo held out
+    gain: Tensor = saved("gain")  # (checks,) at most 1, so that a noisy memory doesn't drown the others
+    worst: Tensor = saved("worst")  # () how many tokens make a score: 1, and 5 in a model of format 2
     rank: int = 1  # a token is compared with its rank-th nearest view, so that fewer can't vouch for it
 
     @classmethod
-    def fit(cls, matches: TokenMatches, rank: int) -> Self:
+    def fit(cls, encoder: Encoder, bank: Bank, own: TokenMatches, rank: int = 1) -> Self:
         """From the matches (V, V, N) of the bank's own views."""
-        return cls(cls.distance(matches, rank), rank)
+        usual = distances(own, rank)
+        return cls(encoder, bank, usual, torch.ones_like(usual[0, :, 0]), bank.sources.new_ones(()), rank)
 
-    @staticmethod
-    @abstractmethod
-    def distance(matches: TokenMatches, rank: int) -> Tensor:
-        """(B, N) FAR where there is nothing to compare with."""
+    def excess(self, matches: TokenMatches, cells: Cells) -> Tensor:
+        """(B, checks, N) For each of TOKEN_CHECKS."""
+        distance = distances(matches, self.rank)
+        usual = self.usual.expand(len(matches), -1, -1, -1)
 
-    @abstractmethod
-    def excess(self, matches: TokenMatches) -> Tensor:
-        """(B, N) How far the distance exceeds the usual one."""
+        # Where the matched tokens were themselves hard to match, as on clutter or a highlight, more is allowed.
+        nearest, views = matches.anywhere.topk(min(NEIGHBOURS + self.rank - 1, len(self.bank)), 1, largest=False)
+        theirs = usual[:, :, 0].gather(2, matches.nearest).gather(1, views).masked_fill(nearest >= FAR, FAR)
+        anywhere = distance[:, :1] - _moments(theirs[:, :, None], self.rank)[0]
 
-    def __call__(self, seen: HasMatches) -> Evidence:
-        cells = seen.patches.cells
-        excess = cells.blurred(self.excess(seen.matches), BLUR).relu()
-        return Evidence(excess.topk(min(WORST, excess.shape[1])).values.mean(1), map=cells.resized(excess, MAP_SIDE))
-
-    def usual_at(self, index: Tensor) -> Tensor:
-        """(B, V, N) For a token (B, V, N) of each view."""
-        return self.usual.expand(len(index), -1, -1).gather(2, index)
-
-
-class Appearance(TokenCheck):
-    """Something that no good photo shows anywhere."""
-
-    name = "appearance"
-    weight = 2.0
-    least_spread = 0.01
-
-    @staticmethod
-    def distance(matches: TokenMatches, rank: int) -> Tensor:
-        return kth_least(matches.anywhere, rank)
-
-    def excess(self, matches: TokenMatches) -> Tensor:
-        """Where the matched tokens were themselves hard to match, as on clutter or a highlight, more is allowed."""
-        distances, views = matches.anywhere.topk(min(NEIGHBOURS + self.rank - 1, len(self.usual)), 1, largest=False)
-        usual = self.usual_at(matches.nearest).gather(1, views).masked_fill(distances >= FAR, FAR)
-        distance = distances[:, self.rank - 1]
-        return (distance - _moments(usual, self.rank)[0]) * (distance < FAR)
-
-
-class PlaceCheck(TokenCheck):
-    """Compares a token with what good photos have around its own place."""
-
-    least_spread = 0.01
-
-    def usual_there(self, matches: TokenMatches) -> tuple[Tensor, Tensor, Tensor]:
-        """The mean and deviation (B, N) of good photos' distances at each token's place, and where they are known."""
-        return _moments(self.usual_at(matches.counterpart).masked_fill(matches.local >= FAR, FAR), self.rank)
-
-    def excess(self, matches: TokenMatches) -> Tensor:
-        """Only half of the usual distance is forgiven, since faults favour the places that vary, such as edges.
-
-        A place that never looks the same, such as a screen, is forgiven all, or it would drown the rest.
-        """
-        distance, (mean, deviation, known) = self.distance(matches, self.rank), self.usual_there(matches)
-        return (distance - torch.maximum(mean / 2, mean + 2 * deviation - RESTLESS)) * (known & (distance < FAR))
-
-
-class Arrangement(PlaceCheck):
-    """Something that no good photo shows at that place."""
-
-    name = "arrangement"
-    weight = 2.0
-
-    @staticmethod
-    def distance(matches: TokenMatches, rank: int) -> Tensor:
-        return kth_least(matches.local, rank)
-
-
-class Absence(PlaceCheck):
-    """The lack of something that all good photos show at that place, however thin it is."""
-
-    name = "absence"
-
-    @staticmethod
-    def distance(matches: TokenMatches, rank: int) -> Tensor:
-        return kth_least(matches.reverse, rank)
-
-
-class CoOccurrence(PlaceCheck):
-    """Something that the few views most like the photo don't show there, so that variants must go together."""
-
-    name = "co_occurrence"
-    least_spread = 0.2
-
-    def excess(self, matches: TokenMatches) -> Tensor:
-        return self.standardised(self.distance(matches, self.rank)[:, None], matches)[:, 0]
-
-    def standardised(self, distances: Tensor, matches: TokenMatches) -> Tensor:
-        """Distances (B, K, N) in deviations from what good photos have at each token's place."""
-        mean, deviation, known = self.usual_there(matches)
+        there = usual[:, :, 1:].gather(3, matches.counterpart[:, :, None].expand(-1, -1, 3, -1))
+        mean, deviation, known = _moments(there.masked_fill(matches.local[:, :, None] >= FAR, FAR), self.rank)
+        # Only half of the usual distance is forgiven, since faults favour the places that vary, such as edges. A place
+        # that never looks the same, such as a screen, is forgiven all, or it would drown the rest.
+        in_place = distance[:, 1:3] - torch.maximum(mean / 2, mean + 2 * deviation - RESTLESS)[:, :2]
         # A deviation from a few photos is noisy, so it is shrunk towards that of all places.
-        spread = deviation + mean_of(deviation, known)[:, None] + LEAST_DEVIATION
-        return (distances - mean[:, None]) / spread[:, None] * (known[:, None] & (distances < FAR))
+        spread = deviation + mean_of(deviation, known)[..., None] + TOKEN_CHECKS["arrangement"]
+        among_kin = (distance[:, 3:] - mean[:, 2:]) / spread[:, 2:]
 
-    @staticmethod
-    def distance(matches: TokenMatches, rank: int) -> Tensor:
-        comparable = matches.local < FAR
-        overall = mean_of(matches.local, comparable).masked_fill(~comparable.any(2), FAR)
-        kin = overall.topk(min(KIN + rank - 1, overall.shape[1]), largest=False).indices
-        return kth_least(matches.local.take_along_dim(kin[..., None], 1), rank)
+        excess = torch.cat([anywhere, torch.cat([in_place, among_kin], 1) * known], 1) * (distance < FAR)
+        return cells.blurred(excess.mT, BLUR).mT.relu() * self.gain[:, None]
+
+    def scores(self, excess: Tensor) -> Tensor:
+        """(B, checks) From each token's excess (B, checks, N)."""
+        return excess.topk(min(self._worst(), excess.shape[2])).values.mean(2)
+
+    @kept
+    def _worst(self) -> int:
+        return int(self.worst)
+
+
+def distances(matches: TokenMatches, rank: int) -> Tensor:
+    """(B, checks, N) FAR where there is nothing to compare with."""
+    comparable = matches.local < FAR
+    overall = mean_of(matches.local, comparable).masked_fill(~comparable.any(2), FAR)
+    kin = overall.topk(min(KIN + rank - 1, overall.shape[1]), largest=False).indices
+    among_kin = matches.local.take_along_dim(kin[..., None], 1)
+    return torch.stack(
+        [kth_least(each, rank) for each in (matches.anywhere, matches.local, matches.reverse, among_kin)], 1
+    )
 
 
 def _moments(values: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:
-    """The mean and deviation (B, N) over views (B, V, N) without the rank - 1 highest, and where there are any."""
+    """The mean and deviation (B, ...) over views (B, V, ...) without the rank - 1 highest, and where there are any."""
     valid = values < FAR
     if rank > 1:
         valid &= values <= (values * valid).topk(rank, 1).values[:, -1:]

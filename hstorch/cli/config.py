@@ -164,7 +164,7 @@ def _compose(command: str, overrides: Overrides, folders: list[Path]) -> Tree:
         tree = _composed(command, words, RuleSettings())
     # The rule model's defaults depend on the features, which a config file may have chosen.
     if (extractor := str(tree.get("features", {}).get("name"))) in FOR_FEATURES:
-        tree = _composed(command, words, RuleSettings.for_features(extractor, tree["features"].get("tokens")))
+        tree = _composed(command, words, RuleSettings.for_features(extractor))
     for key, text in overrides.literal.items():
         group, _, name = key.partition(".")
         if name:

@@ -37,7 +37,6 @@ class Backbone(Extractor):
 
     words = 300
     attends = True  # whether anything reads the class token's attention
-    region: list[float] | None = None
 
     def __init__(self, settings: FeatureSettings, pretrained: bool, pixels_a_token: int | None = None) -> None:
         """Without `pretrained` the network is left blank, for a checkpoint to fill."""
@@ -55,17 +54,9 @@ class Backbone(Extractor):
         if not settings.tokens:
             self.network.set_input_size(img_size=(self.side * self.patch,) * 2)
 
-    @property
-    def fingerprint(self) -> str:
-        return f"{super().fingerprint}{self.region or ''}"
-
     def dtype_on(self, device: torch.device) -> torch.dtype:
         """Tokens that serve as points become words, which rounding would change."""
         return token_dtype(device) if self.settings.tokens else torch.float32
-
-    def restrict(self, region: Sequence[float]) -> None:
-        """Attention would carry a change outside the region into the tokens inside, so the outside is greyed out."""
-        self.region = list(region)
 
     def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:
         grid = self.grid(photos, device)
@@ -98,6 +89,7 @@ class Backbone(Extractor):
         return TokenGrid(F.pad(tokens, (0, 0, 0, spare)), shape, cell, class_token, attention)
 
     def _in_region(self, pixels: Tensor, extent: Tensor) -> Tensor:
+        """Attention would carry a change outside the region into the tokens inside, so the outside is greyed out."""
         if self.region is None:
             return pixels
         half = torch.view_as_complex(extent) / 2

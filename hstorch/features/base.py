@@ -71,6 +71,8 @@ class Extractor(nn.Module):
     words: int = 1000  # the size of vocabulary that suits its descriptors
     takes_points = False
     area = 0  # the pixels that it can use of a photo of any shape
+    close = 0  # the longer side of a copy that a model cuts its crops from
+    region: list[float] | None = None
     levels = Levels()  # by which photos are read
 
     def __init__(self, settings: FeatureSettings) -> None:
@@ -81,14 +83,16 @@ class Extractor(nn.Module):
     @property
     def fingerprint(self) -> str | None:
         """All that the features depend on besides the pixels, or None if that can't be known."""
-        return f"{REVISION} {type(self).__name__} {self.settings}"
+        return f"{REVISION} {type(self).__name__} {self.settings}{self.region or ''}"
 
     def read(self, source: Source, size: int | None = None) -> Photo:
         """The photo as this extractor takes it, or with its longer side at another `size`."""
-        return source.read(size or self.image_size, 0 if size else self.area, self.levels)
+        area, close = (0, 0) if size else (self.area, self.close)
+        return source.read(size or self.image_size, area, self.levels, close)
 
     def restrict(self, region: Sequence[float]) -> None:
-        """Asks that features within a box, in shares of the longer side, depend on nothing far outside it."""
+        """Asks that features within a box, in shares of the longer side, depend on nothing outside it."""
+        self.region = list(region)
 
     def skip_points(self) -> None:
         """Says that nothing will read the points, so an extractor that also has a grid may leave them out."""

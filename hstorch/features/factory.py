@@ -21,6 +21,8 @@ def choose_extractor(choice: FeatureChoice, model: str) -> Extractor:
         choice = FeatureSettings(name=choice)
     if not isinstance(choice, FeatureSettings):
         raise SettingError(f"features must be a name, FeatureSettings or a function, not {choice!r}")
+    if choice.attention is not None or (choice.name, choice.tokens) == ("dinov2", 0):
+        raise SettingError("no model is learnt with tokens=0 or attention; leave them out, or use features=sift")
     return _build(choice.suited_to(model), model, pretrained=True)
 
 

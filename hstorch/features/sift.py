@@ -30,7 +30,15 @@ class Sift(PointExtractor):
     words = 1600
 
     def points(self, photos: Sequence[Photo], device: torch.device) -> PointFeatures:
-        return self.describe(Canvas.of(photos, self.image_size, device))
+        canvas = Canvas.of(photos, self.image_size, device)
+        if self.region is not None:  # its border is repeated, which makes no corner, and leaves nothing of the outside
+            steps, (x1, y1, x2, y2) = (
+                torch.arange(canvas.size, device=device),
+                (int(v * canvas.size) for v in self.region),
+            )
+            pixels = canvas.pixels.index_select(2, steps.clamp(y1, y2 - 1)).index_select(3, steps.clamp(x1, x2 - 1))
+            canvas = Canvas(pixels, canvas.extent)
+        return self.describe(canvas)
 
     def describe(self, canvas: Canvas) -> PointFeatures:
         settings, grey = self.settings, canvas.grey()

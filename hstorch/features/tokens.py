@@ -30,6 +30,10 @@ class SiftAndTokens(Backbone):
     def fingerprint(self) -> str:
         return f"{super().fingerprint} {self.finds_points}"
 
+    def restrict(self, region: Sequence[float]) -> None:
+        super().restrict(region)
+        self.sift.restrict(region)
+
     def skip_points(self) -> None:
         self.finds_points = False
 
@@ -39,13 +43,7 @@ class SiftAndTokens(Backbone):
 
 
 class AttendedTokens(Backbone):
-    """The last block's tokens as points, with the class token's attention as the detector."""
-
-    def __init__(self, settings: FeatureSettings, pretrained: bool) -> None:
-        super().__init__(settings, pretrained)
-        if self.image_size % self.patch:
-            nearest = self.side * self.patch
-            raise SettingError(f"image_size must be a multiple of {self.patch} for dinov2, such as {nearest}")
+    """For saved rules over points: the last block's tokens, with the class token's attention as the detector."""
 
     def extract(self, photos: Sequence[Photo], device: torch.device) -> Features:
         """With `attention` at 1 the points are the whole grid, row by row; otherwise the most attended come first."""

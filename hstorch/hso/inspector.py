@@ -1,90 +1,63 @@
 """A scene with its checks."""
 
+import itertools
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, Self, TypeVar
 
 import torch
 from torch import Tensor
 
 from hstorch.anomaly.check import Check, Evidence
-from hstorch.anomaly.composition import Composition
+from hstorch.anomaly.patches import colours_of
 from hstorch.anomaly.quality import Exposure, Focus, OtherScene
-from hstorch.anomaly.tokens import Absence, Appearance, Arrangement, CoOccurrence
+from hstorch.anomaly.tokens import TOKEN_CHECKS
+from hstorch.features.backbone import Backbone
+from hstorch.features.base import Extractor
 from hstorch.hso.batch import PhotoBatch
-from hstorch.hso.checks.changes import Changed, PooledChanged
-from hstorch.hso.checks.counts import Count
-from hstorch.hso.checks.mismatch import Mismatch
+from hstorch.hso.checks.changes import Changed
+from hstorch.hso.checks.counts import AllMissing, Duplicate, Missing, Tally
+from hstorch.hso.checks.looks import GROUND, CloseUp, Dense, TokenCheck
 from hstorch.hso.checks.placement import Misplaced, Turned
-from hstorch.hso.checks.presence import AllMissing, Duplicate, Missing
 from hstorch.hso.checks.reference import ReferenceModel
 from hstorch.hso.checks.traces import Traces
 from hstorch.hso.hierarchy.structure import Structure
-from hstorch.hso.localise.memory import TokenMemory
-from hstorch.hso.localise.observation import Observation, propose
+from hstorch.hso.localise.observation import Observation
+from hstorch.hso.localise.proposals import propose
 from hstorch.hso.localise.scene import Scene
+from hstorch.images.decoding import Photo
 from hstorch.ops.flat import flattened, rebuilt, saved
 from hstorch.settings.hso import HsoSettings
 
-
-@dataclass(frozen=True)
-class Dense:
-    """What is learnt from tokens."""
-
-    memory: TokenMemory = saved("memory")
-    appearance: Appearance = saved("appearance")
-    arrangement: Arrangement = saved("arrangement")
-    absence: Absence = saved("absence")
-    co_occurrence: CoOccurrence = saved("co_occurrence")
-    composition: Composition | None = saved("composition")
+Record = TypeVar("Record")
 
 
 @dataclass(frozen=True)
 class Inspector:
     scene: Scene
-    references: tuple[ReferenceModel, ...]
+    references: tuple[ReferenceModel, ...]  # of the pixels, without tokens
+    dense: Dense | None
     settings: HsoSettings
-    gone: Tensor = saved("gone")  # (P, O) the training photos without each object
+    tally: Tally = saved("")
     symmetric: Tensor = saved("symmetric")  # (O,)
     quality: Tensor | None = saved("quality")  # (4,) of a usual photo; None without pixels, and in format 1
-    dense: Dense | None = saved("dense")
     traces: Traces | None = saved("traces")  # for objects that have pixels and no tokens; not in format 1
 
     @cached_property
     def checks(self) -> list[Check[Any]]:
         """A new check is one more item here."""
-        photos, shared, dense = int(self.scene.layout.of_scene.sum()), (self.references, self.settings), self.dense
-        checks: list[Check[Any]] = []
-        if self.quality is not None:
-            checks += [Exposure(self.quality), Focus(self.quality)]
-        if len(self.scene.appearance):
-            checks += [
-                Missing(photos, self.gone, self.traces),
-                AllMissing(self.gone),
-                Misplaced(*shared),
-                Turned(),
-                Duplicate(photos),
-            ]
-        if dense is None:
-            return [*checks, Changed(*shared)]
-        checks += [OtherScene(dense.appearance), dense.appearance, dense.arrangement]
-        if dense.composition is None:  # while odd photos are sought
-            return [*checks, dense.absence, dense.co_occurrence]
-        if is_texture(self.scene, dense):
-            return checks
-        checks += [dense.absence, dense.co_occurrence, dense.composition]
-        if (objects := len(self.scene.appearance) + len(self.component_areas)) > 1:
-            checks.append(Mismatch(dense.co_occurrence, objects))
-        if dense.memory.shapes is not None:
-            checks.append(Count(dense.memory.shapes, dense.memory.bank.sources))
-        return [*checks, PooledChanged(*shared)] if self.references else checks
-
-    @cached_property
-    def component_areas(self) -> list[float]:
-        """Each component's usual area, in tokens."""
-        shapes = None if self.dense is None else self.dense.memory.shapes
-        return [] if shapes is None else shapes.area.quantile(0.5, 0).tolist()
+        checks: list[Check[Any]] = [] if self.quality is None else [Exposure(self.quality), Focus(self.quality)]
+        if objects := len(self.scene.appearance):
+            checks += [Missing(self.tally, self.traces), AllMissing(self.tally), Duplicate(self.tally)]
+        if self.scene.structure.placed:
+            checks += [Misplaced(self.references, self.settings), Turned()]
+        if self.dense is None:
+            return [*checks, Changed(self.references, self.settings)]
+        # On a texture, what is absent from a place and what goes with what would only add noise.
+        looks = itertools.starmap(TokenCheck, list(TOKEN_CHECKS.items())[: None if objects else 2])
+        checks += [TokenCheck(GROUND, None)] * (self.scene.things is not None)
+        return [*checks, OtherScene(self.dense.whole), *looks]
 
     @cached_property
     def blind(self) -> bool:
@@ -93,34 +66,43 @@ class Inspector:
         still = self.scene.structure.backdrop is not None or len(appearance) == 1
         return self.quality is None and still and not self.references and bool((appearance.usual_agreement > 0).any())
 
-    def observe(self, names: Sequence[str], batch: PhotoBatch, context: str) -> Observation:
-        seen = Observation.of(
-            self.scene, names, batch, propose(self.scene, batch, self.settings), context, self.settings
-        )
-        if self.dense is None:
-            return seen
-        return seen.with_tokens(self.dense.memory.view(batch, seen.chosen, self.scene), self.dense.memory)
+    def observe(
+        self, names: Sequence[str], batch: PhotoBatch, photos: Sequence[Photo], extractor: Extractor, context: str
+    ) -> Observation:
+        scene, dense, batch = self.scene, self.dense, batch.in_region(self.scene.structure.region)
+        proposals = propose(scene, batch, self.settings)
+        if dense is None:
+            return Observation.of(scene, names, batch, proposals, context, self.settings)
+        assert batch.grid is not None and isinstance(extractor, Backbone)
+        patches = dense.whole.encoder(batch.grid, colours_of(batch.grid.cells, batch.pixels))
+        if dense.support is not None:
+            weighed = dense.support.weighed(
+                proposals.candidates, scene.rigid, dense.whole.bank, patches, batch.held_out
+            )
+            proposals = replace(proposals, candidates=weighed)
+        seen = Observation.of(scene, names, batch, proposals.with_components(scene, batch), context, self.settings)
+        return replace(seen, looks=dense.looks(seen, patches, photos, extractor))
 
     def evidence(self, seen: Observation) -> dict[str, Evidence]:
         return {check.name: check(seen) for check in self.checks}
 
     def tensors(self) -> dict[str, Tensor]:
+        records: dict[str, Any] = {f"layer{number}": each for number, each in enumerate(self.references)}
+        if self.dense is not None:
+            records |= {"dense": self.dense} | {f"close{number}": e for number, e in enumerate(self.dense.close_ups)}
         tensors = flattened(self.scene) | flattened(self)
-        for number, model in enumerate(self.references):
-            tensors |= flattened(model, f"layer{number}")
-        return tensors
+        return tensors | {key: t for prefix, each in records.items() for key, t in flattened(each, prefix).items()}
 
     @classmethod
     def of(cls, structure: Structure, tensors: Mapping[str, Tensor], settings: HsoSettings) -> Self:
-        count = sum(key.startswith("layer") and key.endswith("_owner") for key in tensors)
-        references = tuple(rebuilt(ReferenceModel, tensors, f"layer{number}") for number in range(count))
-        scene = rebuilt(Scene, tensors, structure=structure)
-        return rebuilt(cls, tensors, scene=scene, references=references, settings=settings)
+        def numbered(kind: type[Record], name: str) -> tuple[Record, ...]:
+            count = len({key.partition("_")[0] for key in tensors if key.startswith(name)})
+            return tuple(rebuilt(kind, tensors, f"{name}{number}") for number in range(count))
 
-
-def is_texture(scene: Scene, dense: Dense) -> bool:
-    """Without objects or components, the checks on what is absent, how much and with what would only add noise."""
-    return not len(scene.appearance) and dense.memory.segmenter is None
+        scene, references, dense = rebuilt(Scene, tensors, structure=structure), numbered(ReferenceModel, "layer"), None
+        if "dense_close" in tensors:
+            dense = rebuilt(Dense, tensors, "dense", close_ups=numbered(CloseUp, "close"))
+        return rebuilt(cls, tensors, scene=scene, references=references, dense=dense, settings=settings)
 
 
 def calibration_scores(seen: Observation, evidence: Mapping[str, Evidence]) -> dict[str, Tensor]:

@@ -7,37 +7,43 @@ odd.
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 
 import torch
 from torch import Tensor
 
-from hstorch.anomaly.bank import TokenMatches
+from hstorch.anomaly.bank import Bank, TokenMatches
 from hstorch.anomaly.calibration import doubtful_photos, faults_got_in, odd_photos, vouched_for
-from hstorch.anomaly.composition import Composition
+from hstorch.anomaly.patches import Encoder, Patches, colours_of
 from hstorch.anomaly.quality import other_scenes
-from hstorch.anomaly.tokens import Absence, Appearance, Arrangement, CoOccurrence
+from hstorch.anomaly.tokens import Memory
 from hstorch.errors import LearningError
+from hstorch.features.backbone import Backbone
+from hstorch.features.base import Extractor
 from hstorch.hso.checks.alignment import Placement, setup_of
+from hstorch.hso.checks.counts import Tally
+from hstorch.hso.checks.looks import Dense
 from hstorch.hso.checks.reference import ReferenceModel, learn_reference
 from hstorch.hso.checks.traces import Traces
-from hstorch.hso.detections import WHOLE, Detections
-from hstorch.hso.discovery.finder import Discovery, ObjectFinder
-from hstorch.hso.discovery.twins import twins_of
-from hstorch.hso.hierarchy.layout import fit_layout
-from hstorch.hso.hierarchy.structure import Structure
+from hstorch.hso.close_ups import CloseExamples, balanced
+from hstorch.hso.discovery.finder import PHOTOS_AT_ONCE, Discovery
+from hstorch.hso.discovery.things import components_as_objects
+from hstorch.hso.hierarchy.layout import Layout, fit_layout
 from hstorch.hso.hierarchy.tree import offset_entropy, split
-from hstorch.hso.inspector import Dense, Inspector, calibration_scores, is_texture, joined_scores
-from hstorch.hso.localise.memory import TokenMemory, TokenView
-from hstorch.hso.localise.observation import Observation, candidate_count, extra_instances
+from hstorch.hso.inspector import Inspector, calibration_scores, joined_scores
+from hstorch.hso.localise.observation import Looks, Observation, frames_of
 from hstorch.hso.localise.scene import Scene
+from hstorch.hso.localise.support import Support
 from hstorch.hso.localise.symmetry import symmetric, upright
 from hstorch.hso.training_set import TrainingSet
+from hstorch.images.pixels import Pixels
+from hstorch.instances.detections import WHOLE, Detections
 from hstorch.ops.propagation import IMPOSSIBLE
 from hstorch.ops.selection import spread_out
 from hstorch.ops.statistics import mean_of, median_of
-from hstorch.runtime.arrays import CPU
+from hstorch.pipeline import Job
 from hstorch.runtime.workers import Workers
+from hstorch.settings.hso import HsoSettings
 
 
 @dataclass(frozen=True)
@@ -46,19 +52,46 @@ class Fit:
     scores: dict[str, Tensor]  # (P,) by check: each training photo, scored without its own features, views and offsets
 
 
+@dataclass(frozen=True)
+class WholePhotos:
+    """The training photos' tokens, and a bank of some of them."""
+
+    encoder: Encoder
+    patches: Patches  # (P,)
+    bank: Bank
+    support: Support | None
+
+
 class SceneLearner:
     def __init__(
-        self, training_set: TrainingSet, finder: ObjectFinder, found: Discovery, region: list[float], seed: int
+        self, training_set: TrainingSet, extractor: Extractor, found: Discovery, settings: HsoSettings, job: Job
     ) -> None:
-        self.training_set, self.found, self.seed = training_set, found, seed
-        self.batch, self.settings, self.workers = training_set.batch, finder.settings, finder.workers
-        self._matched: tuple[TokenMemory, list[TokenView]] | None = None
+        self.training_set, self.extractor, self.settings = training_set, extractor, settings
+        self.batch, self.device = training_set.batch, training_set.batch.held_out.device
+        self.workers = Workers(self.device, job.at_once(*PHOTOS_AT_ONCE, self.device))
         self.other_scenes: list[int] = []  # photos that were kept, being too many to be odd
-        assignments, self.device = found.assignments, finder.workers.device
-        twins = twins_of(assignments) if len(assignments.appearance) else []
-        self.structure, self.candidates = Structure([], twins, found.backdrop, region), assignments.candidates
-        if self.candidates.score.shape[2] != (count := candidate_count(self.structure, self.settings)):
-            self.candidates = finder.search(assignments.appearance, count)
+
+        batch, appearance, self.chosen = self.batch, found.assignments.appearance, found.assignments.chosen
+        if (components := found.components) is not None and batch.grid is not None:
+            members = components.members(components.codes(batch.grid), batch.grid.cells)
+            appearance, parts = components_as_objects(components, members, batch.grid.cells, batch.pixels, appearance)
+            self.chosen = Detections.cat([self.chosen, parts], 1)
+        none = Layout.none(len(batch), self.device)
+        self.scene = Scene(found.structure, training_set.projection, appearance, none, found.things, components)
+
+        self.whole, proposals = self._whole_photos(), found.proposals
+        if (whole := self.whole) is not None and (support := whole.support) is not None:
+
+            def weighed(rows: range) -> Detections:
+                part = slice(rows.start, rows.stop)
+                return support.weighed(
+                    proposals.candidates[part], appearance, whole.bank, whole.patches[part], batch.held_out[part]
+                )
+
+            proposals = replace(
+                proposals, candidates=Detections.cat(list(self.workers.map(weighed, range(len(batch)))))
+            )
+        self.proposals = proposals.with_components(self.scene, batch)
 
     def learn(self) -> tuple[Fit, Tensor]:
         """The fit, and the good photos (P,) that it rests on."""
@@ -84,13 +117,14 @@ class SceneLearner:
         checks, settings = first.inspector.checks, self.settings
         doubtful = doubtful_photos(first.scores, checks, settings, suspects=True)
         nobody, few = torch.zeros_like(doubtful), 1 < doubtful.sum() <= len(doubtful) / 2
-        if (dense := first.inspector.dense) is None or not few or faults_got_in(first.scores, checks, settings):
+        if first.inspector.dense is None or not few or faults_got_in(first.scores, checks, settings):
             return nobody
         apart = self.fit(~doubtful, final=False).scores
         if not faults_got_in(apart, checks, settings):
             return nobody
         # Only what shows nowhere else is a sign of a fault, since a rare arrangement that two photos share is normal.
-        shared = vouched_for(self.fit(~nobody, final=False).scores, apart, dense.appearance, settings).sum() > 1
+        appearance = next(check for check in checks if check.name == "appearance")
+        shared = vouched_for(self.fit(~nobody, final=False).scores, apart, appearance, settings).sum() > 1
         return doubtful & odd_photos(apart, checks, settings) & shared
 
     def _enough(self, good: Tensor) -> Tensor:
@@ -103,83 +137,118 @@ class SceneLearner:
         return good
 
     def fit(self, good: Tensor, rank: int = 1, final: bool = True) -> Fit:
-        """To the `good` photos (P,), comparing with the rank-th nearest. The slow checks are left to a `final` fit."""
+        """To the `good` photos (P,), comparing with the rank-th nearest. Close-ups are left to a `final` fit."""
         scene, chosen = self._scene(good, rank)
-        has_pixels, has_tokens = self.training_set.has_pixels, self.batch.grid is not None
-        quality = self.batch.quality(self.structure.region)[good].quantile(0.5, 0) if has_pixels else None
-        seen = list(self.workers.map(partial(self._observed, scene), range(len(good))))
-        dense = None
-        if has_tokens:
-            dense, seen = self._dense(scene, seen, good, rank, final)
-        # Tokens find odd photos well enough, and the pixels' references are slow to learn.
-        by_pixels = has_pixels and (dense is None or (final and not is_texture(scene, dense)))
+        has_pixels = self.training_set.has_pixels
+        quality = self.batch.quality(scene.structure.region)[good].quantile(0.5, 0) if has_pixels else None
+        seen, dense = list(self.workers.map(partial(self._observed, scene), range(len(good)))), None
+        if self.whole is not None:
+            dense, seen = self._dense(self.whole, seen, good, rank, final)
+        by_pixels = has_pixels and dense is None
         references = self._references(scene, chosen, good, rank) if by_pixels else ()
-        gone = ~torch.cat([each.present for each in seen]) if has_tokens else ~scene.layout.present
-        if rank > 1:
-            # A few photos without an object are faulty, if a miss can be trusted. They then excuse no absence.
-            gone &= ~((gone[scene.layout.of_scene].sum(0) < rank) & _misses_are_real(seen, dense))
-        traces = Traces.fit(seen, good) if has_pixels and not has_tokens and len(scene.appearance) else None
+        traces = Traces.fit(seen, good) if by_pixels and len(scene.appearance) else None
+        tally = self._tally(seen, chosen, rank)
         inspector = Inspector(
-            scene, references, self.settings, gone, symmetric(scene.appearance), quality, dense, traces
+            scene, references, dense, self.settings, tally, symmetric(scene.appearance), quality, traces
         )
         scores = Workers(self.device, 1).map(lambda one: calibration_scores(one[0], inspector.evidence(one[0])), seen)
         return Fit(inspector, joined_scores(list(scores)))
 
     def _observed(self, scene: Scene, rows: range) -> Observation:
         part = slice(rows.start, rows.stop)
-        return Observation.of(scene, (), self.batch[part], self.candidates[part], "hso", self.settings)
+        return Observation.of(scene, (), self.batch[part], self.proposals[part], "hso", self.settings)
 
     def _scene(self, good: Tensor, rank: int) -> tuple[Scene, Detections]:
         """With each object's detection (P, O) in the good photos."""
-        assignments, settings, held_out = self.found.assignments, self.settings, self.batch.held_out
-        chosen, appearance = assignments.chosen, assignments.appearance
-        chosen = replace(chosen, score=chosen.score.masked_fill(~good[:, None], IMPOSSIBLE))
-        extras = torch.zeros_like(chosen.score, dtype=torch.long)
-        if len(appearance):
-            extras = extra_instances(assignments.candidates, chosen, self.structure)[1]
-            chosen = upright(
-                appearance, self.batch.pixels, chosen, fit_layout(chosen, extras, held_out, settings).frame
-            )
-        layout = fit_layout(chosen, extras, held_out, settings, rank)
+        scene, settings, held_out = self.scene, self.settings, self.batch.held_out
+        chosen = replace(self.chosen, score=self.chosen.score.masked_fill(~good[:, None], IMPOSSIBLE))
+        placed, things = len(scene.appearance), scene.things
+        if things is None and placed:
+            chosen = upright(scene.appearance, self.batch.pixels, chosen, fit_layout(chosen, held_out, settings).frame)
+        if things is not None and not things.slots.placed.all():
+            placed = int(things.slots.placed.sum())
+        layout = fit_layout(chosen[:, :placed], held_out, settings, rank)
+        layout = replace(layout, aligned=layout.aligned & ~scene.any_angle[:placed])
         tree = split(offset_entropy(layout.places / layout.frame[:, None], layout.present, settings.grid))
-        return Scene(replace(self.structure, tree=tree), self.training_set.projection, appearance, layout), chosen
+        return replace(scene, structure=replace(scene.structure, tree=tree), layout=layout), chosen
+
+    def _tally(self, seen: Sequence[Observation], chosen: Detections, rank: int) -> Tally:
+        of_scene, present = (chosen.score > 0).any(1), chosen.score > 0
+        if self.whole is not None:
+            present = torch.cat([each.present for each in seen])
+        extras = self.proposals.extra_instances(chosen, self.scene.structure)[1]
+        gone = ~present
+        if rank > 1:
+            # A few photos without an object are faulty, and excuse no absence. But where an object is at times half
+            # hidden, or barely found, a miss may be the detector's.
+            found = Detections.cat([each.chosen for each in seen])
+            whole = mean_of((found.visible < WHOLE).float(), found.score > 0, 0) <= 0.05
+            gone &= ~((gone[of_scene].sum(0) < rank) & (whole.all() if self.whole is None else whole))
+        return Tally(gone, extras, of_scene, rank - 1)
+
+    def _whole_photos(self) -> WholePhotos | None:
+        batch, scene = self.batch, self.scene
+        if batch.grid is None:
+            return None
+        views = spread_out(len(batch), self.settings.token_views, self.device)
+        encoder = Encoder.fit(batch.grid[views])
+        parts = zip(batch.grid.split(4), batch.pixels.split(4), strict=True)
+        patches = Patches.cat([encoder(grid, colours_of(grid.cells, pixels)) for grid, pixels in parts])
+        shown, chosen, support = patches[views], self.chosen[views], None
+        if scene.appearance.has_points:
+            under = scene.appearance.under(chosen, shown.places) & shown.cells.valid[:, None]
+            support = Support.of(shown, scene.appearance.smallest(under), scene.structure.backdrop)
+        return WholePhotos(encoder, patches, Bank(shown, frames_of(shown, chosen, scene), views), support)
+
+    @cached_property
+    def _matches(self) -> TokenMatches:
+        """Of each photo in the whole bank. The fits share this slow step."""
+        whole = self.whole
+        assert whole is not None
+        frames, held_out = frames_of(whole.patches, self.chosen, self.scene), self.batch.held_out
+
+        def match(rows: range) -> TokenMatches:
+            part = slice(rows.start, rows.stop)
+            return whole.bank.match(whole.patches[part], frames[part], held_out[part])
+
+        step = 1 if self.device.type == "cpu" else self.workers.batch_size  # a CPU's cache holds one photo's table
+        return TokenMatches.cat(list(Workers(self.device, step).map(match, range(len(held_out)))))
+
+    @cached_property
+    def _close(self) -> CloseExamples:
+        assert isinstance(self.extractor, Backbone)
+        return CloseExamples.read(self.training_set, self.extractor, self.scene, self.chosen, self.settings)
 
     def _dense(
-        self, scene: Scene, seen: list[Observation], good: Tensor, rank: int, final: bool
+        self, whole: WholePhotos, seen: list[Observation], good: Tensor, rank: int, final: bool
     ) -> tuple[Dense, list[Observation]]:
-        if self._matched is None or good[self._matched[0].bank.sources].sum() < 3:
-            self._matched = self._match(scene, seen, good)
-        whole, tokens = self._matched
-        kept = good[whole.bank.sources].nonzero()[:, 0]
-        views, rank = whole.bank.sources[kept], min(rank, self.settings.odd_count(len(kept)) + 1)
-        generator = torch.Generator(CPU).manual_seed(self.seed)
-        memory = whole.only(kept, self.batch.pixels[views[:1]])
-        own = TokenMatches.cat([each.matches for each in tokens])[views][:, kept]
-        self.other_scenes = views[other_scenes(own)].tolist()
-        # Objects that move about, and parts that the user has boxed, are the scene's parts already.
-        if final and _roaming(scene).sum() < 2 and not self.found.given:
-            memory = memory.with_components(own, generator)
-        tokens = [memory.segmented(replace(each, matches=each.matches[:, kept])) for each in tokens]
-        seen = [each.with_tokens(view, memory) for each, view in zip(seen, tokens, strict=True)]
-        checks = (
-            Appearance.fit(own, rank),
-            Arrangement.fit(own, rank),
-            Absence.fit(own, rank),
-            CoOccurrence.fit(own, rank),
+        if len(kept := good[whole.bank.sources].nonzero()[:, 0]) < 3:
+            raise LearningError(
+                "fewer than three of the photos that are kept for comparing are good; raise token_views"
+            )
+        bank, matches = whole.bank[kept], self._matches[:, kept]
+        own = matches[bank.sources]
+        self.other_scenes = bank.sources[other_scenes(own)].tolist()
+        memory = Memory.fit(whole.encoder, bank, own, min(rank, self.settings.odd_count(len(kept)) + 1))
+        support = whole.support and Support(whole.support.objects[kept], whole.support.from_ground[kept])
+
+        close = self._close if final else CloseExamples([], 0)
+        fits = Workers(self.device, 1).map(
+            lambda one: one[0].fit(good, self.batch.held_out, self.settings), close.windows
         )
-        return Dense(memory, *checks, Composition.fit(memory.bank, generator) if final else None), seen
+        close_ups, scores = [list(column) for column in zip(*filter(None, fits), strict=True)] or ([], [])
+        picture, side = _picture(self.batch.pixels[bank.sources[:1]]), torch.tensor(close.close, device=self.device)
+        dense, size = Dense(tuple(close_ups), memory, support, picture, side), self.workers.batch_size
+        parts = list(zip(seen, whole.patches.split(size), matches.split(size), strict=True))
+        rest, ground = torch.cat([memory.scores(dense.rest(*each)) for each in parts]).tensor_split([-1], 1)
 
-    def _match(self, scene: Scene, seen: list[Observation], good: Tensor) -> tuple[TokenMemory, list[TokenView]]:
-        """A memory of the `good` photos, and each batch's matches in it. The fits share this slow step."""
-        views = good.nonzero()[:, 0][spread_out(int(good.sum()), self.settings.token_views, self.device)]
-        memory = TokenMemory.fit(self.batch, Detections.cat([each.chosen for each in seen]), views, scene)
-        step = 1 if self.device.type == "cpu" else self.workers.batch_size  # a CPU's cache holds one photo's table
-
-        def match(one: Sequence[Observation]) -> TokenView:
-            parts = zip(one[0].batch.split(step), one[0].chosen.split(step), strict=True)
-            return TokenView.cat([memory.view(batch, chosen, scene) for batch, chosen in parts])
-
-        return memory, list(Workers(self.device, 1).map(match, seen))
+        (memory, *memories), highest = balanced([memory, *(each.memory for each in close_ups)], [rest, *scores], good)
+        close_ups = [replace(each, memory=own) for each, own in zip(close_ups, memories, strict=True)]
+        seen = [
+            replace(s, looks=Looks(p, m, h, None))
+            for (s, p, m), h in zip(parts, torch.cat([highest, ground], 1).split(size), strict=True)
+        ]
+        return replace(dense, close_ups=tuple(close_ups), whole=memory), seen
 
     def _references(self, scene: Scene, chosen: Detections, good: Tensor, rank: int) -> tuple[ReferenceModel, ...]:
         appearance, structure, pixels = scene.appearance, scene.structure, self.batch.pixels
@@ -200,19 +269,6 @@ class SceneLearner:
         return tuple(each for each in models if each is not None)
 
 
-def _misses_are_real(seen: Sequence[Observation], dense: Dense | None) -> Tensor:
-    """(O,) A detector that misses an object which is there also barely finds it at times."""
-    chosen = Detections.cat([each.chosen for each in seen])
-    if dense is None:
-        # Points can't show that an object is hidden, so where any is at times half hidden, no miss is trusted.
-        whole = mean_of((chosen.visible < WHOLE).float(), chosen.score > 0, 0) <= 0.05
-        return whole & whole.all()
-    support = [dense.memory.support(each.tokens, each.scene.appearance)[0] for each in seen if each.tokens is not None]
-    return mean_of((torch.cat(support) < 0.5).float(), chosen.score > 0, 0) <= 0.15
-
-
-def _roaming(scene: Scene) -> Tensor:
-    """(O,) The objects that are often more than half their size away from their usual place."""
-    places, present = scene.layout.places, scene.layout.present
-    away = (places - median_of(places, present)).abs() > scene.appearance.half.abs()
-    return mean_of(away.float(), present, 0) > 0.2
+def _picture(pixels: Pixels) -> Tensor:
+    width, height = (torch.view_as_real(pixels.extent[0]) / pixels.pitch).round().long().clamp(min=1).tolist()
+    return (pixels.pyramid.atlas[0, :, :height, :width] * 255).round().byte()

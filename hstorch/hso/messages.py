@@ -24,6 +24,13 @@ def called(name: str) -> str:
     return name if re.search(r"^(the|a|an) | \d+$", name, re.IGNORECASE) else f"the {name}"
 
 
+def counted(count: int, name: str) -> str:
+    """Such as "3 screws", "1 screw" and "3 of kind 0"."""
+    if not re.fullmatch(r"[a-z -]*[a-gi-rtw]|[a-z -]*[aeiou]y", name, re.IGNORECASE) or called(name) == name:
+        return f"{count} of {called(name)}"
+    return f"{count} {name}{'s' * (count != 1)}"
+
+
 def side_of(offset: complex) -> str:
     return SIDES[_quarter(offset)]
 
@@ -49,4 +56,6 @@ def _quarter(offset: complex) -> int:
 def self_test_text(result: Mapping[str, Any]) -> str:
     if (smallest := result["smallest_caught"]) is None:
         return "Self-test: even patches over half of a photo were caught only at times, so expect faults to pass."
-    return f"Self-test: planted patches were caught down to {100 * smallest:g}% of the photo's area."
+    size = f", or {result['smallest_pixels']} pixels across" if "smallest_pixels" in result else ""
+    advice = " A smaller fault may pass; model.smallest_fault=PIXELS looks closer."
+    return f"Self-test: planted patches were caught down to {100 * smallest:.2g}% of the photo's area{size}.{advice}"

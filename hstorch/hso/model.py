@@ -18,9 +18,9 @@ from hstorch.errors import LearningError, SettingError
 from hstorch.features.base import Extractor, Features
 from hstorch.features.custom import PointFinder
 from hstorch.hso.batch import PhotoBatch
-from hstorch.hso.checks.presence import Missing, surprise
+from hstorch.hso.checks.counts import Missing, surprise
 from hstorch.hso.explain.findings import Judge
-from hstorch.hso.explain.summary import expectations, whole_hierarchy
+from hstorch.hso.explain.summary import expectations
 from hstorch.hso.explain.watched import watched_areas
 from hstorch.hso.good_photos import SWAPPED, GoodPhotos, Likeness
 from hstorch.hso.hierarchy.structure import Structure
@@ -28,9 +28,10 @@ from hstorch.hso.inspector import Inspector, calibration_scores, joined_scores, 
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.localise.scene import Scene
 from hstorch.hso.messages import BLIND, listed
-from hstorch.hso.naming import renamed
+from hstorch.hso.naming import kind_names, renamed
 from hstorch.hso.results import Expectation, Finding, Tree, WatchedArea
 from hstorch.hso.tuning import Tuning, checked_threshold
+from hstorch.hso.upgrade import upgraded
 from hstorch.images.collection import Collection, Images, Source, as_batch, in_full_batches, sources_of
 from hstorch.images.decoding import Photo, on_host
 from hstorch.images.levels import Levels
@@ -63,8 +64,10 @@ class SceneModel(LearntModel):
         self.calibration, self.tuning = calibration, tuning
         if settings.region:
             extractor.restrict(structure.region)
-        if not len(self.scene.appearance):
+        if not self.scene.appearance.has_points:
             extractor.skip_points()
+        if self.inspector.dense is not None:
+            extractor.close = int(self.inspector.dense.close)
         if self.scores.keys() != {*calibration.limits, *calibration.pooled} - {COMBINED}:
             raise KeyError("the calibration is for other checks")
 
@@ -102,8 +105,18 @@ class SceneModel(LearntModel):
         return good.photo(self.record["good_photos"].index(name))
 
     @property
+    def kinds(self) -> dict[int, str]:
+        """Each kind's name, by the id of its first object."""
+        return kind_names(self.names, self.structure.kinds)
+
+    @property
+    def usual_counts(self) -> dict[str, int]:
+        """By the name of each kind."""
+        return {name: self.inspector.tally.usual(self.structure.members(kind)) for kind, name in self.kinds.items()}
+
+    @property
     def hierarchy(self) -> Tree:
-        return whole_hierarchy(self.inspector)
+        return copy.deepcopy(self.structure.tree)
 
     def forward(self, images: Images, **job: Any) -> Tensor:
         """(batch,) Anomaly scores."""
@@ -165,7 +178,7 @@ class SceneModel(LearntModel):
 
         def work(sources: list[Source], photos: list[Photo], features: Features) -> Result:
             batch = PhotoBatch.unseen(photos, features, self.extractor.image_size, inspector.scene.projection)
-            seen = inspector.observe(self.names, batch, context)
+            seen = inspector.observe(self.names, batch, photos, self.extractor, context)
             return then(sources, photos, seen, inspector.evidence(seen))
 
         return job.process("Inspecting", sources_of(images), self.extractor, self.device, work)
@@ -176,7 +189,7 @@ class SceneModel(LearntModel):
         batch = PhotoBatch.unseen(photos, features, self.extractor.image_size, inspector.scene.projection)
         batch = replace(batch, held_out=torch.tensor(held_out, device=self.device))
         seen, judge = (
-            inspector.observe(self.names, batch, "hso"),
+            inspector.observe(self.names, batch, photos, self.extractor, "hso"),
             Judge(inspector, self.calibration, self.threshold, 0.0),
         )
         return judge.findings([""] * len(photos), photos, seen, inspector.evidence(seen))
@@ -230,7 +243,9 @@ class SceneModel(LearntModel):
         """
         model = self._changed(self.settings, self.names, self.calibration, self.scores)
         checks = [*self.calibration.limits, *self.calibration.pooled]
-        model.tuning = self.tuning.updated(threshold, {} if tolerances is None else tolerances, self.names, checks)
+        model.tuning = self.tuning.updated(
+            threshold, {} if tolerances is None else tolerances, self.names, self.structure, checks
+        )
         if model.tuning.loosens(self.tuning):
             model._forget_self_test()
         return model
@@ -244,8 +259,8 @@ class SceneModel(LearntModel):
         self.record = self.record | {"notes": [*self.record["notes"], note]}
 
     def renamed(self, names: Mapping[Any, str] | Sequence[str]) -> "SceneModel":
-        """A copy with other names: a list in the order of ids, or new names by id or by old name."""
-        return self._changed(self.settings, renamed(self.names, names), self.calibration, self.scores)
+        """A copy with other names: a list in the order of ids, or new names by id, by old name or by kind."""
+        return self._changed(self.settings, renamed(self.names, names, self.structure), self.calibration, self.scores)
 
     def _changed(
         self, settings: HsoSettings, names: Sequence[str], calibration: Calibration, scores: dict[str, Tensor]
@@ -264,7 +279,7 @@ class SceneModel(LearntModel):
 
     def expectations(self) -> list[Expectation]:
         """For each internal node of the hierarchy, the lowest first, where one child is expected given the other."""
-        return expectations(self.inspector, self.names)
+        return expectations(self.scene, self.names)
 
     def watched(self) -> list[WatchedArea]:
         """For the backdrop and each object, where a change would be noticed."""
@@ -276,7 +291,7 @@ class SceneModel(LearntModel):
         """Facts about the model and its training, ready for JSON."""
         calibration, wanted = self.calibration, self.settings.false_alarm_rate
         inspector = self.inspector
-        present = ~inspector.gone[inspector.scene.layout.of_scene]
+        present = ~inspector.tally.gone[inspector.tally.of_scene]
         shares = present.float().mean(0).tolist()
         notes = list(self.record["notes"])
         if calibration.promised_rate > wanted:
@@ -299,11 +314,11 @@ class SceneModel(LearntModel):
             notes.append("The threshold or a tolerance is below 1, so false alarms may exceed the promised rate.")
         if inspector.blind:
             notes.append(BLIND)
-        if inspector.dense is not None and (shapes := inspector.dense.memory.shapes) is not None:
-            shares += (shapes.area > 0).float().mean(0).tolist()
         return self.record | {
             "objects": len(self.names),
             "names": list(self.names),
+            "kinds": {name: self.structure.members(kind) for kind, name in self.kinds.items()},
+            "usual_counts": self.usual_counts,
             "hierarchy": self.hierarchy,
             "found_in": [round(share, 3) for share in shares],
             "threshold": self.threshold,
@@ -327,6 +342,8 @@ class SceneModel(LearntModel):
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, features: PointFinder | None = None) -> "SceneModel":
         facts, (extractor, tensors) = checkpoint.settings, cls.unpack(checkpoint, features)
+        if facts.get("unfinished"):
+            facts, tensors = upgraded(facts, tensors)
         extractor.levels = Levels(**facts["levels"])
         settings, structure = HsoSettings(**facts["model"]), Structure.from_json(facts["structure"])
         return cls(

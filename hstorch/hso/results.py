@@ -1,7 +1,7 @@
 """What a scene model says about a photo, and about itself. Coordinates are pixels of the upright original."""
 
 from dataclasses import asdict, dataclass, field
-from typing import Any, Self
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -29,15 +29,13 @@ class Sighting:
     visible: float  # the share of it that looks as it did
     confidence: float  # the belief in this answer, be it a place or absence
     rle: Rle | None = field(default=None, repr=False, hash=False)  # its mask, at the size of the original
+    kind: str = ""  # what it and the objects just like it are counted as
+    expected: Box | None = None  # of an absent one: where the others say that it is, if that is predictable
 
     @property
     def mask(self) -> NDArray[np.bool_] | None:
         """(height, width)"""
         return decode(self.rle)
-
-    @classmethod
-    def absent(cls, id: int, name: str, confidence: float) -> Self:
-        return cls(id, name, False, None, None, None, None, None, 0.0, confidence)
 
 
 @dataclass(frozen=True)
@@ -65,6 +63,7 @@ class Finding:
     image: Photo | None = field(default=None, repr=False, compare=False)  # if it was kept
     nearest: str | None = None  # the good training photo that is most like it; see SceneModel.good_photo
     time: float | None = None  # of a video's frame, in seconds
+    counts: dict[str, int] = field(default_factory=dict)  # the instances of each kind
 
     @property
     def ok(self) -> bool:
@@ -73,7 +72,7 @@ class Finding:
     def row(self) -> dict[str, Any]:
         """The line of results.jsonl."""
         row = {name: getattr(self, name) for name in ("path", "status", "width", "height", "anomaly_score", "checks")}
-        row |= {"nearest": self.nearest} | ({} if self.time is None else {"time": self.time})
+        row |= {"nearest": self.nearest, "counts": self.counts} | ({} if self.time is None else {"time": self.time})
         return row | {"objects": list(map(_plain, self.objects)), "reasons": list(map(_plain, self.reasons))}
 
     def _repr_html_(self) -> str:

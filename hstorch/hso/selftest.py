@@ -7,12 +7,12 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 from torch import Tensor
 
 from hstorch.errors import LearningError
-from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.model import SceneModel
 from hstorch.hso.results import Finding
 from hstorch.hso.training_set import TrainingSet
@@ -31,12 +31,15 @@ def self_test(model: SceneModel, training_set: TrainingSet, good: Tensor, job: J
     """What was caught, ready for JSON. Refuses a model that notices no gross fault."""
     random, extractor, trials = np.random.default_rng(seed), model.extractor, []
     typical = [photo for photo in good.nonzero()[:, 0].tolist() if photo not in model.calibration.flagged]
+    size, fault = np.median(training_set.sizes, 0), model.settings.smallest_fault
+    pixels = float(np.diff((np.reshape(model.structure.region, (2, 2)) * size.max()).clip(0, size), axis=0).prod())
+    shares = [fault**2 / pixels, *PATCHES[1:]] if fault and fault**2 / pixels < PATCHES[1] else PATCHES
     held_out = training_set.batch.held_out.tolist()
     for photo in (typical[int(n)] for n in spread_out(len(typical), PHOTOS, CPU)):
         original = extractor.read(training_set.sources[photo])
         finding = model.judge_held_out([original], [held_out[photo]], job)[0]
         if finding.ok:  # or any fault would count as caught
-            trials += [(photo, *fault) for fault in _faults(original, finding, model.structure, random)]
+            trials += [(photo, *fault) for fault in _faults(original, finding, model, shares, random)]
     if not trials:
         raise LearningError("the model raises an alarm for its own training photos; add more photos like them")
 
@@ -51,7 +54,7 @@ def self_test(model: SceneModel, training_set: TrainingSet, good: Tensor, job: J
     rows: list[dict[str, Any]] = [
         {
             "fault": kind,
-            "area": round(float(np.mean([area for _, area in hits])), 4),
+            "area": round(float(np.mean([area for _, area in hits])), 7),
             "caught": sum(hit for hit, _ in hits),
             "planted": len(hits),
         }
@@ -64,14 +67,21 @@ def self_test(model: SceneModel, training_set: TrainingSet, good: Tensor, job: J
             "photos: use good photos of one scene or product, and remove others from the folder"
         )
     reliable = list(itertools.takewhile(lambda row: 2 * row["caught"] > row["planted"], reversed(patches)))
-    return {"smallest_caught": reliable[-1]["area"] if reliable else None, "trials": rows}
+    smallest = reliable[-1]["area"] if reliable else None
+    return {
+        "smallest_caught": smallest,
+        "smallest_pixels": smallest and round((smallest * pixels) ** 0.5),
+        "trials": rows,
+    }
 
 
 def _faults(
-    photo: Photo, finding: Finding, structure: Structure, random: np.random.Generator
+    photo: Photo, finding: Finding, model: SceneModel, shares: Sequence[float], random: np.random.Generator
 ) -> Iterator[tuple[str, float, Photo]]:
     """Each fault's kind, its share of the region of interest, and the photo with it."""
-    pixels = to_numpy(photo.finest.permute(1, 2, 0))
+    structure, extractor = model.structure, model.extractor
+    largest = max(photo.finest, photo.pixels if photo.close is None else photo.close, key=torch.numel)
+    pixels = to_numpy(largest.permute(1, 2, 0))
     size, scale = np.array(pixels.shape[1::-1]), max(pixels.shape) / max(photo.width, photo.height)
     region = (np.array(structure.region).reshape(2, 2) * size.max()).clip(0, size)
     sides = region[1] - region[0]
@@ -85,7 +95,9 @@ def _faults(
         area = copy[min(y1, size[1] - 1) : max(y2, y1 + 1), min(x1, size[0] - 1) : max(x2, x1 + 1)]
         area[:] = change(area.astype(float)).clip(0, 255)
         return replace(
-            Photo.read(copy, max(photo.pixels.shape[1:]), copy.size // 3), width=photo.width, height=photo.height
+            Photo.read(copy, max(photo.pixels.shape[1:]), copy.size // 3, close=extractor.close),
+            width=photo.width,
+            height=photo.height,
         )
 
     def on_object(share: float) -> NDArray[Any]:
@@ -98,7 +110,7 @@ def _faults(
         texture = ndimage.gaussian_filter(random.normal(0, 100, area.shape[:2]), 1.5)[..., None]
         return area.mean((0, 1)) + (64 if area.mean() < 128 else -64) + texture
 
-    for share in PATCHES:
+    for share in shares:
         yield "patch", share, changed(on_object(share), blotch)
     axis, halves = int(sides.argmax()), np.stack([region, region])
     halves[0, 1, axis] = halves[1, 0, axis] = region[:, axis].mean()

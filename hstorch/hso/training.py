@@ -5,6 +5,8 @@ import json
 import os
 from collections.abc import Sequence
 from dataclasses import asdict, replace
+from functools import cache as memoised
+from functools import partial
 from typing import Any
 
 import torch
@@ -19,7 +21,7 @@ from hstorch.features.factory import FeatureChoice, choose_extractor
 from hstorch.hso import good_photos
 from hstorch.hso.batch import EVERYWHERE, Keypoints
 from hstorch.hso.boxes import read_boxes
-from hstorch.hso.discovery.finder import Discovery, ObjectFinder
+from hstorch.hso.discovery.finder import Discovery, find_objects
 from hstorch.hso.discovery.pairs import Links, choose_pairs, link_pairs
 from hstorch.hso.inspector import stored_scores
 from hstorch.hso.learner import Fit, SceneLearner
@@ -74,6 +76,8 @@ def learn_hso(
         drawn = drawn.fitted(*size)
     method = replace(method, boxes=json.dumps(drawn.boxes) if drawn.boxes else None)
     extractor = choose_extractor(features, "hso").to(where)
+    if method.smallest_fault and extractor.settings.name != "dinov2":
+        raise SettingError("smallest_fault needs features=dinov2; without tokens, features.image_size sets the detail")
     job = Job(batch_size, progress, on_error, cache, distributed)
     workers = job.workers(where, extractor.image_size)
     saved = State.open(state, collection, [seed, asdict(method), asdict(extractor.settings)], workers.first)
@@ -93,16 +97,16 @@ def learn_hso(
                 f"fewer than {FEWEST_TOKENS} tokens of some photo lie in the region; "
                 "widen it, or raise features.image_size"
             )
-        links = _links(training_set.batch.points, seed, method, job, saved)
+        links = memoised(partial(_links, training_set.batch.points, seed, method, job, saved))
         with progress_bar(progress, "Learning", 3, "step") as bar:
-            finder = ObjectFinder(training_set, links, method, job)
-            found = finder.find(boxes, photo)
+            generator = torch.Generator(CPU).manual_seed(seed % 2**64)
+            found = find_objects(training_set, links, boxes, photo, region, method, job, generator)
             bar.update()
-            learner = SceneLearner(training_set, finder, found, region, seed % 2**64)
+            learner = SceneLearner(training_set, extractor, found, method, job)
             fit, good = learner.learn()
             model = _assembled(extractor, fit, good, found, training_set, workers)
             _note_odd_photos(model, training_set.names, learner.other_scenes)
-            model.record |= {"pairs": len(links), "seed": seed}
+            model.record |= {"pairs": 0 if found.things else len(links()), "seed": seed}
             bar.update()
             if training_set.has_pixels:
                 model.record["self_test"] = workers.agreed(self_test(model, training_set, good, job, seed))
@@ -128,15 +132,15 @@ def _assembled(
             f"nothing recurs in these {len(paths)} photos. Use photos of one scene whose objects have some texture; "
             "for small objects try a larger features.image_size, and for plain or varying ones features=dinov2"
         )
-    parts = [f"part {number}" for number in range(len(found.names), len(found.names) + len(inspector.component_areas))]
-    names = renamed(renamed([*found.names, *parts], settings.names), found.given)
+    structure = inspector.scene.structure
+    names = renamed(renamed(found.names, settings.names, structure), found.given, structure)
     scores, runs = fit.scores, run_of(training_set.batch.held_out).tolist()
-    learnt = inspector.scene.structure, names, calibrate(scores, inspector.checks, settings, runs)
+    learnt = structure, names, calibrate(scores, inspector.checks, settings, runs)
     tensors, record = inspector.tensors() | stored_scores(scores), {"images": len(paths), "notes": list[str]()}
     if training_set.has_pixels:
         shown = good.nonzero()[:, 0][spread_out(int(good.sum()), good_photos.MOST, good.device)].tolist()
         photos = [extractor.read(training_set.sources[photo], good_photos.SIDE) for photo in shown]
-        tensors |= flattened(good_photos.GoodPhotos.of(photos, inspector.scene.structure.region, good.device), "good")
+        tensors |= flattened(good_photos.GoodPhotos.of(photos, structure.region, good.device), "good")
         record["good_photos"] = [paths[photo] for photo in shown]
     structure, names, calibration, tensors, record = workers.agreed((*learnt, tensors, record))
     return SceneModel(extractor, settings, structure, names, calibration, tensors, record, Tuning())

@@ -8,6 +8,8 @@ from typing import Any, Self
 
 from hstorch.anomaly.calibration import BELOW, Calibration
 from hstorch.errors import SettingError
+from hstorch.hso.hierarchy.structure import Structure
+from hstorch.hso.naming import members_meant
 
 
 @dataclass(frozen=True)
@@ -18,24 +20,25 @@ class Tuning:
     objects: dict[str, float] = field(default_factory=dict)  # by id, as text for JSON's sake
     checks: dict[str, float] = field(default_factory=dict)
 
-    def updated(self, threshold: Any, tolerances: Any, names: Sequence[str], checks: Sequence[str]) -> Self:
-        """`tolerances` are by an object's name or id, or a check's name. 1 takes an earlier one back."""
+    def updated(
+        self, threshold: Any, tolerances: Any, names: Sequence[str], structure: Structure, checks: Sequence[str]
+    ) -> Self:
+        """`tolerances` are by an object's name, id or kind, or a check's name. 1 takes an earlier one back."""
         if not isinstance(tolerances, Mapping):
             raise SettingError(f'tolerances must map names to factors, such as {{"cap": 2}}, not {tolerances!r}')
         objects, of_checks = dict(self.objects), dict(self.checks)
-        ids = {key: str(number) for number in range(len(names)) for key in (number, str(number))}
-        ids |= {name: str(number) for number, name in enumerate(names)}
         for key, factor in tolerances.items():
             if not _is_number(factor) or factor <= 0:
                 raise SettingError(f"the tolerance of {key} must be a number above 0, not {factor!r}")
-            if key in ids and key in checks:
-                raise SettingError(f"{key} is a check, and also object {ids[key]}; rename the object, or give its id")
-            if key not in ids and key not in checks:
+            ids = members_meant(int(key) if str(key).isdecimal() and key not in names else key, names, structure)
+            if ids and key in checks:
+                raise SettingError(f"{key} is a check, and also object {ids[0]}; rename the object, or give its id")
+            if not ids and key not in checks:
                 raise SettingError(
                     f"there is no object or check {key!r}; the objects are: {', '.join(names) or 'none'}; "
                     f"the checks are: {', '.join(checks)}"
                 )
-            (objects if key in ids else of_checks)[ids.get(key, str(key))] = float(factor)
+            (objects if ids else of_checks).update(dict.fromkeys(map(str, ids or [key]), float(factor)))
         objects, of_checks = ({key: f for key, f in each.items() if f != 1} for each in (objects, of_checks))
         chosen = self.threshold if threshold is None else checked_threshold(threshold)
         return replace(self, threshold=chosen, objects=objects, checks=of_checks)
@@ -44,9 +47,9 @@ class Tuning:
         """With the tolerances of checks."""
         limits = {name: limit * self.checks.get(name, 1) for name, limit in calibration.limits.items()}
         pooled = {}
-        for name, (mean, deviation, weight) in calibration.pooled.items():
+        for name, (mean, deviation) in calibration.pooled.items():
             factor = self.checks.get(name, 1)
-            pooled[name] = [mean + BELOW * deviation * (factor - 1), deviation * factor, weight]  # its 0 stays put
+            pooled[name] = [mean + BELOW * deviation * (factor - 1), deviation * factor]  # its 0 stays put
         return replace(calibration, limits=limits, pooled=pooled)
 
     def loosens(self, other: Self) -> bool:

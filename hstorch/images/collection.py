@@ -59,8 +59,8 @@ class Source:
         """The name of the video that it is a frame of."""
         return None if self.time is None else self.name.rpartition("#")[0]
 
-    def read(self, size: int, area: int = 0, levels: Levels = EACH_ITS_OWN) -> Photo:
-        return Photo.read(self.image(), size, area, levels)
+    def read(self, size: int, area: int = 0, levels: Levels = EACH_ITS_OWN, close: int = 0) -> Photo:
+        return Photo.read(self.image(), size, area, levels, close)
 
     def image(self) -> Any:
         with ONE_AT_A_TIME:

@@ -32,21 +32,26 @@ class Photo:
     height: int
     points: Points | None = None  # given in place of pixels, which are then plain grey
     detail: Tensor | None = None  # (3, H, W) uint8: a larger copy of a long photo, for a grid that follows its shape
+    close: Tensor | None = None  # (3, H, W) uint8: a copy that is larger still, for crops
 
     @classmethod
-    def read(cls, image: Any, size: int, area: int = 0, levels: Levels = EACH_ITS_OWN) -> "Photo":
-        """Scales the longer side to `size`. Where that leaves fewer pixels than `area`, `detail` keeps so many."""
+    def read(cls, image: Any, size: int, area: int = 0, levels: Levels = EACH_ITS_OWN, close: int = 0) -> "Photo":
+        """Scales the longer side to `size`. Where that leaves fewer pixels than `area`, `detail` keeps so many.
+
+        `close` is the longer side of the copy for crops, as far as the image has it.
+        """
         if isinstance(image, Points):
             if not (image.width >= 1 and image.height >= 1):
                 raise ImageError(f"Points needs its image's width and height, not {image.width} by {image.height}")
             plain = torch.full((3, 1, 1), 128, dtype=torch.uint8, device=CPU)
             return cls(plain.expand(3, *fitted(image.width, image.height, size)), image.width, image.height, image)
-        stored = load(image, levels, draft_for(size, area))
+        stored = load(image, levels, draft_for(max(size, close), area))
         pixels = _developed(stored, levels)
         width, height = stored.size if isinstance(stored, Raster) else (pixels.shape[2], pixels.shape[1])
         longer = _detail_size(width, height, area)
         detail = _resized(pixels, fitted(width, height, longer)) if longer > size else None
-        return cls(_resized(pixels, fitted(width, height, size)), width, height, detail=detail)
+        closer = _resized(pixels, fitted(width, height, min(close, max(width, height)))) if close else None
+        return cls(_resized(pixels, fitted(width, height, size)), width, height, None, detail, closer)
 
     @property
     def finest(self) -> Tensor:

@@ -3,6 +3,7 @@
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.ops.batch import Batch
@@ -30,6 +31,11 @@ def square(z: Tensor) -> Tensor:
     return torch.addcmul(z.real * z.real, z.imag, z.imag)
 
 
+def stretched(points: Tensor, by: Tensor | complex) -> Tensor:
+    """With x and y scaled by the real and the imaginary part."""
+    return torch.complex(points.real * by.real, points.imag * by.imag)
+
+
 def corners(half: Tensor) -> Tensor:
     """(..., 4) of rectangles around the origin, whose half width and half height are `half` (...)."""
     return torch.stack([half, half.conj(), -half, -half.conj()], -1)
@@ -48,6 +54,13 @@ def lattice(half: Tensor, height: int, width: int) -> Tensor:
     """(..., height, width) The centres of the cells of rectangles around the origin, with half sides `half` (...)."""
     across, down = torch.view_as_real(half.resolve_conj()[..., None, None]).unbind(-1)
     return torch.complex(across * _centres(width, half.device), down * _centres(height, half.device)[:, None])
+
+
+def sampled(values: Tensor, points: Tensor, half: Tensor) -> Tensor:
+    """(N, C, ...) Values (C, h, w) over a rectangle around the origin, at points (N, ...); 0 outside it."""
+    at = (torch.view_as_real(points) / torch.view_as_real(half)).flatten(1, -2)
+    flat = F.grid_sample(values[None], at[None], align_corners=False)[0]
+    return flat.transpose(0, 1).unflatten(2, points.shape[1:])
 
 
 @constant

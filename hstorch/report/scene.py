@@ -2,7 +2,7 @@
 
 import math
 import statistics
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -77,6 +77,7 @@ def scene_report(
         "errors": errors,
         "training": training,
         "names": model.names,
+        "object_cards": list(_object_cards(model)),
         "pooled": model.calibration.pooled,
         "stored_threshold": model.threshold,
         "tally": Tally.of(map(score_of, findings) if scores is None else scores, labels, summary["threshold"]),
@@ -111,6 +112,17 @@ def scene_report(
         }
 
     return fitted_page("scene.html", cards, values_of)
+
+
+def _object_cards(model: SceneModel) -> Iterator[tuple[int, str, int, str]]:
+    """Each one's id, name, kind and remark. Loose objects can't be told apart, so their kind has one card."""
+    structure, usual = model.structure, model.usual_counts
+    for number, kind in enumerate(structure.kinds):
+        name, alike = model.kinds[kind], len(structure.members(kind))
+        if number < structure.placed:
+            yield number, model.names[number], kind, f"One of {alike} alike, counted as {name}." * (alike > 1)
+        elif number == kind:
+            yield number, name, kind, f"Usually {usual[name]}, anywhere in the photo."
 
 
 def _highest(checks: Mapping[str, float], calibration: Calibration) -> list[str]:

@@ -4,10 +4,9 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from hstorch.drawing.pictures import data_uri, to_pillow
+from hstorch.drawing.pictures import data_uri
 from hstorch.hso.model import SceneModel
 from hstorch.hso.results import WatchedArea
-from hstorch.images.decoding import Photo
 from hstorch.runtime.arrays import to_numpy
 
 AREA_SIDE = 320
@@ -18,11 +17,6 @@ UNWATCHED, OUTSIDE = (255, 170, 0), (128, 128, 128)
 
 def template(model: SceneModel, number: int) -> str:
     """For an object that no photo on the page shows."""
-    if (dense := model.inspector.dense) is not None and (shapes := dense.memory.shapes) is not None:
-        picture, component = to_pillow(Photo(dense.memory.picture, 0, 0)), number - len(model.scene.appearance)
-        if component >= 0:
-            x1, y1, x2, y2 = (shapes.box[:, component].quantile(0.5, 0) * max(picture.size)).tolist()
-            return data_uri(picture.crop((x1, y1, max(x2, x1 + 1), max(y2, y1 + 1))))
     pixels = model.scene.appearance.template[number].clamp(0, 1).permute(1, 2, 0) * 255
     return data_uri(Image.fromarray(to_numpy(pixels.byte())))
 

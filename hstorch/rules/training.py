@@ -4,6 +4,7 @@ import os
 from dataclasses import asdict
 from typing import Any
 
+from hstorch.errors import SettingError
 from hstorch.features.factory import FeatureChoice, choose_extractor
 from hstorch.images.collection import Collection, Images, OnError, as_batch
 from hstorch.pipeline import Job
@@ -15,7 +16,7 @@ from hstorch.rules.regions.learn.training import learn_regions
 from hstorch.runtime.devices import Device, resolve_device
 from hstorch.runtime.precision import frozen_float32
 from hstorch.settings.base import checked_seed
-from hstorch.settings.rules import RuleSettings, SolverSettings
+from hstorch.settings.rules import FOR_REGIONS, RuleSettings, SolverSettings
 from hstorch.storage.state import State
 
 
@@ -46,12 +47,15 @@ def learn_rules(
     seed = checked_seed(seed)
     check_count(clusters, len(collection))
     extractor = choose_extractor(features, "rules").to(where)
-    method = RuleSettings.for_features(extractor.settings.name, extractor.settings.tokens).updated(settings)
+    method = RuleSettings.for_features(extractor.settings.name).updated(settings)
+    over_regions = extractor.settings.name == "dinov2"
+    if over_regions and (unused := [name for name in settings if name not in FOR_REGIONS]):
+        raise SettingError(f"{unused[0]} has no effect with features=dinov2; leave it out, or use features=sift")
     job = Job(batch_size, progress, on_error, cache, distributed)
     workers = job.workers(where, extractor.image_size)
     run = [seed, *(asdict(each) for each in (method, extractor.settings, solver))]
     saved = State.open(state, collection, run, workers.first)
 
     with frozen_float32(where):
-        learn = learn_regions if extractor.settings.name == "dinov2" and extractor.settings.tokens else learn_points
+        learn = learn_regions if over_regions else learn_points
         return learn(Run(collection, extractor, method, solver, clusters, seed, where, job, workers, saved))

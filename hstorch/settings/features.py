@@ -13,7 +13,7 @@ PIXELS_A_TOKEN = 20  # of image_size, on the grid of a square photo of a scene
 # Categories want few, upright, tolerant features. A scene's own objects want many that turn with them.
 DEFAULTS: dict[tuple[str, str], dict[str, Any]] = {
     ("hso", "dinov2"): {"blocks": ()},
-    ("rules", "dinov2"): {"image_size": 640, "tokens": 768, "attention": 0.93},
+    ("rules", "dinov2"): {"image_size": 640, "tokens": 768},
     ("rules", "sift"): {"size_bias": 1.0},
     ("rules", "*"): {"image_size": 300, "max_points": 1000, "upright": True, "support": 9.0, "edge_ratio": 20.0},
     ("hso", "*"): {"image_size": 640, "max_points": 3000, "upright": False, "support": 6.0, "edge_ratio": 10.0},
@@ -43,7 +43,7 @@ class FeatureSettings(Settings):
     weights: str | None = None
     blocks: tuple[int, ...] = ()
     tokens: int | None = setting(None, low=0, high=16_384)
-    attention: float | None = setting(None, above=0, high=1)
+    attention: float | None = setting(None, above=0, high=1)  # like 0 `tokens`, only in saved rules over points
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -52,12 +52,10 @@ class FeatureSettings(Settings):
 
     def suited_to(self, model: str) -> Self:
         defaults: dict[str, Any] = (
-            {"attention": 1.0, "size_bias": 0.0, "tokens": 0, "blocks": (-1,)}
+            {"size_bias": 0.0, "tokens": 0, "blocks": (-1,)}
             | DEFAULTS[model, "*"]
             | DEFAULTS.get((model, self.name), {})
         )
         if (model, self.name) == ("hso", "dinov2"):
             defaults["tokens"] = round((self.image_size or defaults["image_size"]) / PIXELS_A_TOKEN) ** 2
-        if (model, self.name, self.tokens) == ("rules", "dinov2", 0):
-            defaults["image_size"] = 280  # the square canvas has a token for every 14 pixels
         return self.updated({name: value for name, value in defaults.items() if getattr(self, name) in (None, ())})

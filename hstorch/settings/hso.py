@@ -48,6 +48,7 @@ class HsoSettings(Settings):
     camera_shift: float = setting(0.08, above=0)
     min_turn: float = setting(20.0, above=0, high=180)
     min_change: float = setting(0.06, above=0, high=1)
+    smallest_fault: float | None = setting(None, low=2)
     views: int = setting(24, low=3)
     token_views: int = setting(40, low=3)
     odd_share: float = setting(0.2, low=0, high=0.4)

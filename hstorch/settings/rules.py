@@ -1,7 +1,7 @@
 """Settings of the rule model and its solvers. docs/settings-rules.md describes each."""
 
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any, Self
 
 from hstorch.errors import SettingError
@@ -13,20 +13,6 @@ DESCRIPTORS = ("words", "rules", "words_rules", "tree", "embedding")
 # The defaults below suit SIFT's many precise points. Other extractors give fewer, and place them more roughly.
 FOR_FEATURES: dict[str, dict[str, Any]] = {
     "dinov2": {"dimensions": 128, "iterations": 3, "min_images": 5},
-    "attended tokens": {
-        "dimensions": 32,
-        "merge_radius": 0.075,
-        "radius": 0.3,
-        "max_children": 50,
-        "max_votes": 128,
-        "bandwidth": 0.04,
-        "birth_sigma": 0.04,
-        "min_sigma": 0.025,
-        "max_sigma": 0.08,
-        "scale_cost": 0.0,
-        "false_parts": 0.5,
-        "focus": 0.0,
-    },
     "edges": {
         "merge_radius": 0.1,
         "own_share": 0.0,
@@ -157,18 +143,13 @@ class RuleSettings(Settings):
             raise SettingError(f"min_sigma ({self.min_sigma}) must not exceed max_sigma ({self.max_sigma})")
 
     @classmethod
-    def for_features(cls, name: str, tokens: int | None = None) -> Self:
-        """The defaults that suit an extractor. With 0 `tokens`, DINOv2 gives points instead of a grid."""
-        return cls(**FOR_FEATURES.get("attended tokens" if (name, tokens) == ("dinov2", 0) else name, {}))
+    def for_features(cls, name: str) -> Self:
+        """The defaults that suit an extractor."""
+        return cls(**FOR_FEATURES.get(name, {}))
 
     def images_needed(self, images: int) -> int:
         """How many of so many images a rule must be found in. Growing with them, it would erase rare things."""
         return min(self.min_images, images, max(self.min_members, math.ceil(self.min_share * images)))
-
-    def changed_for_points(self, features: str) -> list[str]:
-        """The settings that differ from their defaults, though only rules over points use them."""
-        defaults = asdict(self.for_features(features))
-        return [name for name, value in asdict(self).items() if value != defaults[name] and name not in FOR_REGIONS]
 
     @property
     def log_scales(self) -> tuple[float, float]:

@@ -8,9 +8,10 @@ from collections.abc import Callable
 from operator import gt
 from typing import Any
 
+import torch
 from torch import Tensor
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
 
 Facts = dict[str, Any]
 Tensors = dict[str, Tensor]
@@ -78,4 +79,36 @@ def _version_1_limits(rows: list[list[float]], photos: int, model: Facts) -> tup
     return limits(kept), flagged
 
 
-STEPS: dict[int, Callable[[str, Facts, Tensors], None]] = {1: _from_version_1}
+def _from_version_2(kind: str, settings: Facts, tensors: Tensors) -> None:
+    if kind != "hso":
+        return
+    present, structure = tensors["layout_present"], settings["structure"]
+    tensors["extras"], tensors["of_scene"] = tensors.pop("layout_extras"), present.any(1)
+    structure["kinds"] = list(range(present.shape[1]))
+    for pair in structure["twins"]:
+        low, high = sorted(structure["kinds"][number] for number in pair)
+        structure["kinds"] = [low if each == high else each for each in structure["kinds"]]
+    if "dense_memory_picture" in tensors:
+        _tokens_of_version_2(tensors)
+        settings["unfinished"] = True  # for hso/upgrade.py, which also takes the keys that start with "former"
+
+
+def _tokens_of_version_2(tensors: Tensors) -> None:
+    old = {key.removeprefix("dense_"): tensors.pop(key) for key in list(tensors) if key.startswith(("dense_", "layer"))}
+    codes, axes = old.pop("memory_bank_patches_semantic"), old.pop("memory_encoder_semantic_axes")
+    kept = ("memory_bank", "memory_encoder")
+    tensors |= {key.replace("memory", "dense_whole"): each for key, each in old.items() if key.startswith(kept)}
+    usual = torch.stack([old[f"{name}_usual"] for name in ("appearance", "arrangement", "absence", "co_occurrence")], 1)
+    tensors |= {"dense_whole_usual": usual, "dense_whole_gain": usual.new_ones(4)}
+    tensors["dense_whole_worst"] = usual.new_full((), 5, dtype=torch.long)
+    tensors |= {"dense_picture": old["memory_picture"], "dense_close": usual.new_zeros((), dtype=torch.long)}
+    if tensors["gone"].shape[1]:
+        tensors |= {f"dense_support_{name}": old[f"memory_{name}"] for name in ("objects", "from_ground")}
+    if "memory_segmenter_words" in old:
+        tensors |= {f"former_{name}": old[f"memory_segmenter_{name}"] for name in ("words", "component")}
+        tensors |= {"former_mean": old["memory_encoder_mean"][-1], "former_axes": axes, "former_codes": codes}
+        tensors["former_area"] = old["memory_shapes_area"].quantile(0.5, 0)
+        tensors["former_places"] = torch.view_as_complex(old["memory_shapes_place_xy"])
+
+
+STEPS: dict[int, Callable[[str, Facts, Tensors], None]] = {1: _from_version_1, 2: _from_version_2}

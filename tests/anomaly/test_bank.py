@@ -1,7 +1,6 @@
 """Grids, the memory bank and the checks on it, against naive versions."""
 
 from dataclasses import replace
-from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -9,13 +8,11 @@ import torch
 import torch.nn.functional as F
 
 from hstorch.anomaly.bank import FAR, RADIUS, REACH_COST, Bank, Frames
-from hstorch.anomaly.components import ComponentShapes
-from hstorch.anomaly.composition import NOISE, SHRINKAGE, Composition
 from hstorch.anomaly.patches import Patches
 from hstorch.anomaly.runs import held_out_alone
-from hstorch.anomaly.tokens import Absence, Appearance, Arrangement
-from hstorch.hso.localise.appearance import AppearanceModels
-from hstorch.hso.localise.memory import TokenMemory, TokenView, distance_from_ground
+from hstorch.anomaly.tokens import TOKEN_CHECKS, Memory
+from hstorch.hso.localise.support import Support
+from hstorch.instances.components import Components
 from hstorch.ops.cells import Cells
 from hstorch.ops.geometry import Pose
 
@@ -31,7 +28,7 @@ def random_patches(shapes, device, seed=0):
     generator = torch.Generator().manual_seed(seed)
     codes = F.normalize(torch.randn(len(shapes), COUNT, 64, generator=generator), dim=2).half().to(device)
     colour = torch.rand(len(shapes), COUNT, 4, 3, generator=generator).half().to(device) / 4
-    return Patches(cells_of(shapes, device), codes, codes, colour)
+    return Patches(cells_of(shapes, device), codes, colour)
 
 
 def bank_of(patches, frames=None):
@@ -106,7 +103,7 @@ def test_a_pose_is_used_where_it_helps_and_ignored_where_it_is_wrong(device):
 
 
 @pytest.mark.parametrize(
-    ("kind", "sees"), [(Appearance, "new"), (Arrangement, "new moved"), (Absence, "new moved thin")]
+    ("kind", "sees"), [("appearance", "new"), ("arrangement", "new moved"), ("absence", "new moved thin")]
 )
 def test_each_check_sees_its_kind_of_fault(kind, sees, device):
     plain, thin, new = torch.eye(64, device=device)[:3].half()
@@ -119,24 +116,24 @@ def test_each_check_sees_its_kind_of_fault(kind, sees, device):
         return replace(base[:count], codes=codes, colour=0 * base.colour[:count])
 
     bank = bank_of(photos(4, (9, thin)))
-    check = kind.fit(bank.match(bank.patches, bank.frames, held_out_alone(bank.sources)), 1)
+    memory = Memory.fit(None, bank, bank.match(bank.patches, bank.frames, held_out_alone(bank.sources)))
     cases = {"good": [(10, thin)], "new": [(9, new)], "moved": [(54, thin)], "thin": []}
     for name, tokens in cases.items():
         photo = photos(1, *tokens)
-        evidence = check(SimpleNamespace(patches=photo, matches=matched(bank, photo)))
-        assert (evidence.score.item() > 0.05) == (name in sees), name
+        scores = dict(
+            zip(TOKEN_CHECKS, memory.scores(memory.excess(matched(bank, photo), photo.cells))[0], strict=True)
+        )
+        assert (scores[kind].item() > 0.05) == (name in sees), name
 
 
-def test_composition_is_a_mahalanobis_distance_without_the_held_out_view(device):
-    views = random_patches([(8, 8)] * 7, device)
-    check = Composition.fit(bank_of(views), torch.Generator().manual_seed(0))
-    others = check.measures.flatten(1)[1:].double()
-    deviation = (others.var(0) + NOISE**2).sqrt()
-    white, own = ((each - others.mean(0)) / deviation for each in (others, check.measures[0].flatten()))
-    covariance = (1 - SHRINKAGE) * white.T @ white / 6 + SHRINKAGE * torch.eye(len(own), device=device)
-    expected = (own @ torch.linalg.solve(covariance, own) / len(own)).sqrt()
-    score = check(SimpleNamespace(patches=views[:1], held_out=held_out_alone(check.sources[:1]))).score
-    assert score.item() == pytest.approx(expected.item(), rel=1e-3)
+def test_the_nearest_tokens_are_those_of_a_whole_match(device):
+    bank, photos = bank_of(random_patches([(8, 8), (6, 10)], device)), random_patches([(7, 9), (8, 8)], device, seed=1)
+    whole, (anywhere, nearest) = (
+        matched(bank, photos, held_out=1),
+        bank.nearest(photos, held_out_alone(0 * bank.sources + 1)),
+    )
+    torch.testing.assert_close(anywhere, whole.anywhere)
+    assert torch.equal(nearest[anywhere < FAR], whole.nearest[anywhere < FAR])
 
 
 def test_the_ground_between_an_objects_legs_does_not_make_it_present(device):
@@ -153,18 +150,15 @@ def test_the_ground_between_an_objects_legs_does_not_make_it_present(device):
 
     views, objects = photos(4, True), torch.full((4, COUNT), -1, device=device)
     objects[:, 8:24] = 0
-    memory = TokenMemory(None, bank_of(views), objects, distance_from_ground(views, objects, None), None, None, None)
-    appearance = replace(
-        AppearanceModels.none(1, device), half=torch.tensor([0.1 + 0.1j], device=device), points=torch.zeros(1)
-    )
+    support, unseen = Support.of(views, objects, None), held_out_alone(objects[0, :1] - 1)
     for there in (True, False):
-        tokens = TokenView(photo := photos(1, there), matched(memory.bank, photo), objects[:1] * 0 - 1, None, None)
-        assert memory.support(tokens, appearance)[0].item() == there
+        assert support.votes(bank_of(views), photos(1, there), unseen, 1).sum() == 16 * there
 
 
-def test_shapes_count_pieces_and_leave_specks_out(device):
-    labels = torch.full((8, 8), -1, device=device)
-    labels[:2, :4] = labels[5:7, :4] = labels[3, 7] = 0
-    shapes = ComponentShapes.of(labels.view(1, -1), cells_of([(8, 8)], device), 2)[0]
-    assert (shapes.area.tolist(), shapes.count.tolist()) == ([16, 0], [2, 0])
-    assert shapes.box[0].tolist() == [0, 0, 0.5, 0.875] and shapes.place[0].item() == pytest.approx(0.25 + 0.4375j)
+def test_a_component_is_boxed_without_its_specks(device):
+    members = torch.zeros(1, 2, 8, 8, dtype=torch.bool, device=device)
+    members[0, 0, :2, :4] = members[0, 0, 5:7, :4] = members[0, 0, 3, 7] = True
+    components = Components(None, None, None, None, torch.tensor([20.0, 8], device=device))
+    found = components.find(members.flatten(2), cells_of([(8, 8)], device))[0]
+    assert (found.score > 0).tolist() == [True, False] and found.visible[0].item() == pytest.approx(16 / 20)
+    assert found.boxes[0].tolist() == [0, 0, 0.5, 0.875]

@@ -9,7 +9,7 @@ from hstorch.anomaly.calibration import COMBINED, calibrate, odd_photos, vouched
 from hstorch.settings.hso import HsoSettings
 
 CHECKS = [
-    SimpleNamespace(name=name, least_spread=0.01 if name in "abc" else None, weight=1.0, ceiling=lambda: math.inf)
+    SimpleNamespace(name=name, least_spread=0.01 if name in "abc" else None, ceiling=lambda: math.inf)
     for name in "abcdef"
 ]
 

@@ -10,6 +10,7 @@ from device_checks import no_default_device
 import hstorch
 from hstorch.errors import HstorchError, ImageError, SettingError
 from hstorch.features.factory import choose_extractor
+from hstorch.features.tokens import AttendedTokens
 from hstorch.features.vocabulary import Vocabulary
 from hstorch.images.decoding import Photo
 from hstorch.images.demo import demo_categories
@@ -39,7 +40,10 @@ def test_points_lie_in_their_image_and_ignore_the_batch(name, weights, device):
     photo, other = demo_categories(1, seed=0).items[:2]
     photo, blank = photo.crop((0, 50, 320, 210)), np.full((30, 50), 77, np.uint8)
     settings = FeatureSettings(name=name, image_size=SIZE, weights=weights, tokens=0)
-    extractor = choose_extractor(settings, "rules").to(device)
+    if name == "dinov2":  # as a saved model has it
+        extractor = AttendedTokens(settings.updated({"attention": 0.93}).suited_to("rules"), pretrained=True).to(device)
+    else:
+        extractor = choose_extractor(settings, "rules").to(device)
     with no_default_device():
         together = extractor([Photo.read(image, SIZE) for image in (other, photo, blank)], device).points
         alone = extractor([Photo.read(photo, SIZE)], device).points[0]
@@ -70,7 +74,7 @@ def test_segments_are_centroids_and_mean_colours():
 def test_a_dinov2_model_carries_its_weights(weights, tmp_path):
     images = demo_categories(2, seed=0).items[:3] * 4
     features = FeatureSettings(name="dinov2", image_size=SIZE, weights=weights)
-    model = hstorch.learn_rules(images, features=features, **QUICK | {"levels": 1, "words": 60, "min_members": 2})
+    model = hstorch.learn_rules(images, features=features, levels=1, words=60, min_members=2, vocabulary_iterations=4)
     path = model.save(tmp_path)
     assert weights.encode() not in path.read_bytes()
     assert model(images[:2]).any()
@@ -78,7 +82,7 @@ def test_a_dinov2_model_carries_its_weights(weights, tmp_path):
 
 
 def test_dinov2_names_what_is_wrong(tmp_path):
-    with pytest.raises(SettingError, match="multiple of 14 for dinov2, such as 294"):
+    with pytest.raises(SettingError, match="tokens=0"):
         choose_extractor(FeatureSettings(name="dinov2", image_size=300, tokens=0), "rules")
     with pytest.raises(HstorchError, match=r"cannot load .*missing"):
         extract("dinov2", [], weights=str(tmp_path / "missing.safetensors"))

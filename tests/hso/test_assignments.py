@@ -1,7 +1,7 @@
 import torch
 
-from hstorch.hso.detections import Detections
 from hstorch.hso.discovery.assignments import Assignments, popular
+from hstorch.instances.detections import Detections
 from hstorch.ops.geometry import Pose
 from hstorch.settings.hso import HsoSettings
 

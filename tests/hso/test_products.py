@@ -59,14 +59,14 @@ def bottles(real_weights, device):
 def test_odd_photos_are_named_and_good_ones_pass_with_a_map(bottles, random):
     summary = bottles.summary()
     assert summary["odd_photos"] == ["14", "15"] and "14, 15" in summary["notes"][0]
-    assert [name for name in bottles.names if not name.startswith("part")] == ["object 0"]  # the cap, and no dot
+    assert [name for name in bottles.names if not name.startswith("part")] == ["product"]  # and no dot
     findings = bottles.inspect([bottle(random, n % 2) for n in range(14)])
     assert sum(not finding.ok for finding in findings) <= 1  # the oddest of 14 tops 14 others every second time
     assert max(finding.anomaly_score for finding in findings) < 1.2
     for finding in findings:
         assert finding.map.shape == (256, 256)
         assert finding.map.max() == pytest.approx(finding.checks["combined"], abs=1e-3)
-        assert {"appearance", "arrangement", "composition", "focus"} <= finding.row()["checks"].keys()
+        assert {"appearance", "arrangement", "co_occurrence", "focus"} <= finding.row()["checks"].keys()
 
 
 def test_components_are_objects_of_the_hierarchy_and_a_lost_one_is_named(bottles, random):
@@ -129,7 +129,7 @@ def test_a_saved_model_says_the_same_and_names_its_device(bottles, random, tmp_p
 def test_a_product_on_its_head_is_turned_and_no_component_is_called_misplaced(bottles, random):
     reasons = bottles.inspect(np.rot90(bottle(random), 2))[0].reasons
     assert "turned" in [reason.kind for reason in reasons]
-    assert {reason.objects[0] for reason in reasons if reason.kind == "misplaced"} <= {0}  # the cap
+    assert {reason.objects[0] for reason in reasons if reason.kind == "misplaced"} <= {0}
 
 
 def test_a_gpu_gives_the_same_verdicts_in_bfloat16_with_few_waits(bottles, random, monkeypatch):

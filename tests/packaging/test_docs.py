@@ -36,7 +36,7 @@ def commands(page):
 def test_the_readme_runs_as_written(real_weights, tmp_path, monkeypatch, capsys):
     # Smaller photos than by default, for speed.
     monkeypatch.setitem(features.DEFAULTS, ("hso", "dinov2"), {"blocks": (), "image_size": 280, "max_points": 600})
-    monkeypatch.setitem(features.DEFAULTS, ("rules", "dinov2"), {"image_size": 224, "tokens": 144, "attention": 0.93})
+    monkeypatch.setitem(features.DEFAULTS, ("rules", "dinov2"), {"image_size": 224, "tokens": 144})
     monkeypatch.chdir(tmp_path)
     save_images(demo_categories(6, seed=0), tmp_path / "photos", ".jpg")
     save_images(demo_categories(2, seed=1), tmp_path / "new", ".jpg")

@@ -9,10 +9,10 @@ from cli.commands import ROOT
 # The lowest first. Those in one row don't import each other.
 LAYERS = {
     "hstorch": "errors < settings < ops < runtime < images < features < storage < pipeline model "
-    "< steiner anomaly drawing < rules hso < api sklearn evaluation < exports report < cli",
-    "hstorch.hso": "results messages naming boxes tuning good_photos batch detections < matching training_set "
-    "< grouping hierarchy < localise < discovery checks < inspector < explain < learner model < selftest "
-    "< training which",
+    "< steiner anomaly drawing < rules < instances < hso < api sklearn evaluation < exports report < cli",
+    "hstorch.hso": "results messages boxes good_photos batch < matching < grouping hierarchy < naming "
+    "< tuning training_set localise < discovery checks < inspector close_ups < explain upgrade < learner model "
+    "< selftest < training which",
 }
 
 

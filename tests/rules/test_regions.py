@@ -265,11 +265,13 @@ def test_a_stopped_run_goes_on_to_the_same_model(model, tmp_path, monkeypatch, o
 def test_photos_beyond_the_detector_s_sample_count_too(monkeypatch):
     monkeypatch.setattr(training, "DETECTOR_TOKENS", 0)
     errors = []
-    model = learn(
-        [*collection(40), "missing.jpg"], iterations=1, mirror=True, on_error=lambda *each: errors.append(each)
-    )
+    model = learn([*collection(40), "missing.jpg"], iterations=1, on_error=lambda *each: errors.append(each))
     assert (model.summary()["images"], len(model.rules.embedding.known), len(errors)) == (40, 40, 1)
-    assert "don't use model.mirror" in model.summary()["notes"][-1]
+
+
+def test_a_setting_for_points_is_refused():
+    with pytest.raises(SettingError, match="mirror has no effect"):
+        learn(mirror=True)
 
 
 def test_it_is_the_transformer_s_default():

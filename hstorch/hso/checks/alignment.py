@@ -12,11 +12,11 @@ from hstorch.anomaly.differences import CELL
 from hstorch.anomaly.flow import SmoothFlow, block_flow
 from hstorch.anomaly.lighting import BLACK, Lighting
 from hstorch.hso.batch import region_of
-from hstorch.hso.detections import Detections
 from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.localise.appearance import AppearanceModels
 from hstorch.hso.localise.observation import Observation
 from hstorch.images.pixels import Pixels
+from hstorch.instances.detections import Detections
 from hstorch.ops.filters import smooth
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import Pose, lattice, within

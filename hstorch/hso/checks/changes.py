@@ -75,15 +75,3 @@ def _changes(
                 culprit = part
         what, objects = ("the photo", ()) if culprit < 0 else (seen.called(culprit), (culprit,))
         yield Region("changed", objects, box, f"an area of {what} does not look as it did", float(cells[inside].max()))
-
-
-class PooledChanged(Changed):
-    """Beside tokens, pixels add what those miss, such as a tint or a thin part."""
-
-    least_spread = 0.12
-    weight = 2.0  # the one check that does not share the tokens' blind spots
-
-    def __call__(self, seen: Observation) -> Evidence:
-        """In logarithms, since a highlight that moves gives a good photo many times the usual score."""
-        found = super().__call__(seen)
-        return Evidence(found.score.log1p(), map=None if found.map is None else found.map.log1p())

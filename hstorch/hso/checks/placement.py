@@ -71,7 +71,7 @@ class Turned(Check[Observation]):
     name = "turned"
 
     def __call__(self, seen: Observation) -> Evidence:
-        residual = seen.angle_residual * (seen.chosen.visible >= RECOGNISABLE)
+        residual = seen.angle_residual * (seen.placed.visible >= RECOGNISABLE)
         scores, unsure = lazily(residual), lazily(_also_upright(seen))
 
         def regions(row: int, least: float) -> Iterator[Region]:
@@ -86,8 +86,9 @@ class Turned(Check[Observation]):
 
 def _also_upright(seen: Observation) -> Tensor:
     """(B, O) The objects that can be recognised at their usual angle, whichever was chosen."""
-    upright = (seen.candidates.pose.turn / seen.frame[:, None, None]).angle().abs() < SMALL_ANGLE
-    return (upright & seen.candidates.aligned & (seen.candidates.visible >= RECOGNISABLE)).any(2)
+    candidates = seen.proposals.candidates
+    upright = (candidates.pose.turn / seen.frame[:, None, None]).angle().abs() < SMALL_ANGLE
+    return (upright & candidates.aligned & (candidates.visible >= RECOGNISABLE)).any(2)
 
 
 def _turned(seen: Observation, row: int, number: int, score: float) -> Region:

@@ -52,7 +52,7 @@ class Traces:
 
 def _under_objects(seen: Observation, points: Tensor) -> Tensor:
     """(B, O, N) Which objects that were found lie before the backdrop at points (B, N)."""
-    in_front = seen.present & seen.scene.appearance.in_front(seen.scene.structure.backdrop)
+    in_front = seen.present & seen.scene.in_front
     return seen.chosen.covers(points[:, None], 1.0) & in_front[..., None]
 
 

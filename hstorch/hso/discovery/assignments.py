@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 import torch
 from torch import Tensor
 
-from hstorch.hso.detections import Detections
 from hstorch.hso.discovery.description import TrackedPhotos, describe
 from hstorch.hso.discovery.hypotheses import Hypothesis
 from hstorch.hso.discovery.outlines import Outline, sure_points, trace_outline
 from hstorch.hso.localise.appearance import AppearanceModels
+from hstorch.instances.detections import Detections
 from hstorch.ops.geometry import square
 from hstorch.ops.propagation import IMPOSSIBLE
 from hstorch.ops.statistics import mean_of, median_of

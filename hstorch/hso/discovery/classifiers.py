@@ -7,8 +7,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.anomaly.runs import run_of
-from hstorch.hso.detections import Detections
 from hstorch.hso.localise.blobs import FOLDS, Blobs, TokenClassifier, Tokens, contested, find_blobs, responses
+from hstorch.instances.detections import Detections
 from hstorch.ops.filters import dilated
 from hstorch.ops.statistics import median_of
 

@@ -11,15 +11,13 @@ from hstorch.hso.batch import Keypoints
 from hstorch.hso.discovery.outlines import Outline
 from hstorch.hso.localise.appearance import AppearanceModels
 from hstorch.hso.localise.blobs import TokenClassifier
-from hstorch.hso.localise.templates import SIDE, agreement, cut_out
+from hstorch.hso.localise.templates import SIDE, template_of
 from hstorch.images.pixels import Pixels
 from hstorch.ops.geometry import Pose, square, within
-from hstorch.ops.selection import spread_out
 from hstorch.ops.statistics import mean_of, median_of
 from hstorch.settings.hso import HsoSettings
 
 TRACKED_SHARE = 0.7  # of an object's points; the others come from its unusual views
-TEMPLATE_VIEWS = 40
 
 
 @dataclass(frozen=True)
@@ -39,13 +37,12 @@ def describe(
 ) -> AppearanceModels:
     """The entry of one object, from its poses (P,) where it was found. `foreign` (T,) are other objects' tracks."""
     pose = Pose(pose.turn, pose.apply(outline.middle[None])[:, 0])
-    points, sources, matches = _points(training, outline, pose, found, foreign, settings)
-    views = found.nonzero()[:, 0]
-    views = views[spread_out(len(views), TEMPLATE_VIEWS, views.device)]
-    patches = cut_out(training.pixels[views], pose[views, None], outline.half[None])[:, 0]
-    template = patches.sort(0).values[len(views) // 2]
-    usual = agreement(patches, template, outline.mask).sum(1).quantile(0.75).clamp(min=0.3)
+    template, usual = template_of(training.pixels, pose, found, outline.half, outline.mask)
     usual = usual * training.has_pixels
+    if not len(training.tracks):
+        none = AppearanceModels.none(training.points.descriptors.shape[2], found.device)
+        return none.without_points(outline.half, template, outline.mask, usual)
+    points, sources, matches = _points(training, outline, pose, found, foreign, settings)
     unpinned = torch.full((), -1, device=found.device), 0 * outline.half
     classifier = TokenClassifier.unused(training.token_length, found.device)
     return AppearanceModels(

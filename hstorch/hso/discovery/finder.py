@@ -1,11 +1,16 @@
-"""From matched photos to a scene's objects, and where each one is in each training photo."""
+"""A scene's objects, and where each one is in each training photo."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
-from hstorch.hso.detections import Detections
+import torch
+
+from hstorch.errors import SettingError
+from hstorch.hso.batch import PhotoBatch
 from hstorch.hso.discovery.assignments import (
     BACKDROP_SHARE,
     Assignments,
+    Search,
     appearance_models,
     backdrop_of,
     large_objects,
@@ -18,14 +23,21 @@ from hstorch.hso.discovery.hypotheses import discover, distinct
 from hstorch.hso.discovery.marks import centred
 from hstorch.hso.discovery.pairs import Links
 from hstorch.hso.discovery.parts import with_boxes
+from hstorch.hso.discovery.things import components_of, slots_as_objects
 from hstorch.hso.discovery.tracks import merge_tracks
-from hstorch.hso.discovery.twins import usual_copies, with_twins
+from hstorch.hso.discovery.twins import twins_of, usual_copies, with_twins
+from hstorch.hso.hierarchy.structure import Structure, kinds_of
 from hstorch.hso.localise.appearance import AppearanceModels
 from hstorch.hso.localise.blobs import Tokens
+from hstorch.hso.localise.proposals import Proposals, candidate_count, candidates_in
 from hstorch.hso.localise.search import find_candidates, with_blobs
 from hstorch.hso.messages import default_name
 from hstorch.hso.naming import Boxes
 from hstorch.hso.training_set import TrainingSet
+from hstorch.instances.components import Components
+from hstorch.instances.detections import Detections
+from hstorch.instances.things import Filled, Things
+from hstorch.ops.flat import flattened, rebuilt
 from hstorch.pipeline import Job
 from hstorch.runtime.workers import Workers
 from hstorch.settings.hso import HsoSettings
@@ -37,40 +49,105 @@ WHOLE_VIEW = 0.6  # of the photo's area. A smaller thing with one other beside i
 
 @dataclass(frozen=True)
 class Discovery:
-    assignments: Assignments
-    backdrop: int | None
+    assignments: Assignments  # of the rigid objects
+    structure: Structure  # without its tree
     names: list[str]
     given: dict[int, str]  # the names of the user's boxes, by id
+    things: Things | None
+    proposals: Proposals  # in the training photos
+    components: Components | None
+
+
+def find_objects(
+    training_set: TrainingSet,
+    links: Callable[[], Links],
+    boxes: Boxes,
+    photo: int,
+    region: list[float],
+    settings: HsoSettings,
+    job: Job,
+    generator: torch.Generator,
+) -> Discovery:
+    """Things on a ground if the tokens show such, or else what the points' `links` show. There may be no object.
+
+    `boxes` are in shares of that training photo.
+    """
+    batch, device = training_set.batch, training_set.batch.held_out.device
+    workers, grid = Workers(device, job.at_once(*PHOTOS_AT_ONCE, device)), batch.grid
+    # Processes must agree on this, since they share the matching.
+    learnt = Workers(device, 1, job.distributed).agreed(
+        grid and (found := Things.learn(grid, batch.pixels)) and flattened(found)
+    )
+    things, filled, backdrop = (
+        rebuilt(Things, {k: t.to(device) for k, t in learnt.items()}) if learnt else None,
+        None,
+        None,
+    )
+    length, no_tracks = 0 if grid is None else grid.tokens.shape[3] + 1, batch.held_out.new_zeros(0, len(batch))
+    tracked = TrackedPhotos(batch.points, batch.pixels, batch.held_out, length, no_tracks, training_set.has_pixels)
+
+    search: Search
+    if things is not None and grid is not None:
+        filled = instances = Filled.cat(workers.over(lambda some: things(some.grid or grid, some.pixels), batch))
+        assignments, search = (
+            slots_as_objects(things, filled, batch),
+            lambda a, _: candidates_in(instances, a, batch.pixels),
+        )
+    else:
+        linked = links()
+        tracked = replace(tracked, tracks=merge_tracks(linked, *batch.points.valid.shape))
+        finder = ObjectFinder(tracked, batch, linked, settings, workers)
+        assignments, search = finder.objects(), finder.search
+        backdrop = backdrop_of(assignments, tracked) if len(assignments.appearance) else None
+
+    names, given = [default_name(number) for number in range(len(assignments.appearance))], dict[int, str]()
+    if len(names) == 1 and (things is not None or large_objects(assignments, tracked)[0]):
+        names = ["product"]
+    elif (
+        backdrop is not None
+        and large_objects(assignments, tracked, WHOLE_VIEW if len(names) < 3 else BACKDROP_SHARE)[backdrop]
+    ):
+        names[backdrop] = "backdrop"
+    if boxes:
+        assignments, given = with_boxes(assignments, boxes, photo, backdrop, tracked, search, settings)
+        names += map(default_name, range(len(names), len(assignments.appearance)))
+
+    twins, components = twins_of(assignments) if names and things is None else [], None
+    candidates = assignments.candidates
+    if things is None and names and candidates.score.shape[2] != (count := candidate_count(twins, settings)):
+        candidates = search(assignments.appearance, count)
+    if things is not None and len(names) == 1 and not given and not things.shapes.turns.any():
+        components = components_of(assignments, batch, generator)
+        names += (f"part {number}" for number in range(1, 1 + len(components or ())))
+    slots = [] if things is None else things.slots.kind.tolist()
+    kinds = kinds_of(len(names), twins + [(slots.index(kind), number) for number, kind in enumerate(slots)])
+    _check_hosts(assignments, things, kinds, given)
+    return Discovery(
+        assignments,
+        Structure([], kinds, twins, backdrop, region),
+        names,
+        given,
+        things,
+        Proposals(candidates, filled),
+        components,
+    )
+
+
+def _check_hosts(assignments: Assignments, things: Things | None, kinds: list[int], given: dict[int, str]) -> None:
+    for number, host in enumerate(assignments.appearance.host.tolist()):
+        if things is not None and host >= 0 and not things.slots.placed[host] and kinds.count(kinds[host]) > 1:
+            raise SettingError(
+                f"{given[number]} lies on one of several loose things that are alike; box a whole one to name them"
+            )
 
 
 class ObjectFinder:
-    def __init__(self, training_set: TrainingSet, links: Links, settings: HsoSettings, job: Job) -> None:
-        self.batch, self.links, self.settings = training_set.batch, links, settings
-        batch = self.batch
-        tracks = merge_tracks(links, *batch.points.valid.shape)
-        length = 0 if batch.grid is None else batch.grid.tokens.shape[3] + 1
-        self.tracked = TrackedPhotos(
-            batch.points, batch.pixels, batch.held_out, length, tracks, training_set.has_pixels
-        )
-        self.workers = Workers(tracks.device, job.at_once(*PHOTOS_AT_ONCE, tracks.device))
+    """By points."""
 
-    def find(self, boxes: Boxes, photo: int) -> Discovery:
-        """`boxes` are in shares of that training photo. There may be no object at all."""
-        tracked, assignments = self.tracked, self.objects()
-        backdrop = backdrop_of(assignments, tracked) if len(assignments.appearance) else None
-        names = [default_name(number) for number in range(len(assignments.appearance))]
-        if len(names) == 1 and large_objects(assignments, tracked)[0]:
-            names = ["product"]
-        elif (
-            backdrop is not None
-            and large_objects(assignments, tracked, WHOLE_VIEW if len(names) < 3 else BACKDROP_SHARE)[backdrop]
-        ):
-            names[backdrop] = "backdrop"
-        if not boxes:
-            return Discovery(assignments, backdrop, names, {})
-        assignments, given = with_boxes(assignments, boxes, photo, backdrop, tracked, self.search, self.settings)
-        names += map(default_name, range(len(names), len(assignments.appearance)))
-        return Discovery(assignments, backdrop, names, given)
+    def __init__(
+        self, tracked: TrackedPhotos, batch: PhotoBatch, links: Links, settings: HsoSettings, workers: Workers
+    ) -> None:
+        self.tracked, self.batch, self.links, self.settings, self.workers = tracked, batch, links, settings, workers
 
     def objects(self) -> Assignments:
         settings, tracked = self.settings, self.tracked

@@ -7,12 +7,12 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from hstorch.errors import SettingError
-from hstorch.hso.detections import WHOLE
 from hstorch.hso.discovery.assignments import Assignments, Search
 from hstorch.hso.discovery.description import TrackedPhotos, describe, pinned
 from hstorch.hso.discovery.outlines import Outline
 from hstorch.hso.localise.appearance import AppearanceModels
 from hstorch.hso.naming import Boxes
+from hstorch.instances.detections import WHOLE
 from hstorch.ops.geometry import Pose, square
 from hstorch.settings.hso import HsoSettings
 

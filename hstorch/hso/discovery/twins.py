@@ -6,9 +6,9 @@ import torch
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
-from hstorch.hso.detections import WHOLE, Detections
 from hstorch.hso.discovery.assignments import Assignments, Search
 from hstorch.hso.hierarchy.layout import scene_frame
+from hstorch.instances.detections import WHOLE, Detections
 from hstorch.ops.geometry import square
 from hstorch.ops.statistics import mean_of, median_of
 from hstorch.runtime.arrays import to_numpy, to_torch

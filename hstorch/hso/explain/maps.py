@@ -13,13 +13,10 @@ from hstorch.anomaly.check import MAP_SIDE, Evidence, Region
 from hstorch.images.decoding import Photo, fitted
 from hstorch.ops.filters import blur
 
-ON_GROUND = 0.25
 SURROUNDINGS = 16.0  # cells. A large fault shows most at its edges, so a spot also counts by what lies around it
 
 
-def combined_map(
-    evidence: Mapping[str, Evidence], calibration: Calibration, score: Tensor, product: Tensor | None
-) -> Tensor:
+def combined_map(evidence: Mapping[str, Evidence], calibration: Calibration, score: Tensor) -> Tensor:
     """(B, MAP_SIDE, MAP_SIDE) The mean of the pooled checks' maps, each over its level, with `score` (B,) as peak."""
     maps = [
         each.map / calibration.level(name)
@@ -28,23 +25,18 @@ def combined_map(
     ]
     heat = torch.stack(maps).mean(0)
     heat = heat + 2 * blur(heat, SURROUNDINGS) + 1e-6
-    heat = heat / heat.amax((1, 2), keepdim=True)
-    if product is not None:  # faint marks on the ground are noise far more often than those on the product
-        heat = heat * (ON_GROUND + (1 - ON_GROUND) * torch.maximum(product, heat**2))
-    return heat * score[:, None, None]
+    return heat / heat.amax((1, 2), keepdim=True) * score[:, None, None]
 
 
 def painted(heat: NDArray[Any], regions: Iterable[Region], photo: Photo) -> NDArray[np.float32]:
     """(h, w) The map in the photo's own shape, raised to each region's score, as far as it doesn't show it already."""
     heat, scale = heat.copy(), MAP_SIDE * max(photo.width, photo.height) / np.array([photo.width, photo.height] * 2)
     for region in regions:
-        where: Any = region.cells
-        if region.kind == "changed" or not region.local:
-            continue
-        if where is None:
-            x1, y1, x2, y2 = (np.array(region.box or (0, 0, 1, 1)) * scale).round().astype(int).clip(0)
-            where = np.s_[y1:y2, x1:x2]
-        heat[where] = np.maximum(heat[where], region.score)
+        if region.kind not in ("changed", "mismatch") and region.local and region.box:
+            x1, y1, x2, y2 = (np.array(region.box) * scale).round().astype(int).clip(0)
+            heat[y1:y2, x1:x2] = np.maximum(heat[y1:y2, x1:x2], region.score)
+        elif region.kind == "unjudged":
+            heat = np.maximum(heat, region.score)
     for axis, cells in enumerate(fitted(photo.width, photo.height, MAP_SIDE)):  # by maxima, which keep the peak
         heat = np.maximum.reduceat(heat, np.arange(cells) * MAP_SIDE // cells, axis)
     return heat

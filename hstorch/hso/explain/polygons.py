@@ -20,11 +20,6 @@ def outline_of(mask: NDArray[Any]) -> NDArray[Any]:
     return np.concatenate([np.append(each, contours[0][0]) for each in contours] or [np.zeros(0, complex)])
 
 
-def stretched(points: NDArray[Any], by: complex) -> NDArray[Any]:
-    """Points (K,) complex, with x and y scaled by the real and the imaginary part."""
-    return points.real * by.real + 1j * points.imag * by.imag
-
-
 def filled(polygon: NDArray[Any], photo: Photo) -> Rle | None:
     """The mask within a polygon (K,) in shares of the photo's longer side. None if it covers no pixel."""
     if not len(polygon):

@@ -1,45 +1,18 @@
-"""A scene's hierarchy, and what it expects at each node, for people to read."""
+"""What a scene expects at each node of its hierarchy, for people to read."""
 
-import copy
 from collections.abc import Sequence
 
-import torch
-import torch.nn.functional as F
-from torch import Tensor
-
-from hstorch.hso.hierarchy.tree import internal_nodes_of, offset_entropy, split
-from hstorch.hso.inspector import Inspector
+from hstorch.hso.localise.scene import Scene
 from hstorch.hso.messages import called, side_of
-from hstorch.hso.results import Expectation, Tree
+from hstorch.hso.results import Expectation
 from hstorch.ops.geometry import square
 from hstorch.ops.statistics import mean_of
 
 
-def whole_hierarchy(inspector: Inspector) -> Tree:
-    """The objects' tree, joined at the root with that of the components."""
-    tree, places = copy.deepcopy(inspector.scene.structure.tree), _component_places(inspector)
-    if places is None:
-        return tree
-    first = len(inspector.scene.appearance)
-    entropy = F.pad(offset_entropy(*places, inspector.settings.grid), (first, 0, first, 0))
-    parts = split(entropy, list(range(first, len(entropy))))
-    return [parts, tree] if first else parts
-
-
-def _component_places(inspector: Inspector) -> tuple[Tensor, Tensor] | None:
-    """The components' places (V, C) in the token views, and where they are present."""
-    shapes = None if inspector.dense is None else inspector.dense.memory.shapes
-    return None if shapes is None else (shapes.place, shapes.area > 0)
-
-
-def expectations(inspector: Inspector, names: Sequence[str]) -> list[Expectation]:
-    layout, result = inspector.scene.layout, []
+def expectations(scene: Scene, names: Sequence[str]) -> list[Expectation]:
+    layout, result = scene.layout, []
     places, present, frame = layout.places, layout.present, layout.frame
-    if inspector.dense is not None and (parts := _component_places(inspector)) is not None:
-        views = inspector.dense.memory.bank.sources
-        places, present = (torch.cat([own[views], part], 1) for own, part in zip((places, present), parts, strict=True))
-        frame = frame[views]
-    for node in internal_nodes_of(whole_hierarchy(inspector)):
+    for node in scene.structure.internal_nodes:
         first, second = (list(leaves) for leaves in node.leaves)
         here, there = (mean_of(places[:, side], present[:, side]) for side in (first, second))
         has_first, has_second = present[:, first].any(1), present[:, second].any(1)

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hstorch.anomaly.calibration import BELOW, Calibration
-from hstorch.anomaly.check import MAP_SIDE, Evidence, Region, map_points
+from hstorch.anomaly.check import MAP_SIDE, Evidence, Region
 from hstorch.anomaly.quality import QUALITY_CHECKS
 from hstorch.hso.localise.observation import Observation
 from hstorch.runtime.arrays import lazily
@@ -16,34 +16,22 @@ TINY = 1e-6
 
 
 def tolerated(
-    evidence: Mapping[str, Evidence], seen: Observation, owners: Tensor, factors: list[float], calibration: Calibration
+    evidence: Mapping[str, Evidence], seen: Observation, factors: list[float], calibration: Calibration
 ) -> dict[str, Evidence]:
-    """`owners` (B, MAP_SIDE, MAP_SIDE) is the object at each place or -1, and `factors` has each one's tolerance."""
-    tolerance = seen.confidence.new_tensor([*factors, 1.0])[owners]
-    zeros = {name: mean - BELOW * deviation for name, (mean, deviation, _) in calibration.pooled.items()}
-    result, gains = dict(evidence), []
+    """`factors` has each object's tolerance."""
+    tolerance = seen.confidence.new_tensor([*factors, 1.0])[seen.owners]
+    zeros = {name: mean - BELOW * deviation for name, (mean, deviation) in calibration.pooled.items()}
+    result = dict(evidence)
     for name, each in evidence.items():
         if each.map is not None:
-            result[name], gain = _by_map(each, seen, tolerance, zeros.get(name, 0.0))
-            gains.append(gain)
-        elif name not in zeros and name not in QUALITY_CHECKS:
+            result[name] = _by_map(each, seen, tolerance, zeros.get(name, 0.0))
+        elif name not in QUALITY_CHECKS:
             result[name] = _by_regions(each, factors)
-    for name, zero in zeros.items():
-        if evidence[name].map is None:  # it can't say where, so it follows the checks that can
-            result[name] = Evidence(zero + (evidence[name].score - zero) * torch.stack(gains).mean(0))
     return result
 
 
-def object_map(seen: Observation) -> Tensor:
-    """(B, MAP_SIDE, MAP_SIDE) The smallest object whose box covers each place, or -1."""
-    points = map_points(seen.batch.pixels.extent)
-    covers = seen.chosen.covers(points.flatten(1)[:, None], 1.0) & seen.present[..., None]
-    size = torch.where(covers, seen.scene.appearance.half.abs()[:, None], torch.inf)
-    return torch.where(covers.any(1), size.argmin(1), -1).view(points.shape)
-
-
-def _by_map(evidence: Evidence, seen: Observation, tolerance: Tensor, zero: float) -> tuple[Evidence, Tensor]:
-    """Scores follow the peak of the map, whose gain (B,) is returned too. `zero` is a score that is scaled to 0."""
+def _by_map(evidence: Evidence, seen: Observation, tolerance: Tensor, zero: float) -> Evidence:
+    """Scores follow the peak of the map. `zero` is a score that is scaled to 0."""
     assert evidence.map is not None
     before = (evidence.map - zero).clamp(min=TINY)
     after = before / tolerance
@@ -58,7 +46,7 @@ def _by_map(evidence: Evidence, seen: Observation, tolerance: Tensor, zero: floa
             yield replace(region, score=region.score * float(new / old))
 
     heat = torch.where(evidence.map > zero, zero + after, evidence.map)
-    return Evidence(zero + (evidence.score - zero) * gain, regions, heat), gain
+    return Evidence(zero + (evidence.score - zero) * gain, regions, heat)
 
 
 def _by_regions(evidence: Evidence, factors: list[float]) -> Evidence:

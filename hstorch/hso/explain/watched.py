@@ -7,12 +7,15 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.anomaly.calibration import Calibration
-from hstorch.anomaly.tokens import Appearance
+from hstorch.anomaly.tokens import Memory
 from hstorch.hso.checks.changes import Changed
+from hstorch.hso.checks.looks import Dense, pasted
 from hstorch.hso.checks.reference import ReferenceModel
-from hstorch.hso.inspector import Dense, Inspector
+from hstorch.hso.checks.windows import Placements
+from hstorch.hso.inspector import Inspector
 from hstorch.hso.localise.scene import Scene
 from hstorch.hso.messages import called
+from hstorch.hso.naming import kind_names
 from hstorch.hso.results import WatchedArea
 from hstorch.ops.geometry import lattice
 from hstorch.runtime.arrays import CPU
@@ -23,30 +26,38 @@ FOREIGN = 0.4  # the cosine distance from the bank that a foreign thing reaches
 
 def watched_areas(inspector: Inspector, names: Sequence[str], calibration: Calibration) -> list[WatchedArea]:
     if inspector.dense is not None:
-        return _by_tokens(
-            inspector.dense, inspector.scene.structure.backdrop, names, calibration.level(Appearance.name)
-        )
+        return _by_tokens(inspector.dense, inspector.scene, names, calibration.level("appearance"))
     return _by_pixels(inspector.scene, inspector.references, names, calibration.level(Changed.name))
 
 
-def _by_tokens(dense: Dense, backdrop: int | None, names: Sequence[str], level: float) -> list[WatchedArea]:
+def _by_tokens(dense: Dense, scene: Scene, names: Sequence[str], level: float) -> list[WatchedArea]:
     """On one good photo: where its own tokens were matched so well that a foreign thing would stand out."""
-    picture, cells, usual = (
-        dense.memory.picture.to(CPU),
-        dense.memory.bank.patches.cells[:1],
-        dense.appearance.usual[:1],
+
+    def noticed(memory: Memory) -> Tensor:
+        cells = memory.bank.patches.cells[:1]
+        return (cells.blurred(memory.usual[:1, 0], 1.0) + level / memory.gain[0] < FOREIGN) & cells.valid
+
+    picture, view = dense.picture.to(CPU), dense.whole.bank[:1]
+    half = torch.view_as_complex(view.patches.cells.extent) / 2
+    points = lattice(half, *picture.shape[1:]) + half
+    index, _ = view.patches.cells.index_at(torch.view_as_real(points).flatten(1, 2))
+    watched, frames = (
+        each.gather(1, index).view(picture.shape[1:]) for each in (noticed(dense.whole), view.frames.owner)
     )
-    height, width = picture.shape[1:]
-    extent = torch.view_as_complex(cells.extent) / 2
-    index, _ = cells.index_at(torch.view_as_real(lattice(extent, height, width) + extent).flatten(1, 2))
-    noticed = (cells.blurred(usual, 1.0) + level < FOREIGN) & cells.valid
-    watched, owner = (
-        each.gather(1, index).view(height, width).to(CPU) for each in (noticed, dense.memory.bank.frames.owner[:1])
-    )
-    areas = []
-    for frame in owner.unique().tolist():
-        number, inside = frame - 1 if frame else backdrop, owner == frame
-        name, share = "photo" if number is None else names[number], float(watched[inside].float().mean())
+    for each in dense.close_ups:
+        if len(objects := each.window.objects):
+            at = Placements(0 * objects, view.frames.pose[0, 1 + objects], (1 + 1j) * torch.ones_like(objects))
+            values = (
+                noticed(each.memory).float().expand(len(objects), 1, -1) * view.frames.known[0, 1 + objects, None, None]
+            )
+            watched = watched | (pasted(values, each.window, at, points) > 0.5).any(0)[0]
+
+    structure, areas = scene.structure, []
+    kinds, ground = kind_names(names, structure.kinds), -1 if structure.backdrop is None else structure.backdrop
+    watched, owner = watched.to(CPU), torch.tensor([ground, *structure.kinds], device=CPU)[frames.to(CPU)]
+    for kind in owner.unique().tolist():
+        number, inside = None if kind < 0 else kind, owner == kind
+        name, share = kinds.get(kind, "photo"), float(watched[inside].float().mean())
         text = _coverage(called(name), watched, inside, share)
         areas.append(WatchedArea(number, name, picture, watched & inside, inside, share, text))
     return areas

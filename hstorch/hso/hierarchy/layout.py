@@ -8,8 +8,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstorch.anomaly.runs import UNSEEN, is_held_out, log_frequency
-from hstorch.hso.detections import Detections
+from hstorch.anomaly.runs import UNSEEN, is_held_out
+from hstorch.instances.detections import Detections
 from hstorch.ops.constants import kept, values_on
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import square
@@ -32,7 +32,6 @@ class Layout:
     frame: Tensor = saved("frame")  # (P,) complex: the scene's own scale and angle
     angles: Tensor = saved("angles")  # (P, O) radians, within the scene's frame
     aligned: Tensor = saved("aligned")  # (P, O) which angles are known
-    extras: Tensor = saved("extras")  # (P, O) whole instances beyond the usual ones
     turns: Tensor = saved("turns")  # () whether the arrangement turns with its objects, as under a hand-held camera
     whitening: Tensor = saved("whitening")  # (O, O + 1, 2, 2) takes a difference of offsets to standard deviations
     gap: Tensor = saved("gap")  # (O, O + 1) how far an example lies from the nearest other, at most
@@ -44,7 +43,7 @@ class Layout:
         """For a scene without objects."""
         each, pairs = torch.zeros(photos, 0, device=device), torch.zeros(0, 1, device=device)
         frame, whitening = torch.ones(photos, device=device) + 0j, pairs.new_zeros(0, 1, 2, 2)
-        return cls(each + 0j, each > 0, frame, each, each > 0, each.long(), each.any(), whitening, pairs, pairs[:, 0])
+        return cls(each + 0j, each > 0, frame, each, each > 0, each.any(), whitening, pairs, pairs[:, 0])
 
     @property
     @kept
@@ -59,19 +58,10 @@ class Layout:
         known = present_pairs(self.present).sum(0) >= MIN_SAMPLES
         return torch.where(known, -(self.whitening[..., 0, 0] * self.whitening[..., 1, 1]).log(), 0)
 
-    @property
-    @kept
-    def of_scene(self) -> Tensor:
-        """(P,) A photo with none of the objects is a stray, and says nothing about how often each is there."""
-        return self.present.any(1)
-
     def others(self, held_out: Tensor) -> Tensor:
         """(B, P) The training photos that may speak about each photo."""
-        return ~self.barred(held_out) & self.of_scene
-
-    def barred(self, held_out: Tensor) -> Tensor:
-        """(B, P)"""
-        return is_held_out(values_on(tuple(range(len(self.places))), held_out.device, torch.long), held_out)
+        photos = values_on(tuple(range(len(self.places))), held_out.device, torch.long)
+        return ~is_held_out(photos, held_out) & self.present.any(1)
 
     def log_ratio(self, offsets: Tensor, held_out: Tensor) -> Tensor:
         """How much likelier offsets (B, O, O + 1, Q) are than in a random arrangement."""
@@ -91,10 +81,6 @@ class Layout:
         known = self.aligned & self.others(held_out)[..., None]
         nearest = torch.where(known, _between(angles[:, None], self.angles), torch.inf).kthvalue(self.rank, 1).values
         return torch.where(known.sum(1) >= max(MIN_SAMPLES - 1, self.rank), nearest / (GAPS * self.angle_gap), 0)
-
-    def surprise(self, happened: Tensor, held_out: Tensor, ignored: int = 0) -> Tensor:
-        """(B, O) Minus the log-probability of an event, by the training photos with it (B, P, O), less `ignored`."""
-        return -log_frequency(happened, self.of_scene, self.barred(held_out), ignored)
 
     @kept
     def usual_offsets(self) -> Tensor:
@@ -134,27 +120,34 @@ def scene_frame(best: Detections, turns: Tensor | bool) -> Tensor:
     return torch.where(weight.sum(1) > 0, frame.abs() + turns * (frame - frame.abs()), 1)
 
 
-def fit_layout(chosen: Detections, extras: Tensor, held_out: Tensor, settings: HsoSettings, rank: int = 1) -> Layout:
+def fit_layout(chosen: Detections, held_out: Tensor, settings: HsoSettings, rank: int = 1) -> Layout:
     """From each object's place in each training photo (P, O)."""
-    if not extras.shape[1]:
-        return Layout.none(len(extras), extras.device)
-    apart = ~is_held_out(torch.arange(len(extras), device=extras.device), held_out)
-    still, turning = (_fit(chosen, extras, apart, turns, settings, rank) for turns in (False, True))
-    between = ~torch.eye(extras.shape[1], dtype=torch.bool, device=extras.device)
+    photos, objects = chosen.score.shape
+    if not objects:
+        return Layout.none(photos, held_out.device)
+    still, turning = (
+        layout_in(scene_frame(chosen, turns), turns, chosen, held_out, settings, rank) for turns in (False, True)
+    )
+    between = ~torch.eye(objects, dtype=torch.bool, device=held_out.device)
     gain = (still.log_area - turning.log_area)[:, :-1].masked_fill(~between, -1).amax()
     return turning if gain > 0.3 and (still.log_area - turning.log_area)[:, :-1].sum() > 0 else still
 
 
-def _fit(chosen: Detections, extras: Tensor, apart: Tensor, turns: bool, settings: HsoSettings, rank: int) -> Layout:
-    present, frame = chosen.score > 0, scene_frame(chosen, turns)
+def layout_in(
+    frame: Tensor, turns: bool, chosen: Detections, held_out: Tensor, settings: HsoSettings, rank: int = 1
+) -> Layout:
+    """With the scene's frame (P,) in each photo."""
+    present, apart = chosen.score > 0, ~is_held_out(torch.arange(len(frame), device=frame.device), held_out)
     offsets, valid = offsets_of(chosen.pose.shift, frame), present_pairs(present)
-    floor = F.pad(torch.full_like(offsets.real[0, :, :-1], settings.min_shift), (0, 1), value=settings.camera_shift)
+    # The place of something that has no pose is known only to within its own size.
+    vague = median_of(torch.view_as_real(chosen.half).amin(2), present) * ~(present & chosen.aligned).any(0)
+    floor = F.pad(vague.maximum(vague[:, None]).clamp(min=settings.min_shift), (0, 1), value=settings.camera_shift)
     floor = (floor / (GAPS * MIN_GAP)) ** 2 + 0.015**2 * square(median_of(offsets, valid))
     angles, aligned = (chosen.pose.turn / frame[:, None]).angle(), present & chosen.aligned
     angle_gap = _gap(_between(angles.T[:, None], angles.T[..., None]), aligned.T, apart, rank)
     angle_gap = angle_gap.clamp(min=math.radians(settings.min_turn) / GAPS)
     flag, whitening = torch.tensor(turns, device=frame.device), _whitening(offsets, valid, floor, rank)
-    layout = Layout(chosen.pose.shift, present, frame, angles, aligned, extras, flag, whitening, floor, angle_gap, rank)
+    layout = Layout(chosen.pose.shift, present, frame, angles, aligned, flag, whitening, floor, angle_gap, rank)
     white = torch.view_as_complex((torch.view_as_real(offsets.permute(1, 2, 0)) @ whitening.mT).contiguous())
     rows = zip(white, valid.permute(1, 2, 0), strict=True)
     gap = torch.stack([_gap(square(row[:, None] - row[..., None]).sqrt(), known, apart, rank) for row, known in rows])

@@ -1,15 +1,17 @@
 """What each object looks like: features from all its views, a template and a classifier of tokens."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.hso.batch import Keypoints
 from hstorch.hso.localise.blobs import TokenClassifier
 from hstorch.hso.localise.templates import SIDE
+from hstorch.instances.detections import Detections
 from hstorch.ops.batch import Batch
 from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
@@ -40,6 +42,19 @@ class AppearanceModels(Batch):
         classifier = TokenClassifier.unused(0, device)[None][:0]
         return cls(points, empty(1, 2).long(), empty() + 0j, *looks, empty().long(), empty() + 0j, classifier)
 
+    def without_points(self, half: Tensor, template: Tensor, mask: Tensor, usual_agreement: Tensor) -> Self:
+        """An entry that can join these, for an object that is found otherwise."""
+        blank = self.map(lambda values: values.new_zeros(1, *values.shape[1:]))
+        unused = TokenClassifier.unused(self.classifier.weights.shape[2], half.device)[None]
+        blank = replace(blank, usual_matches=blank.usual_matches + 1, host=blank.host - 1, classifier=unused)
+        return replace(
+            blank, half=half[None], template=template[None], mask=mask[None], usual_agreement=usual_agreement[None]
+        )
+
+    @cached_property
+    def has_points(self) -> bool:
+        return bool(self.points.valid.any())
+
     @cached_property
     def has_parts(self) -> bool:
         return bool((self.host >= 0).any())
@@ -49,3 +64,17 @@ class AppearanceModels(Batch):
         """(O,) The objects that may pass before another: all but the backdrop and the named parts of a host."""
         numbers = torch.arange(len(self), device=self.host.device)
         return (self.host < 0) & (numbers != (-1 if backdrop is None else backdrop))
+
+    def under(self, chosen: Detections, points: Tensor) -> Tensor:
+        """(B, O, N) Which of the objects that are there (B, O) lie at points (B, N)."""
+        local = torch.view_as_real(chosen.pose.undo(points[:, None])) / torch.view_as_real(chosen.half)[:, :, None]
+        column, row = ((local + 1) * SIDE / 2).long().clamp(0, SIDE - 1).unbind(3)
+        on_mask = self.mask[torch.arange(len(self), device=row.device)[:, None], row, column] > 0
+        # The outline that points gave doesn't hold where they gave no pose.
+        on_mask |= (~chosen.aligned & self.points.valid.any(1))[..., None]
+        return (local.abs() <= 1).all(3) & on_mask & (chosen.score > 0)[..., None]
+
+    def smallest(self, under: Tensor) -> Tensor:
+        """(B, N) The smallest of the objects (B, O, N) at each point, or -1."""
+        sizes = torch.where(under, (self.half.real * self.half.imag)[:, None], torch.inf)
+        return F.pad(sizes, (0, 0, 1, 0), value=1e9).argmin(1) - 1

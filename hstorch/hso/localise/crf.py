@@ -7,9 +7,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstorch.hso.detections import Detections
 from hstorch.hso.hierarchy.layout import Layout
 from hstorch.hso.hierarchy.tree import InternalNode
+from hstorch.instances.detections import Detections
 from hstorch.ops.constants import values_on
 from hstorch.ops.propagation import IMPOSSIBLE, Field, decode, propagate
 from hstorch.settings.hso import HsoSettings

@@ -17,7 +17,10 @@ MOST_AT_FAULT = 3  # for more, the worst offenders are taken one by one
 
 @dataclass(frozen=True)
 class HostCopy:
-    """What the wording of reasons needs, read from the device once for a whole batch."""
+    """What the wording of reasons needs, read from the device once for a whole batch.
+
+    Whether an object is located, its offsets and its angle are only for those that keep their places.
+    """
 
     backdrop: int | None
     present: NDArray[Any]  # (B, O)
@@ -30,6 +33,7 @@ class HostCopy:
     position_residual: NDArray[Any]  # (B, O, O + 1)
     angles: NDArray[Any]  # (B, O)
     angle_residual: NDArray[Any]  # (B, O)
+    extras: NDArray[Any]  # (B, O)
     half: NDArray[Any]  # (O,) complex
     usual_offsets: NDArray[Any]  # (O, O + 1) complex
     log_area: NDArray[Any]  # (O, O + 1)
@@ -83,8 +87,10 @@ class HostCopy:
         return outline.real.min(), outline.imag.min(), outline.real.max(), outline.imag.max()
 
     def _expected_place(self, row: int, number: int, blamed: Sequence[int]) -> complex | None:
+        if number >= len(self.log_area):
+            return None
         other = self.anchor(row, number, blamed)
         if self.log_area[number, other] > PREDICTABLE:
             return None
         usual = self.usual_offsets[number, other]
-        return complex(usual if other == len(self.half) else self.place[row, other] + usual * self.frame[row])
+        return complex(usual if other == len(self.log_area) else self.place[row, other] + usual * self.frame[row])

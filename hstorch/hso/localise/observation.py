@@ -1,46 +1,55 @@
-"""Finds a scene's objects in a batch of photos, for the checks to judge."""
+"""A scene's objects in a batch of photos, as the CRF has chosen them, for the checks to judge."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
 
-import numpy as np
 import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
-from hstorch.anomaly.bank import TokenMatches
-from hstorch.anomaly.check import MAP_SIDE, Bounds, map_points
+from hstorch.anomaly.bank import Frames, TokenMatches
+from hstorch.anomaly.check import map_points
 from hstorch.anomaly.patches import Patches
 from hstorch.hso.batch import PhotoBatch
-from hstorch.hso.detections import WHOLE, Detections
 from hstorch.hso.hierarchy.layout import offsets_of, present_pairs, scene_frame
-from hstorch.hso.hierarchy.structure import Structure
-from hstorch.hso.localise.crf import Potentials, choose, twin_matrix
+from hstorch.hso.localise.crf import Potentials, choose
 from hstorch.hso.localise.host import HostCopy
-from hstorch.hso.localise.memory import TokenMemory, TokenView
+from hstorch.hso.localise.proposals import Proposals
 from hstorch.hso.localise.scene import Scene
-from hstorch.hso.localise.search import find_candidates
 from hstorch.hso.localise.symmetry import upright
 from hstorch.hso.messages import called
-from hstorch.ops.constants import kept
+from hstorch.instances.detections import WHOLE, Detections
+from hstorch.ops.batch import Batch
+from hstorch.ops.geometry import Pose
 from hstorch.ops.propagation import IMPOSSIBLE
 from hstorch.runtime.arrays import sent, to_numpy, to_numpys
 from hstorch.settings.hso import HsoSettings
 
 
 @dataclass(frozen=True)
+class Looks(Batch):
+    """What tokens make of the photos."""
+
+    patches: Patches  # of the whole photos
+    matches: TokenMatches  # likewise
+    scores: Tensor  # (B, checks + 1) by TOKEN_CHECKS, over the crops and tiles too, and then that of the ground
+    maps: Tensor | None  # (B, checks + 1, MAP_SIDE, MAP_SIDE); not in training
+
+
+@dataclass(frozen=True)
 class Observation:
+    """Offsets and angles are those of the first O' objects, which keep their places."""
+
     scene: Scene
-    names: Sequence[str]  # of the scene's objects, then of its components
+    names: Sequence[str]
     batch: PhotoBatch
-    candidates: Detections  # (B, O, K)
+    proposals: Proposals
     chosen: Detections  # (B, O) with a score above 0 where the object is present
-    located: Tensor  # (B, O) where its place is exact enough to be judged
     confidence: Tensor  # (B, O)
     frame: Tensor  # (B,) complex: the scene's scale and angle
-    tokens: TokenView | None = None
+    looks: Looks | None = None
 
     @classmethod
     def of(
@@ -48,32 +57,26 @@ class Observation:
         scene: Scene,
         names: Sequence[str],
         batch: PhotoBatch,
-        candidates: Detections,
+        proposals: Proposals,
         context: str,
         settings: HsoSettings,
     ) -> Self:
-        chosen, confidence, frame = localise(scene, candidates, batch.held_out, context, settings)
-        chosen = upright(scene.appearance, batch.pixels, chosen, frame)
-        return cls(scene, names, batch, candidates, chosen, chosen.score > 0, confidence, frame)
-
-    def with_tokens(self, tokens: TokenView, memory: TokenMemory) -> Self:
-        """Tokens have the last word on whether an object is there."""
-        chosen, located = memory.verified(self.chosen, tokens, self.scene)
-        return replace(self, chosen=chosen, located=located, tokens=tokens)
+        placed, candidates = scene.structure.placed, proposals.candidates
+        chosen, confidence, frame = localise(scene, candidates[:, :placed], batch.held_out, context, settings)
+        loose = candidates[:, placed:, 0]
+        chosen, confidence = Detections.cat([chosen, loose], 1), torch.cat([confidence, loose.score.abs().sigmoid()], 1)
+        if scene.things is None:
+            chosen = upright(scene.appearance, batch.pixels, chosen, frame)
+        return cls(scene, names, batch, proposals, chosen, confidence, frame)
 
     @property
     def held_out(self) -> Tensor:
         return self.batch.held_out
 
     @property
-    def patches(self) -> Patches:
-        assert self.tokens is not None
-        return self.tokens.patches
-
-    @property
     def matches(self) -> TokenMatches:
-        assert self.tokens is not None
-        return self.tokens.matches
+        assert self.looks is not None
+        return self.looks.matches
 
     @cached_property
     def quality(self) -> Tensor:
@@ -84,111 +87,111 @@ class Observation:
         """(B, O)"""
         return self.chosen.score > 0
 
-    @kept
-    def absence(self, gone: Tensor) -> Tensor:
-        """(B, O) The surprise of each absent object, by the training photos (P, O) without it; 0 for a present one."""
-        return self.scene.layout.surprise(gone, self.held_out) * ~self.present
+    @cached_property
+    def extras(self) -> tuple[Detections, Tensor]:
+        return self.proposals.extra_instances(self.chosen, self.scene.structure)
+
+    @cached_property
+    def placed(self) -> Detections:
+        """(B, O')"""
+        return self.chosen[:, : self.scene.structure.placed]
+
+    @cached_property
+    def located(self) -> Tensor:
+        """(B, O') Where a place is exact enough to be judged.
+
+        A component's is not once its product has turned, nor where look-alikes elsewhere have stretched its box.
+        """
+        placed, count = self.placed, self.scene.structure.placed
+        sides = torch.view_as_real(placed.half) / torch.view_as_real(self.scene.appearance.half[:count])
+        unsure = (sides.minimum(1 / sides) < WHOLE).any(2) | (self.angle_residual > 1).any(1, keepdim=True)
+        return (
+            (placed.score > 0)
+            & (placed.aligned | (placed.visible >= WHOLE))
+            & ~(self.scene.is_component[:count] & unsure)
+        )
 
     @cached_property
     def offsets(self) -> Tensor:
-        """(B, O, O + 1) As in Layout."""
-        return offsets_of(self.chosen.pose.shift, self.frame)
+        """(B, O', O' + 1) As in Layout."""
+        return offsets_of(self.placed.pose.shift, self.frame)
 
     @cached_property
     def position_residual(self) -> Tensor:
-        """(B, O, O + 1) Of every offset between present objects."""
+        """(B, O', O' + 1) Of every offset between located objects."""
         return self.scene.layout.position_residual(self.offsets, self.held_out) * present_pairs(self.located)
 
     @cached_property
     def angles(self) -> Tensor:
-        """(B, O) Radians, within the scene's frame."""
-        return (self.chosen.pose.turn / self.frame[:, None]).angle()
+        """(B, O') Radians, within the scene's frame."""
+        return (self.placed.pose.turn / self.frame[:, None]).angle()
 
     @cached_property
     def angle_residual(self) -> Tensor:
-        """(B, O) 0 where the angle is unknown."""
-        return self.scene.layout.angle_residual(self.angles, self.held_out) * self.present * self.chosen.aligned
+        """(B, O') 0 where the angle is unknown."""
+        known = (self.placed.score > 0) & self.placed.aligned
+        return self.scene.layout.angle_residual(self.angles, self.held_out) * known
 
     @cached_property
     def judged_offsets(self) -> Tensor:
-        """(B, O, O + 1) The offsets that count: the steadiest across each internal node, and one in the photo."""
+        """(B, O', O' + 1) The offsets that count: the steadiest across each internal node, and one in the photo."""
         return _judged(self.scene, present_pairs(self.located))
 
     @cached_property
     def out_of_distribution(self) -> Tensor:
-        """(B,) Whether the objects say that the photo shows something else altogether."""
-        layout, backdrop, objects = self.scene.layout, self.scene.structure.backdrop, self.present.shape[1]
-        # Tokens know a scene without its objects, unless several objects are all that it has.
-        if not objects or (self.tokens is not None and (objects < 2 or backdrop is not None)):
+        """(B,) Whether the objects say that the photo shows something else. Tokens know a scene without them."""
+        layout, backdrop = self.scene.layout, self.scene.structure.backdrop
+        if not self.present.shape[1] or self.looks is not None:
             return torch.zeros_like(self.frame, dtype=torch.bool)
         lost = ~self.present.any(1)
         if backdrop is None:
             return lost
-        return lost | (~self.present[:, backdrop] & (layout.present[:, backdrop].sum() > 0.85 * layout.of_scene.sum()))
+        usual = layout.present[:, backdrop].sum() > 0.85 * layout.present.any(1).sum()
+        return lost | (~self.present[:, backdrop] & usual)
+
+    @cached_property
+    def owners(self) -> Tensor:
+        """(B, MAP_SIDE, MAP_SIDE) The smallest object at each place, or -1.
+
+        A component counts where it belongs on its product, since a fault is no part of whichever one it looks like.
+        """
+        scene, chosen, points = self.scene, self.chosen, map_points(self.batch.pixels.extent)
+        if scene.components is not None and (first := len(scene.rigid)):
+            product, offsets = chosen[:, :1], scene.layout.usual_offsets()[first:, 0]
+            pose = Pose(product.pose.turn.expand(-1, len(offsets)), product.pose[:, 0].apply(offsets))
+            there = (product.score > 0).expand_as(pose.shift)
+            parts = Detections.of(pose, scene.appearance.half[first:], there.float(), there, aligned=True)
+            chosen = Detections.cat([chosen[:, :first], parts], 1)
+        coarse = scene.appearance.smallest(scene.appearance.under(chosen, points[:, ::2, ::2].flatten(1)))
+        return coarse.view_as(points[:, ::2, ::2]).repeat_interleave(2, 1).repeat_interleave(2, 2)
 
     @cached_property
     def host(self) -> HostCopy:
         layout, chosen = self.scene.layout, self.chosen
-        of_photos = (
-            self.present,
-            chosen.pose.shift,
-            chosen.pose.turn,
-            chosen.boxes,
-            self.located,
-            chosen.visible,
-            self.frame,
-        )
+        of_photos = self.present, chosen.pose.shift, chosen.pose.turn, chosen.boxes, self.located, chosen.visible
+        of_offsets = self.frame, self.position_residual, self.angles, self.angle_residual
         of_scene = self.scene.appearance.half, layout.usual_offsets(), layout.log_area
-        arrays = to_numpys(*of_photos, self.position_residual, self.angles, self.angle_residual, *of_scene)
-        return HostCopy(self.scene.structure.backdrop, *arrays)
-
-    @cached_property
-    def token_objects(self) -> Tensor:
-        """(B, N) The id of each token's component, or else of its object; or -1."""
-        assert self.tokens is not None
-        objects, components = self.tokens.objects, self.tokens.components
-        return (
-            objects if components is None else torch.where(components >= 0, components + self.present.shape[1], objects)
-        )
-
-    def on_map(self, values: Tensor) -> NDArray[Any]:
-        """(B, MAP_SIDE, MAP_SIDE) For each cell of a map, the value (B, N) of its token."""
-        index, _ = self.patches.cells.index_at(torch.view_as_real(map_points(self.batch.pixels.extent)).flatten(1, 2))
-        return to_numpy(values.gather(1, index)).reshape(-1, MAP_SIDE, MAP_SIDE)
+        return HostCopy(self.scene.structure.backdrop, *to_numpys(*of_photos, *of_offsets, self.extras[1], *of_scene))
 
     @cached_property
     def extents(self) -> NDArray[Any]:
         """(B, 2) Each photo's width and height."""
         return to_numpy(torch.view_as_real(self.batch.pixels.extent))
 
-    def box_of(self, row: int, cells: NDArray[Any]) -> Bounds:
-        """Around some cells (MAP_SIDE, MAP_SIDE) of one photo's map."""
-        xy, size = np.argwhere(cells)[:, ::-1], self.extents[row] / MAP_SIDE
-        return (*xy.min(0) * size, *(xy.max(0) + 1) * size)
-
     def called(self, number: int) -> str:
         return called(self.names[number])
 
-
-def candidate_count(structure: Structure, settings: HsoSettings) -> int:
-    """Identical objects share their candidates, so each twin takes one more."""
-    ends = [number for pair in structure.twins for number in pair]
-    return settings.candidates + max(map(ends.count, ends), default=0)
-
-
-def propose(scene: Scene, batch: PhotoBatch, settings: HsoSettings) -> Detections:
-    count = candidate_count(scene.structure, settings)
-    if not len(scene.appearance):
-        return Detections.none(len(batch), count, batch.held_out.device)
-    return find_candidates(scene.appearance, batch.in_region(scene.structure.region), count, settings)
+    def count(self, row: int, kind: int) -> int:
+        members = self.scene.structure.members(kind)
+        return int(self.host.present[row, members].sum() + self.host.extras[row, members].sum())
 
 
 def localise(
     scene: Scene, candidates: Detections, held_out: Tensor, context: str, settings: HsoSettings
 ) -> tuple[Detections, Tensor, Tensor]:
-    """Each object's place (B, O), the belief in it, and the scene's frame (B,)."""
+    """Each object's place (B, O'), the belief in it, and the scene's frame (B,). Presence is decided here."""
     structure, count = scene.structure, candidates.score.shape[2]
-    if not len(scene.appearance):
+    if not structure.placed:
         return candidates[:, :, 0], candidates.score[:, :, 0], torch.ones(len(held_out), device=held_out.device) + 0j
     frame = scene_frame(candidates[:, :, 0], scene.layout.turns)
     potentials = Potentials.of(candidates, frame, scene.layout, held_out)
@@ -199,15 +202,17 @@ def localise(
     return chosen, confidence, scene_frame(chosen, scene.layout.turns)
 
 
-def extra_instances(candidates: Detections, chosen: Detections, structure: Structure) -> tuple[Detections, Tensor]:
-    """The best whole candidate (B, O) that neither its object nor a twin took, and how many there are."""
-    batch, objects, count = candidates.score.shape
-    alike = twin_matrix(structure.twins, objects, chosen.score.device).fill_diagonal_(True)
-    taken = chosen.covers(candidates.pose.shift.reshape(batch, 1, -1), 1.0).view(batch, objects, objects, count)
-    taken = (taken & alike[..., None] & (chosen.score > 0)[..., None, None]).any(1)
-    spare = (candidates.visible >= WHOLE) & (candidates.score > 0) & candidates.aligned & ~taken
-    spare &= ~alike.tril(-1).any(1)[:, None]  # the first of several twins speaks for all
-    return candidates.pick(spare.float().argmax(2, keepdim=True))[:, :, 0], spare.sum(2)
+def frames_of(patches: Patches, chosen: Detections, scene: Scene) -> Frames:
+    """The backdrop's, then one for each rigid object."""
+    rigid, backdrop, none = scene.rigid, scene.structure.backdrop, Frames.none(patches.cells)
+    chosen = chosen[:, : len(rigid)]
+    known = (chosen.score > 0) & chosen.aligned
+    first = (
+        none if backdrop is None else replace(none, pose=chosen.pose[:, backdrop, None], known=known[:, backdrop, None])
+    )
+    on = chosen.covers(patches.places[:, None], 1.0) & ((chosen.score > 0) & rigid.in_front(backdrop))[..., None]
+    owner = (1 + rigid.smallest(on)) * patches.cells.valid
+    return Frames(owner, Pose.cat([first.pose, chosen.pose], 1), torch.cat([first.known, known], 1))
 
 
 def _judged(scene: Scene, both: Tensor) -> Tensor:
@@ -220,7 +225,8 @@ def _judged(scene: Scene, both: Tensor) -> Tensor:
         for first in node.leaves[0]:
             across[number, first, list(node.leaves[1])] = True
     possible = (sent(across, both.device) & both[:, None]).flatten(2)
+    # The largest object tells best whether the camera has moved.
     area = scene.layout.log_area.clone()
-    area[:, -1] = -scene.appearance.half.abs()  # the largest object tells best whether the camera has moved
+    area[:, -1] = -scene.appearance.half[:objects].abs()
     best = torch.where(possible, area.flatten(), torch.inf).argmin(2, keepdim=True)
     return (torch.zeros_like(possible).scatter_(2, best, True) & possible).any(1).view_as(both)

@@ -2,16 +2,53 @@
 
 from dataclasses import dataclass
 
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
 from hstorch.hso.hierarchy.layout import Layout
 from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.localise.appearance import AppearanceModels
+from hstorch.instances.components import Components
+from hstorch.instances.things import Things
+from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
 from hstorch.ops.pca import Projection
 
 
 @dataclass(frozen=True)
 class Scene:
+    """Its objects are those of `things` or else of points, then the user's boxes, then the `components`."""
+
     structure: Structure
     projection: Projection = saved("projection")  # half of the principal axes match nearly as well, in half the time
     appearance: AppearanceModels = saved("catalogue")
     layout: Layout = saved("layout")
+    things: Things | None = saved("things")
+    components: Components | None = saved("components")
+
+    @property
+    @kept
+    def rigid(self) -> AppearanceModels:
+        """The objects without the components."""
+        return self.appearance[: len(self.appearance) - len(self.components or ())]
+
+    @property
+    @kept
+    def is_component(self) -> Tensor:
+        """(O,)"""
+        return torch.arange(len(self.appearance), device=self.appearance.half.device) >= len(self.rigid)
+
+    @property
+    def in_front(self) -> Tensor:
+        """(O,) The objects that may pass before another."""
+        return self.appearance.in_front(self.structure.backdrop) & ~self.is_component
+
+    @property
+    @kept
+    def any_angle(self) -> Tensor:
+        """(O,) The things of a kind that lay at any angle in training, and the user's boxes on them."""
+        if self.things is None:
+            return torch.zeros_like(self.is_component)
+        slots = self.things.shapes.turns[self.things.slots.kind]
+        return F.pad(torch.cat([slots, slots[self.rigid.host[len(slots) :]]]), (0, len(self.components or ())))

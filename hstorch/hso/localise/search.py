@@ -8,13 +8,13 @@ from torch import Tensor
 
 from hstorch.anomaly.runs import is_held_out
 from hstorch.hso.batch import PhotoBatch
-from hstorch.hso.detections import WHOLE, Detections
 from hstorch.hso.grouping import spectral_groups
 from hstorch.hso.localise.appearance import AppearanceModels
 from hstorch.hso.localise.blobs import TokenClassifier, Tokens, contested, find_blobs, responses
 from hstorch.hso.localise.templates import SIDE, agreement, cut_out
 from hstorch.hso.matching import MAX_NEIGHBOURS, nearest_neighbours
 from hstorch.images.pixels import Pixels
+from hstorch.instances.detections import WHOLE, Detections
 from hstorch.ops.geometry import Pose, lattice, square
 from hstorch.ops.propagation import IMPOSSIBLE
 from hstorch.ops.statistics import mean_of
@@ -38,19 +38,19 @@ def find_candidates(appearance: AppearanceModels, batch: PhotoBatch, count: int,
     found, cells = verified(appearance, photos, groups.pose, groups.size)
     if len(appearance) > 1:
         found = _explained_away(found, cells, matches.end, groups.label)
-    found = scored(found).ranked()
-    if appearance.has_parts:
-        found = Detections.cat([found, _on_hosts(appearance, photos, found)], 2).ranked()[:, :, :count]
-    return with_blobs(found, appearance.classifier, batch)
+    return with_blobs(with_parts(scored(found).ranked(), appearance, photos), appearance.classifier, batch)
 
 
-def _on_hosts(appearance: AppearanceModels, photos: Pixels, found: Detections) -> Detections:
-    """(B, O, 1) A part that keeps still on its host is also looked for where the host says, so it needs no features."""
+def with_parts(found: Detections, appearance: AppearanceModels, photos: Pixels) -> Detections:
+    """A part that keeps still on its host is also looked for where the host says, so it needs no features."""
+    if not appearance.has_parts:
+        return found
     host = found[:, appearance.host.clamp(min=0), :1]
     pose = Pose(host.pose.turn, host.pose.turn * appearance.offset[:, None] + host.pose.shift)
     in_place = scored(verified(appearance, photos, pose, torch.zeros_like(host.matches))[0])
     possible = (appearance.host[:, None] >= 0) & (host.score > 0)
-    return replace(in_place, score=torch.where(possible, in_place.score, IMPOSSIBLE))
+    in_place = replace(in_place, score=torch.where(possible, in_place.score, IMPOSSIBLE))
+    return Detections.cat([found, in_place], 2).ranked()[:, :, : found.score.shape[2]]
 
 
 def with_blobs(found: Detections, classifier: TokenClassifier, batch: PhotoBatch, compete: bool = True) -> Detections:

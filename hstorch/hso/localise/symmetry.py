@@ -8,11 +8,11 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstorch.hso.detections import WHOLE, Detections
 from hstorch.hso.localise.appearance import AppearanceModels
 from hstorch.hso.localise.search import verified
 from hstorch.hso.localise.templates import SIDE, agreement
 from hstorch.images.pixels import Pixels
+from hstorch.instances.detections import WHOLE, Detections
 from hstorch.ops.geometry import Pose, lattice
 
 SMALL_ANGLE = math.radians(15)

@@ -5,8 +5,10 @@ from torch import Tensor
 
 from hstorch.images.pixels import Pixels
 from hstorch.ops.geometry import Pose, lattice
+from hstorch.ops.selection import spread_out
 
 SIDE = 32
+VIEWS = 40
 WINDOW = 1.6  # cells
 NOISE = 0.025  # texture below this counts as none
 
@@ -16,6 +18,15 @@ def cut_out(photos: Pixels, pose: Pose, half: Tensor) -> Tensor:
     points = pose.apply(lattice(half, SIDE, SIDE).flatten(-2)).unflatten(-1, (SIDE, SIDE))
     pitch = 2 * (half.real * half.imag).sqrt() / SIDE * pose.turn.abs()
     return photos.sample(points, pitch) * photos.holds(points)[:, :, None]
+
+
+def template_of(photos: Pixels, pose: Pose, found: Tensor, half: Tensor, mask: Tensor) -> tuple[Tensor, Tensor]:
+    """An object's median picture from its poses (P,) where it was `found`, and how well it usually agrees with that."""
+    views = found.nonzero()[:, 0]
+    views = views[spread_out(len(views), VIEWS, views.device)]
+    patches = cut_out(photos[views], pose[views, None], half[None])[:, 0]
+    template = patches.sort(0).values[len(views) // 2]
+    return template, agreement(patches, template, mask).sum(1).quantile(0.75).clamp(min=0.3)
 
 
 def agreement(patches: Tensor, template: Tensor, mask: Tensor) -> Tensor:

@@ -10,7 +10,9 @@ function offerNames() {
   if (dropped.length) words.push(`drop=[${dropped}]`);
 
   const names = fields.map(nameIn);
-  const twice = names.find((name, place) => names.indexOf(name) < place);
+  // Objects of one kind may share a name, and are then numbered.
+  const kinds = fields.map((field) => field.closest("[data-alike]")?.dataset.alike ?? field.dataset.nameOf);
+  const twice = names.find((name, place) => kinds[names.indexOf(name)] !== kinds[place]);
   let problem = "";
   if (twice && command.closest("[data-distinct]")) problem = `Two objects are called “${twice}”. Give each its own name.`;
   if (changed.some((field) => nameIn(field) === "null")) problem = "On a command line, “null” means no name. Choose another.";

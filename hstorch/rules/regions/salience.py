@@ -26,12 +26,12 @@ def salience(grid: Grid) -> Tensor:
     return (unlike - unlike.mean()) / unlike.std(correction=0).clamp(min=1e-6)
 
 
-def salient_threshold(values: Tensor) -> float:
-    """The upper one between three classes: the background, the halo and the clutter around objects, and the objects."""
+def salient_threshold(values: Tensor, classes: int = 3) -> float:
+    """The highest between the classes. Three are the ground, the halo and the clutter around objects, and objects."""
     counts, edges = np.histogram(to_numpy(values), 64)
     if np.count_nonzero(counts) < 3:
         return float(values.mean())
-    return float(threshold_multiotsu(hist=(counts, edges[1:]))[1])
+    return float(threshold_multiotsu(classes=classes, hist=(counts, edges[1:]))[-1])
 
 
 def find_subject(grid: Grid, place_axes: Tensor) -> tuple[Instance, Tensor] | None:

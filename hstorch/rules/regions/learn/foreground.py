@@ -20,12 +20,17 @@ ROUNDS = 2  # more would wear away thin limbs, whose colours are mixed with the 
 TRIAL_PHOTOS = 32  # that choose between the cues
 
 
-def learn_foreground(grids: Sequence[Grid]) -> tuple[Foreground, bool]:
-    """The probe, and whether it was started from silhouettes."""
+def learn_foreground(grids: Sequence[Grid], silhouettes: bool = True, classes: int = 3) -> tuple[Foreground, bool]:
+    """The probe, and whether it was started from `silhouettes`, which may be ruled out.
+
+    Salience is cut into so many `classes`, of which the highest starts as the foreground.
+    """
     tokens = sampled([grid.tokens for grid in grids]).float()
-    foreground = Foreground(*salient_direction(tokens, sampled([salience(grid) for grid in grids])))
+    foreground = Foreground(*salient_direction(tokens, sampled([salience(grid) for grid in grids]), classes))
     trial = grids[:: -(-len(grids) // TRIAL_PHOTOS)]
-    plain = prefers_silhouettes([silhouette(g) for g in trial], [to_numpy(foreground.fine(g) > 0.5) for g in trial])
+    plain = silhouettes and prefers_silhouettes(
+        [silhouette(g) for g in trial], [to_numpy(foreground.fine(g) > 0.5) for g in trial]
+    )
 
     projection = Projection.fit(tokens, DIMENSIONS)
 

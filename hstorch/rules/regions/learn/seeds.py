@@ -23,14 +23,14 @@ BLOBS = 0.7  # for each photo; chance gives a third of one in photos of other th
 HOLE = 6 * FINE**2  # cells: a smaller hole in a silhouette is a highlight
 
 
-def salient_direction(tokens: Tensor, salient: Tensor) -> tuple[Tensor, Tensor]:
+def salient_direction(tokens: Tensor, salient: Tensor, classes: int) -> tuple[Tensor, Tensor]:
     """The weight (D,) and bias () of log-odds for what is salient all over a collection, from tokens (N, D)."""
     mean = tokens.mean(0)
     centred = tokens - mean
     covariance = centred.T @ centred / len(tokens)
     covariance.diagonal().add_(RIDGE)
     weight = torch.linalg.solve(covariance, centred.T @ salient / len(tokens))
-    return SHARPNESS * weight, -SHARPNESS * (mean @ weight + salient_threshold(centred @ weight))
+    return SHARPNESS * weight, -SHARPNESS * (mean @ weight + salient_threshold(centred @ weight, classes))
 
 
 def silhouette(grid: Grid) -> Mask:

@@ -184,6 +184,4 @@ def _notes(run: Run, rules: RegionRules, plain: bool) -> list[str]:
         notes.append("No kind of object recurs in enough photos, so every object is reported as a one-off.")
     if (top := 3 if len(rules.groups.kind) else 2) < run.settings.levels:
         notes.append(f"No rule above level {top} recurred often enough to be kept.")
-    if ignored := run.settings.changed_for_points(run.extractor.settings.name):
-        notes.append(f"Rules over regions don't use model.{', model.'.join(ignored)}; only rules over points do.")
     return notes

@@ -1,4 +1,4 @@
-"""Places where objects might be."""
+"""The one form of whatever has a place, whichever source found it."""
 
 from dataclasses import dataclass, replace
 from typing import Self
@@ -11,6 +11,7 @@ from hstorch.ops.geometry import Pose, bounds, corners, within
 from hstorch.ops.propagation import IMPOSSIBLE
 
 WHOLE = 0.7  # the visible share from which a detection is an instance, and not a piece of one
+CERTAIN = 20.0  # log-odds that outweigh any context
 
 
 @dataclass(frozen=True)
@@ -27,6 +28,18 @@ class Detections(Batch):
         """For a scene without objects."""
         real = torch.zeros(photos, 0, count, device=device)
         return cls(Pose(real + 1j, real + 0j), real + 0j, real, real, real, real > 0)
+
+    @classmethod
+    def of(cls, pose: Pose, half: Tensor, visible: Tensor, there: Tensor, aligned: bool) -> Self:
+        """What was found without points, or is not `there`."""
+        score = torch.where(there, CERTAIN, IMPOSSIBLE)
+        return cls(pose, half.expand_as(there), torch.zeros_like(score), visible, score, there & aligned)
+
+    def as_candidates(self, count: int) -> "Detections":
+        """(B, O, count) From one detection (B, O) of each object; the others are impossible."""
+        repeated = self.map(lambda values: values[..., None].expand(-1, -1, count))
+        later = torch.arange(count, device=self.score.device) > 0
+        return replace(repeated, score=repeated.score.masked_fill(later, IMPOSSIBLE))
 
     @property
     def boxes(self) -> Tensor:

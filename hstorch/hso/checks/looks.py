@@ -1,0 +1,115 @@
+"""How the photos look: each instance against all good ones of its kind, and the rest against the good photos."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from hstorch.anomaly.bank import Bank, Frames, TokenMatches
+from hstorch.anomaly.check import MAP_SIDE, Check, Evidence, map_points
+from hstorch.anomaly.patches import Patches
+from hstorch.anomaly.tokens import TOKEN_CHECKS, Memory
+from hstorch.features.backbone import Backbone
+from hstorch.hso.checks.windows import Cutter, Placements, Window, in_windows
+from hstorch.hso.localise.observation import Looks, Observation, frames_of
+from hstorch.hso.localise.support import Support
+from hstorch.images.decoding import Photo
+from hstorch.ops.filters import dilated
+from hstorch.ops.flat import saved
+from hstorch.ops.statistics import TINY
+
+GROUND = "ground"
+STRAY = 0.15  # the excess, in cosine, from which a mark on the ground is more than dust or light
+TABLE = 2**20, 2**26  # pairs of tokens for each view at once, on a CPU and on a GPU
+
+
+@dataclass(frozen=True)
+class CloseUp:
+    window: Window = saved("window")
+    memory: Memory = saved("memory")
+
+
+@dataclass(frozen=True)
+class Dense:
+    """What is learnt from tokens."""
+
+    close_ups: tuple[CloseUp, ...]
+    whole: Memory = saved("whole")
+    support: Support | None = saved("support")  # for objects that points find
+    picture: Tensor = saved("picture")  # (3, h, w) uint8: the first view
+    close: Tensor = saved("close")  # () the longer side at which the close-ups need a photo
+
+    def looks(self, seen: Observation, patches: Patches, photos: Sequence[Photo], backbone: Backbone) -> Looks:
+        matches = self.whole.bank.match(patches, frames_of(patches, seen.chosen, seen.scene), seen.held_out)
+        excess, windows = self.rest(seen, patches, matches), [each.window for each in self.close_ups]
+        scores, maps = (
+            self.whole.scores(excess),
+            torch.stack([patches.cells.resized(e, MAP_SIDE) for e in excess.unbind(1)], 1),
+        )
+        if windows:
+            extent = seen.batch.pixels.extent
+            cut, points = Cutter.of(backbone, seen.scene, seen.chosen, windows, photos, extent), map_points(extent)
+            for each in self.close_ups:
+                if (crops := cut(each.window)) is not None:
+                    own, photo = each.memory.encoder(crops.grid, crops.colours), crops.at.photo
+                    excess = each.memory.excess(matched(each.memory.bank, own, seen.held_out[photo]), own.cells)
+                    raised(scores[:, :-1], photo, each.memory.scores(excess))
+                    raised(maps[:, :-1], photo, pasted(excess, each.window, crops.at, points))
+        return Looks(patches, matches, scores, maps)
+
+    def rest(self, seen: Observation, patches: Patches, matches: TokenMatches) -> Tensor:
+        """(B, checks + 1, N) The whole photos' excess, but for the tokens on or beside an instance with a crop.
+
+        What things lie on has a check of its own, the last, so that its dust can't drown a faint fault of theirs. As
+        a root it raises the same alarms, and ranks them below a plain fault of the things themselves.
+        """
+        under, around = seen.scene.appearance.under(seen.chosen, patches.places), patches.cells.window(1)
+        cropped = in_windows(seen.chosen, [each.window for each in self.close_ups])[..., None]
+        on_object, on_crop = (
+            each.any(1).gather(1, around.flatten(1)).view_as(around).any(2) for each in (under, under & cropped)
+        )
+        excess, on_ground = (
+            self.whole.excess(matches, patches.cells),
+            ~on_object[:, None] & (seen.scene.things is not None),
+        )
+        anywhere, in_place = (excess / self.whole.gain[:, None])[:, :3].split([1, 2], 1)
+        ground = anywhere.maximum(in_place.amax(1, keepdim=True) / 2).div(STRAY).sqrt()  # these also see the light
+        return torch.cat([excess * ~(on_ground | on_crop[:, None]), ground * on_ground], 1)
+
+
+@dataclass(frozen=True)
+class TokenCheck(Check[Observation]):
+    name: str
+    least_spread: float | None
+
+    def __call__(self, seen: Observation) -> Evidence:
+        assert seen.looks is not None
+        number, maps = [*TOKEN_CHECKS, GROUND].index(self.name), seen.looks.maps
+        score, heat = seen.looks.scores[:, number], None if maps is None else maps[:, number]
+        if heat is not None and self.least_spread is None:  # a check that stands alone has its score as its map's peak
+            heat = heat * (score / heat.amax((1, 2)).clamp(min=TINY))[:, None, None]
+        return Evidence(score, map=heat)
+
+
+def matched(bank: Bank, crops: Patches, held_out: Tensor) -> TokenMatches:
+    step = max(1, TABLE[not held_out.is_cpu] // crops.codes.shape[1] ** 2)
+    parts = zip(crops.split(step), held_out.split(step), strict=True)
+    return TokenMatches.cat([bank.match(some, Frames.none(some.cells), unused) for some, unused in parts])
+
+
+def raised(values: Tensor, photo: Tensor, to: Tensor) -> Tensor:
+    """Raises the photos' values (B, ...) to the highest of their crops' (I, ...), in place."""
+    return values.scatter_reduce_(0, photo.view(-1, *[1] * (to.ndim - 1)).expand_as(to), to, "amax")
+
+
+def pasted(values: Tensor, window: Window, at: Placements, points: Tensor) -> Tensor:
+    """(I, C, h, w) The values (I, C, N) of crops' tokens at their photos' points (B, h, w); 0 outside the window."""
+    grids = values.unflatten(2, window.judged.shape)
+    if (step := math.floor(grids.shape[3] / (2 * float(window.half.real) * points.shape[2]))) > 0:
+        grids = dilated(grids, step)  # or a peak could fall between two points
+    local = torch.view_as_real(at.undo(points.flatten(1)) - window.middle) / torch.view_as_real(window.half)
+    local = local.unflatten(1, points.shape[1:])
+    return F.grid_sample(grids, local, "bilinear", "border", align_corners=False) * (local.abs() <= 1).all(3)[:, None]

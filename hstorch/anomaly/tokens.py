@@ -33,7 +33,7 @@ class Memory:
     encoder: Encoder = saved("encoder")
     bank: Bank = saved("bank")
     usual: Tensor = saved("usual")  # (V, checks, N) the distances of each view's own tokens, with its photo held out
-    gain: Tensor = saved("gain")  # (checks,) at most 1, so that a noisy memory doesn't drown the others
+    gain: Tensor = saved("gain")  # (checks,) which brings its good photos' scores to the other memories' level
     worst: Tensor = saved("worst")  # () how many tokens make a score: 1, and 5 in a model of format 2
     rank: int = 1  # a token is compared with its rank-th nearest view, so that fewer can't vouch for it
 

@@ -41,7 +41,7 @@ class Plan:
         exports: list[Export] = [Drawn(paths)] if options.export_images else []
         for wanted, dataset in ((options.export_coco, Coco), (options.export_yolo, Yolo)):
             if wanted:
-                names = model.kinds if model.kind == "rules" else dict(enumerate(model.names))
+                names = model.kinds if model.kind == "rules" else model.classes
                 exports.append(dataset(paths, splits([each.clip for each in images.sources(range(len(paths)))]), names))
         return cls(options, model.kind, images, labels.by_path, labels.notes, exports)
 

@@ -38,7 +38,7 @@ class Coco:
         def rows() -> Iterator[tuple[int, Row]]:
             return ((number, row) for number, row in enumerate(read_lines(folder), 1) if row["path"] in added)
 
-        found = ((image, instance) for image, row in rows() for instance in instances(row))
+        found = ((image, instance) for image, row in rows() for instance in instances(row, self.ids))
         with open_text(folder / COCO) as file:
             file.write('{"info": {"description": "objects found by hstorch"}, "licenses": []')
             _write_list(file, "categories", ({"id": id + 1, "name": name} for name, id in self.ids.items()))

@@ -1,7 +1,7 @@
 """What the COCO and the YOLO export share: classes, instances, and the split for training and validation."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Container, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 from hstorch.images.masks import Box, Rle
@@ -19,15 +19,20 @@ class Instance:
     score: float
 
 
-def instances(row: Row) -> Iterator[Instance]:
-    """Of either model's row: a rule model's objects, or those of a scene that are present."""
+def instances(row: Row, classes: Container[str]) -> Iterator[Instance]:
+    """Of either model's row: a rule model's objects, or those of a scene that are present.
+
+    An object whose name is none of the `classes` is a loose one, and goes by its kind.
+    """
     for found in row["objects"]:
         if found["box"] is not None:
             limits = (row["width"], row["height"]) * 2
             x1, y1, x2, y2 = (min(max(value, 0), most) for value, most in zip(found["box"], limits, strict=True))
             if x1 < x2 and y1 < y2:
                 score = found["score"] if "score" in found else found["confidence"]
-                yield Instance(found["name"], (x1, y1, x2, y2), found["mask"], score)
+                yield Instance(
+                    found["name" if found["name"] in classes else "kind"], (x1, y1, x2, y2), found["mask"], score
+                )
 
 
 def class_ids(names: Mapping[int, str]) -> dict[str, int]:

@@ -44,7 +44,7 @@ class Yolo:
     def add(self, folder: Path, row: Row, photo: Image.Image) -> None:
         save_copy(photo, file_in(folder, self._copy(row["path"])))
         lines, width, height = [], row["width"], row["height"]
-        for instance in instances(row):
+        for instance in instances(row, self.classes):
             x1, y1, x2, y2 = instance.box
             box = (x1 + x2) / 2 / width, (y1 + y2) / 2 / height, (x2 - x1) / width, (y2 - y1) / height
             lines.append(f"{self.classes[instance.name]} {' '.join(f'{value:.6f}' for value in box)}\n")

@@ -116,12 +116,13 @@ class CloseExamples:
 def balanced(memories: Sequence[Memory], scores: Sequence[Tensor], good: Tensor) -> tuple[list[Memory], Tensor]:
     """The memories, the whole photo's first, with their gains; and each photo's highest scores (P, checks) under those.
 
-    One whose good photos score higher than the median close-up's is damped to that. None is amplified, or dust on a
-    plain ground would count as much as a crack in the product.
+    The gains bring all to the median close-up's level, so that a noisy one doesn't drown a quiet one. The whole photo
+    is never amplified, since little of it may be left.
     """
     table = torch.stack(list(scores))
     levels = table[:, good].mean(1) + 2 * table[:, good].std(1).maximum(table.new_tensor(list(TOKEN_CHECKS.values())))
-    gains = (levels[len(levels) > 1 :].quantile(0.5, 0) / levels).clamp(max=1)
+    gains = levels[len(levels) > 1 :].quantile(0.5, 0) / levels
+    gains[0].clamp_(max=1)
     return [replace(each, gain=gain) for each, gain in zip(memories, gains, strict=True)], (
         table * gains[:, None]
     ).amax(0)

@@ -110,6 +110,14 @@ class SceneModel(LearntModel):
         return kind_names(self.names, self.structure.kinds)
 
     @property
+    def classes(self) -> dict[int, str]:
+        """What a detector could tell apart, by id: each object that keeps its place, and each loose kind."""
+        placed = self.structure.placed
+        return dict(enumerate(self.names[:placed])) | {
+            kind: name for kind, name in self.kinds.items() if kind >= placed
+        }
+
+    @property
     def usual_counts(self) -> dict[str, int]:
         """By the name of each kind."""
         return {name: self.inspector.tally.usual(self.structure.members(kind)) for kind, name in self.kinds.items()}
@@ -250,10 +258,10 @@ class SceneModel(LearntModel):
             model._forget_self_test()
         return model
 
-    def _forget_self_test(self) -> None:
+    def _forget_self_test(self, cause: str = "The model is less sensitive than when it was tested") -> None:
         if "self_test" in self.record:
             self.record = {key: value for key, value in self.record.items() if key != "self_test"}
-            self.add_note("The model is less sensitive than when it was tested, so its self-test no longer holds.")
+            self.add_note(f"{cause}, so its self-test no longer holds.")
 
     def add_note(self, note: str) -> None:
         self.record = self.record | {"notes": [*self.record["notes"], note]}
@@ -342,11 +350,11 @@ class SceneModel(LearntModel):
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, features: PointFinder | None = None) -> "SceneModel":
         facts, (extractor, tensors) = checkpoint.settings, cls.unpack(checkpoint, features)
-        if facts.get("unfinished"):
+        if unfinished := facts.get("unfinished"):
             facts, tensors = upgraded(facts, tensors)
         extractor.levels = Levels(**facts["levels"])
         settings, structure = HsoSettings(**facts["model"]), Structure.from_json(facts["structure"])
-        return cls(
+        model = cls(
             extractor,
             settings,
             structure,
@@ -356,3 +364,6 @@ class SceneModel(LearntModel):
             checkpoint.training,
             Tuning(**facts["tuning"]),
         )
+        if unfinished:
+            model._forget_self_test("The model was saved with checks that are gone")
+        return model

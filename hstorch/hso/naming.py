@@ -55,13 +55,15 @@ def renamed(names: Sequence[str], changes: Mapping[Any, str] | Sequence[str], st
     if isinstance(changes, str):
         raise SettingError(f"names must be a list or a mapping, not the text {changes!r}")
     result = list(names)
-    for key, name in changes.items() if isinstance(changes, Mapping) else enumerate(changes):
-        if not (members := members_meant(key, names, structure)):
+    wishes = dict(changes.items() if isinstance(changes, Mapping) else enumerate(changes))
+    meant = [members_meant(key, names, structure) for key in wishes]
+    for (key, name), members in zip(wishes.items(), meant, strict=True):
+        if not members:
             raise SettingError(f"there is no object {key!r} to call {name!r}; the objects are: {', '.join(names)}")
         if not isinstance(name, str) or not name.strip():
             raise SettingError(f"a name must be a word, not {name!r}")
-        for number in members:
-            result[number] = re.sub(r" \d+$", "", name) if len(members) > 1 else name
+        for number in members:  # a loose kind that is named once for each object goes by the names' stem
+            result[number] = re.sub(r" \d+$", "", name) if len(members) > 1 and meant.count(members) > 1 else name
     pairs = list(zip(result, structure.kinds, strict=True))
     result = [f"{p[0]} {pairs[:n].count(p) + 1}" if pairs.count(p) > 1 else p[0] for n, p in enumerate(pairs)]
     if len(set(result)) < len(result):

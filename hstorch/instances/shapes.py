@@ -109,7 +109,7 @@ class Shapes(Batch):
 
     def outline(self, kind: int, side: int) -> tuple[Tensor, Tensor]:
         """Half the sides () of a kind's box, complex, and its mask (side, side) over that."""
-        mask, radius = self.template[kind, :1], self.radius[kind]
+        mask, radius = self.template[kind, :1] / self.template[kind, 0].max(), self.radius[kind]
         half = torch.view_as_complex(torch.view_as_real(square_of(radius)[mask[0] > 0.5]).abs().amax(0) + radius / SIDE)
         return half, (sampled(mask, lattice(half, side, side)[None], radius * (1 + 1j))[0, 0] > 0.5).float()
 

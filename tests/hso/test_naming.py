@@ -15,6 +15,8 @@ STRUCTURE = Structure([[0, 1], 2], [0, 0, 2, 3, 3], [], None, [])  # the last tw
         ({}, NAMES, ["kind 0", "object 2", "kind 3"]),
         ({0: "left"}, ["left", *NAMES[1:]], ["kind 0", "object 2", "kind 3"]),
         ({0: "pin", 1: "pin", 4: "nut"}, ["pin 1", "pin 2", "object 2", "nut 1", "nut 2"], ["pin", "object 2", "nut"]),
+        ({3: "bolt 6"}, [*NAMES[:3], "bolt 6 1", "bolt 6 2"], ["kind 0", "object 2", "bolt 6"]),
+        ({3: "nut 2", 4: "nut 1"}, [*NAMES[:3], "nut 1", "nut 2"], ["kind 0", "object 2", "nut"]),
         ({"kind 0": "pin", 2: "pin"}, ["pin 1", "pin 2", "pin", *NAMES[3:]], ["kind 0", "pin", "kind 3"]),
     ],
 )

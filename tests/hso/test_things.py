@@ -12,6 +12,7 @@ from PIL import Image, ImageDraw
 from scipy import ndimage
 
 import hstorch
+from hstorch.exports.dataset import instances
 from hstorch.hso import selftest
 from hstorch.hso.hierarchy.tree import leaves_of
 from hstorch.report.scene import scene_report
@@ -123,14 +124,17 @@ def test_a_foreign_thing_on_the_ground_and_an_empty_ground_are_not_ok(kit, rando
     assert points_at(foreign.reasons[0], (240, 240, 320, 320)) and not empty.ok and set(empty.counts.values()) == {0}
 
 
-def test_the_report_has_one_card_for_a_loose_kind(kit, random):
+def test_a_loose_kind_is_one_card_in_the_report_and_one_class_in_an_export(kit, random):
+    findings = kit.inspect(photo(strewn(random), random))
     page = scene_report(
         kit,
-        kit.inspect(photo(strewn(random), random)),
+        findings,
         kit.summary()
         | {"command": "infer", "counts": {"ok": 1, "anomalous": 0}, "model_id": "", "seconds": 0, "images": 1},
         {},
     )
+    assert sorted(kit.classes.values()) == ["key", "washer"]
+    assert sorted(each.name for each in instances(findings[0].row(), ["key", "washer"])) == ["key"] * 3 + ["washer"]
     assert page.count('class="card object"') == 2 and "Usually 3, anywhere" in page
     assert {area.name: area.share > 0.9 for area in kit.watched()} == {"photo": True, "key": True, "washer": True}
 
@@ -144,6 +148,13 @@ def test_like_things_that_keep_their_places_are_one_kind_with_a_hierarchy(real_w
     assert gone.reasons[0].text == "washer 4 is missing: 3 washers, and usually 4"
     assert np.reshape(gone.objects[3].expected, (2, 2)).mean(0) == pytest.approx([410, 400], abs=12)
     assert (moved.reasons[0].kind, moved.reasons[0].objects[0]) == ("misplaced", 3)
+
+
+def test_a_chip_just_beside_a_thing_is_judged(real_weights, device, random):
+    chipped = plate(random)
+    chipped[142:178, 200:236] = (200, 30, 30)
+    [finding] = _model("plate", real_weights, device).inspect(chipped)
+    assert points_at(finding.reasons[0], (170, 115, 260, 205))
 
 
 def test_smallest_fault_finds_a_speck_in_any_tile(real_weights, device, random):

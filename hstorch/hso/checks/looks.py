@@ -61,23 +61,22 @@ class Dense:
         return Looks(patches, matches, scores, maps)
 
     def rest(self, seen: Observation, patches: Patches, matches: TokenMatches) -> Tensor:
-        """(B, checks + 1, N) The whole photos' excess, but for the tokens on or beside an instance with a crop.
+        """(B, checks + 1, N) The excess of the whole photos' tokens, the last for the check on the ground.
 
-        What things lie on has a check of its own, the last, so that its dust can't drown a faint fault of theirs. As
-        a root it raises the same alarms, and ranks them below a plain fault of the things themselves.
+        Among things, that check takes all that no crop judges, the places where two touch included, so that dust can't
+        drown a faint fault of theirs. As a root it raises the same alarms, and ranks them below a plain fault.
         """
-        under, around = seen.scene.appearance.under(seen.chosen, patches.places), patches.cells.window(1)
-        cropped = in_windows(seen.chosen, [each.window for each in self.close_ups])[..., None]
-        on_object, on_crop = (
-            each.any(1).gather(1, around.flatten(1)).view_as(around).any(2) for each in (under, under & cropped)
-        )
-        excess, on_ground = (
-            self.whole.excess(matches, patches.cells),
-            ~on_object[:, None] & (seen.scene.things is not None),
-        )
+        scene, excess = seen.scene, self.whole.excess(matches, patches.cells)
+        if scene.things is None:
+            return F.pad(excess, (0, 0, 0, 1))
+        under = scene.appearance.under(seen.chosen, patches.places) & scene.in_front[:, None]
+        cropped, around = in_windows(seen.chosen, [each.window for each in self.close_ups]), patches.cells.window(1)
+        near = under.take_along_dim(around.flatten(1)[:, None], 2).unflatten(2, around.shape[1:]).any(3)
+        in_crop = (under & cropped[..., None]).any(1, keepdim=True) & (near.sum(1, keepdim=True) == 1)
+        without_crop = (near & ~cropped[..., None]).any(1, keepdim=True)
         anywhere, in_place = (excess / self.whole.gain[:, None])[:, :3].split([1, 2], 1)
         ground = anywhere.maximum(in_place.amax(1, keepdim=True) / 2).div(STRAY).sqrt()  # these also see the light
-        return torch.cat([excess * ~(on_ground | on_crop[:, None]), ground * on_ground], 1)
+        return torch.cat([excess * without_crop, ground * ~(in_crop | without_crop)], 1)
 
 
 @dataclass(frozen=True)

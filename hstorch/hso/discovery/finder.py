@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import torch
+from torch import Tensor
 
 from hstorch.errors import SettingError
 from hstorch.hso.batch import PhotoBatch
@@ -75,14 +76,9 @@ def find_objects(
     batch, device = training_set.batch, training_set.batch.held_out.device
     workers, grid = Workers(device, job.at_once(*PHOTOS_AT_ONCE, device)), batch.grid
     # Processes must agree on this, since they share the matching.
-    learnt = Workers(device, 1, job.distributed).agreed(
-        grid and (found := Things.learn(grid, batch.pixels)) and flattened(found)
-    )
-    things, filled, backdrop = (
-        rebuilt(Things, {k: t.to(device) for k, t in learnt.items()}) if learnt else None,
-        None,
-        None,
-    )
+    learnt = Workers(device, 1, job.distributed).agreed(_things(batch, boxes, photo))
+    things = rebuilt(Things, {key: tensor.to(device) for key, tensor in learnt.items()}) if learnt else None
+    filled, backdrop = None, None
     length, no_tracks = 0 if grid is None else grid.tokens.shape[3] + 1, batch.held_out.new_zeros(0, len(batch))
     tracked = TrackedPhotos(batch.points, batch.pixels, batch.held_out, length, no_tracks, training_set.has_pixels)
 
@@ -131,6 +127,15 @@ def find_objects(
         Proposals(candidates, filled),
         components,
     )
+
+
+def _things(batch: PhotoBatch, boxes: Boxes, photo: int) -> dict[str, Tensor]:
+    """Their flat form. Empty if there are none, or if a box lies on the ground, which only points can follow."""
+    if batch.grid is None or (things := Things.learn(batch.grid, batch.pixels)) is None:
+        return {}
+    shown = things(batch.grid[photo : photo + 1], batch.pixels[photo : photo + 1]).chosen[0]
+    middles = shown.half.new_tensor([complex(x1 + x2, y1 + y2) / 2 for x1, y1, x2, y2 in boxes.values()])
+    return flattened(things) if (shown.covers(middles, 1.0) & (shown.score > 0)[:, None]).any(0).all() else {}
 
 
 def _check_hosts(assignments: Assignments, things: Things | None, kinds: list[int], given: dict[int, str]) -> None:

@@ -13,7 +13,7 @@ from hstorch.hso.discovery.outlines import Outline
 from hstorch.hso.localise.appearance import AppearanceModels
 from hstorch.hso.naming import Boxes
 from hstorch.instances.detections import WHOLE
-from hstorch.ops.geometry import Pose, square
+from hstorch.ops.geometry import Pose, corners, square
 from hstorch.settings.hso import HsoSettings
 
 SAME_BOX = 0.3  # the overlap from which a box names a discovered object, and does not make a new one
@@ -47,7 +47,7 @@ def with_boxes(
     count, first = assignments.candidates.score.shape[2] + len(parts), len(assignments.appearance)
     candidates = search(AppearanceModels.cat([assignments.appearance, *parts]), count)
     alike = candidates[photo, first:]
-    alike = alike[(alike.visible >= WHOLE) & (alike.score > 0)]
+    alike = alike[(alike.visible >= WHOLE) & (alike.score > 0) & (alike.matches > 0)]
     for box in alike.boxes:
         if box_iou(box[None], drawn).max() < SAME_BOX:
             drawn = torch.cat([drawn, box[None]])
@@ -89,6 +89,6 @@ def _part(
     turn, offset = here.pose.turn[host], here.pose[host].undo(ends.mean()[None])[0]
     pose = every.pose[:, host]
     pose = Pose(pose.turn, pose.turn * offset + pose.shift)
-    outline = Outline.around((ends - ends.mean()) / turn.abs(), 4 * tracked.pixels.pitch)
+    outline = Outline.around(corners((ends[1] - ends[0]) / 2) / turn, 4 * tracked.pixels.pitch)
     nobody = torch.zeros(len(tracked.tracks), dtype=torch.bool, device=box.device)
     return pinned(describe(tracked, outline, pose, every.score[:, host] > 0, nobody, settings), host, offset)

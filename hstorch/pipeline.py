@@ -57,6 +57,21 @@ class Job:
     ) -> Iterator[Result]:
         """What `work` makes of each batch of readable images, in order. It is called from several threads."""
 
+        def with_features(readable: list[Source], photos: list[Photo]) -> Result:
+            return work(readable, photos, self.features(extractor, photos, device))
+
+        return self.read(title, sources, extractor, device, with_features)
+
+    def read(
+        self,
+        title: str,
+        sources: Iterable[Source],
+        extractor: Extractor,
+        device: torch.device,
+        work: Callable[[list[Source], list[Photo]], Result],
+    ) -> Iterator[Result]:
+        """Likewise, for work that extracts the features itself."""
+
         def batch(some: Sequence[Source]) -> tuple[int, list[tuple[str, str]], Any]:
             readable, photos, errors = [], [], []
             for source in some:
@@ -65,7 +80,7 @@ class Job:
                     readable.append(source)
                 except ImageError as error:
                     errors.append((source.name, str(error)))
-            result = work(readable, photos, self.features(extractor, photos, device)) if photos else None
+            result = work(readable, photos) if photos else None
             return len(some), errors, result
 
         workers = self.workers(device, extractor.image_size)

@@ -3,9 +3,10 @@
 import math
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
-from typing import Generic, TypeVar
+from dataclasses import dataclass, field
+from typing import Any, Generic, TypeVar
 
+from numpy.typing import NDArray
 from torch import Tensor
 
 from hstorch.ops.geometry import lattice
@@ -28,6 +29,7 @@ class Region:
     score: float  # in the check's own unit
     expected: Bounds | None = None
     local: bool = True  # whether it explains the changes within its boxes, as a moved camera does not
+    area: NDArray[Any] | None = field(default=None, compare=False)  # (MAP_SIDE, MAP_SIDE) where a box says too much
 
 
 @dataclass(frozen=True)
@@ -38,6 +40,8 @@ class Evidence:
     # The regions of one photo, by its row. Those that don't exceed the given score may be left out.
     regions: Callable[[int, float], Iterable[Region]] = lambda row, least: ()
     map: Tensor | None = None  # (B, MAP_SIDE, MAP_SIDE) over the photo; None where the regions say it all
+    # (B, 2, MAP_SIDE, MAP_SIDE, 3) With a map: the photo's colours and the usual ones, as CIELAB over 100.
+    colours: Callable[[], Tensor] | None = None
 
 
 class Check(ABC, Generic[Seen]):

@@ -14,6 +14,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.linalg import orth
 from scipy.spatial.distance import pdist
+from scipy.stats import binomtest
 from torch import Tensor
 
 from hstorch.runtime.arrays import to_numpy
@@ -22,9 +23,8 @@ UNSEEN = (-2, -2, -2)  # for a photo that the model never saw. Not -1, which pad
 FEWEST_RUNS = 5  # so that most frames are left to compare with, however slowly a video drifts
 COMPONENTS = 16
 SAMPLE = 500  # photos whose distances stand for those of any two
-UNRELATED = (
-    0.45  # the mean quantile of their distances from which frames are no more alike than any two, which have 0.5
-)
+UNRELATED = 0.45  # the mean quantile of their distances from which frames are no more alike than any two (0.5)
+CHANCE = 0.01  # that unrelated photos are taken for frames
 
 
 def held_out_alone(photos: Tensor) -> Tensor:
@@ -34,13 +34,14 @@ def held_out_alone(photos: Tensor) -> Tensor:
 
 def held_out_in_runs(clips: Sequence[str | None], looks: Tensor) -> Tensor:
     """(P, 3) For photos in order, from the video that each is a frame of, if any, and how each looks (P, D)."""
-    if not any(clips):
+    if len(clips) < 2:
         return held_out_alone(torch.arange(len(clips), device=looks.device))
     slow, rows, runs = _slow_components(to_numpy(looks)), list[list[int]](), 0
     any_two = np.sort(pdist(slow[:: 1 + len(slow) // SAMPLE], "cityblock"))
     for clip, group in itertools.groupby(clips):
         start, count = len(rows), len(list(group))
-        length = _run_length(slow[start : start + count], any_two, len(clips) // FEWEST_RUNS) if clip else 1
+        frames = slow[start : start + count]
+        length = _run_length(frames, any_two, len(clips) // FEWEST_RUNS) if clip or _drift(frames) else 1
         for frame in range(count):
             run = runs + frame * (count // length) // count
             rows.append([run, start + max(frame - length + 1, 0), start + min(frame + length, count) - 1])
@@ -56,6 +57,15 @@ def _slow_components(looks: NDArray[Any]) -> NDArray[Any]:
     components = orth(looks - looks.mean(0), rcond=1e-5)[:, :COMPONENTS]
     correlation = (components[1:] * components[:-1]).sum(0)
     return np.asarray(components * correlation * (correlation > 2 / math.sqrt(len(looks))))
+
+
+def _drift(photos: NDArray[Any]) -> bool:
+    """Whether photos (F, K) are frames that were saved one by one: each is nearer to the next than to the one after.
+
+    That is a sign test. Photos that are merely sorted by variant are as near to either.
+    """
+    gains = np.abs(photos[2:] - photos[:-2]).sum(1) - np.abs(photos[1:-1] - photos[:-2]).sum(1)
+    return bool(len(gains) and binomtest(int((gains > 0).sum()), len(gains), alternative="greater").pvalue < CHANCE)
 
 
 def _run_length(frames: NDArray[Any], any_two: NDArray[Any], most: int) -> int:

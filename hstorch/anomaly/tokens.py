@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from hstorch.anomaly.bank import FAR, Bank, TokenMatches
-from hstorch.anomaly.patches import Encoder
+from hstorch.anomaly.patches import Encoder, Patches
 from hstorch.ops.cells import Cells
 from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
@@ -65,6 +65,14 @@ class Memory:
         excess = torch.cat([anywhere, torch.cat([in_place, among_kin], 1) * known], 1) * (distance < FAR)
         return cells.blurred(excess.mT, BLUR).mT.relu() * self.gain[:, None]
 
+    def colours(self, patches: Patches, matches: TokenMatches) -> Tensor:
+        """(B, N, SUBCELLS², 6) The tokens' colours, and the nearest that the photo's kin have at each place."""
+        kin = _kin(matches, 1)
+        theirs = self.bank.patches.colour[kin[..., None], matches.counterpart.take_along_dim(kin[..., None], 1)].float()
+        own = patches.colour.float()
+        nearest = (theirs - own[:, None]).square().sum(4, keepdim=True).argmin(1, keepdim=True)
+        return torch.cat([own, theirs.take_along_dim(nearest, 1)[:, 0]], 3)
+
     def scores(self, excess: Tensor) -> Tensor:
         """(B, checks) From each token's excess (B, checks, N)."""
         return excess.topk(min(self._worst(), excess.shape[2])).values.mean(2)
@@ -76,13 +84,17 @@ class Memory:
 
 def distances(matches: TokenMatches, rank: int) -> Tensor:
     """(B, checks, N) FAR where there is nothing to compare with."""
-    comparable = matches.local < FAR
-    overall = mean_of(matches.local, comparable).masked_fill(~comparable.any(2), FAR)
-    kin = overall.topk(min(KIN + rank - 1, overall.shape[1]), largest=False).indices
-    among_kin = matches.local.take_along_dim(kin[..., None], 1)
+    among_kin = matches.local.take_along_dim(_kin(matches, rank)[..., None], 1)
     return torch.stack(
         [kth_least(each, rank) for each in (matches.anywhere, matches.local, matches.reverse, among_kin)], 1
     )
+
+
+def _kin(matches: TokenMatches, rank: int) -> Tensor:
+    """(B, K) The views that are most like each photo."""
+    comparable = matches.local < FAR
+    overall = mean_of(matches.local, comparable).masked_fill(~comparable.any(2), FAR)
+    return overall.topk(min(KIN + rank - 1, overall.shape[1]), largest=False).indices
 
 
 def _moments(values: Tensor, rank: int) -> tuple[Tensor, Tensor, Tensor]:

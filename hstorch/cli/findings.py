@@ -38,5 +38,5 @@ def write_findings(
     write_lines(folder, rows())
     threshold = model.threshold if options.threshold is None else options.threshold
     facts: dict[str, Any] = {"hierarchy": model.hierarchy, "names": list(model.names), "threshold": threshold}
-    facts |= {"tolerances": dict(model.tolerances), "notes": [BLIND] if model.inspector.blind else []}
+    facts |= {"tolerances": dict(model.tolerances), "notes": [BLIND] if model.blind else []}
     return facts | ({"evaluation": scene_figures(verdicts, labels, threshold)} if labels else {}), verdicts

@@ -75,7 +75,8 @@ def revised(run: Run[TrainOptions], images: Collection, unreadable: Unreadable) 
     model = model.renamed(settings.names).renamed(run.names).tuned(options.threshold, run.tolerances)
     rate = settings.false_alarm_rate if run.gives("model.false_alarm_rate") else None
     job = job_options(options, unreadable)
-    model = model.recalibrated(images or None, false_alarm_rate=rate, keep=options.keep_calibration, **job)
+    if images or rate is not None or not options.keep_calibration:
+        model = model.recalibrated(images or None, false_alarm_rate=rate, keep=options.keep_calibration, **job)
     if images and len(unreadable.causes) == len(images):
         raise ImageError(f"no image could be read, of the {len(images)} found")
     return model

@@ -2,6 +2,7 @@
 
 import functools
 import hashlib
+import itertools
 import json
 import shlex
 import time
@@ -24,6 +25,7 @@ from hstorch.drawing.page import write_page
 from hstorch.errors import LearningError, SettingError
 from hstorch.hso.messages import self_test_text
 from hstorch.images.collection import Collection
+from hstorch.images.names import PhotoNames
 from hstorch.report.sampling import spread
 from hstorch.storage.files import REPORT, SUMMARY
 from hstorch.storage.manifest import check_out, usual_files
@@ -169,5 +171,9 @@ def _report(run: TrainRun, model: Any, images: Collection, summary: dict[str, An
 
     if shown and (reference := reference_of(model, summary, images.names)):  # boxes are shown and drawn on it
         shown = sorted({*shown, images.names.index(reference)})
+    doubtful = itertools.chain(summary.get("odd_photos", ()), *summary.get("variants", ())) if shown else ()
+    photos = PhotoNames(images.names)
+    paths = {path for name in itertools.islice(doubtful, options.report_images) for path in photos.named_by(name)}
+    shown = sorted({*shown, *(number for number, path in enumerate(images.names) if path in paths)})
     findings = list(model.stream(images.subset(shown), keep_images=True, **job))
     return scene_report(model, findings, summary, summary["errors"], keys=run.keys(out))

@@ -21,7 +21,6 @@ from hstorch.features.base import Extractor, Features, TokenGrid
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo, fitted
 from hstorch.ops.constants import values_on
-from hstorch.ops.geometry import lattice
 from hstorch.runtime.arrays import sent, to_torch
 from hstorch.runtime.precision import token_dtype
 from hstorch.settings.features import NETWORK, FeatureSettings
@@ -82,22 +81,11 @@ class Backbone(Extractor):
         sides = np.array([(p.width, p.height) for p in photos])
         extent = to_torch(sides / sides.max(1, keepdims=True), device, torch.float32)
         shape = to_torch(np.array([(rows, columns)] * len(photos)), device)
-        tokens, class_token, attention = self.encode(self._in_region(torch.cat(pixels), extent))
+        tokens, class_token, attention = self.encode(torch.cat(pixels))
         spare = (self.settings.tokens or 0) - rows * columns
         attention = None if attention is None else F.pad(attention, (0, spare))
         cell = extent / shape.flip(1)
         return TokenGrid(F.pad(tokens, (0, 0, 0, spare)), shape, cell, class_token, attention)
-
-    def _in_region(self, pixels: Tensor, extent: Tensor) -> Tensor:
-        """Attention would carry a change outside the region into the tokens inside, so the outside is greyed out."""
-        if self.region is None:
-            return pixels
-        half = torch.view_as_complex(extent) / 2
-        xy, (low, high) = (
-            torch.view_as_real(lattice(half, *pixels.shape[2:]) + half[:, None, None]),
-            values_on(tuple(self.region), pixels.device, pixels.dtype).view(2, 2),
-        )
-        return torch.where(((xy >= low) & (xy <= high)).all(3)[:, None], pixels, 0.5)
 
     def _on_square(self, photos: Sequence[Photo], device: torch.device) -> TokenGrid:
         size = self.side * self.patch

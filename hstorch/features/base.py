@@ -83,15 +83,15 @@ class Extractor(nn.Module):
     @property
     def fingerprint(self) -> str | None:
         """All that the features depend on besides the pixels, or None if that can't be known."""
-        return f"{REVISION} {type(self).__name__} {self.settings}{self.region or ''}"
+        return f"{REVISION} {type(self).__name__} {self.settings}"
 
     def read(self, source: Source, size: int | None = None) -> Photo:
         """The photo as this extractor takes it, or with its longer side at another `size`."""
         area, close = (0, 0) if size else (self.area, self.close)
-        return source.read(size or self.image_size, area, self.levels, close)
+        return source.read(size or self.image_size, area, self.levels, close).within(self.region)
 
     def restrict(self, region: Sequence[float]) -> None:
-        """Asks that features within a box, in shares of the longer side, depend on nothing outside it."""
+        """Makes photos grey outside a box, in shares of the longer side, so that nothing there counts or is kept."""
         self.region = list(region)
 
     def skip_points(self) -> None:

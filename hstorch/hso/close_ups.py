@@ -84,6 +84,7 @@ class CloseExamples:
 
         def cut(number: int) -> list[Crops | None]:
             photo = training_set.sources[number].read(backbone.image_size, 0, backbone.levels, close)
+            photo = photo.within(backbone.region)
             one = slice(number, number + 1)
             return list(map(Cutter.of(backbone, scene, chosen[one], windows, [photo], extent[one]), windows))
 

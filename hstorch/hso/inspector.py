@@ -9,6 +9,7 @@ from typing import Any, Self, TypeVar
 import torch
 from torch import Tensor
 
+from hstorch.anomaly.calibration import without
 from hstorch.anomaly.check import Check, Evidence
 from hstorch.anomaly.patches import colours_of
 from hstorch.anomaly.quality import Exposure, Focus, OtherScene
@@ -23,6 +24,7 @@ from hstorch.hso.checks.placement import Misplaced, Turned
 from hstorch.hso.checks.reference import ReferenceModel
 from hstorch.hso.checks.traces import Traces
 from hstorch.hso.hierarchy.structure import Structure
+from hstorch.hso.localise.host import PREDICTABLE
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.localise.proposals import propose
 from hstorch.hso.localise.scene import Scene
@@ -60,11 +62,11 @@ class Inspector:
         return [*checks, OtherScene(self.dense.whole), *looks]
 
     @cached_property
-    def blind(self) -> bool:
-        """Whether a model from before the self-test has a still scene, and would notice no change to it."""
-        appearance = self.scene.appearance
-        still = self.scene.structure.backdrop is not None or len(appearance) == 1
-        return self.quality is None and still and not self.references and bool((appearance.usual_agreement > 0).any())
+    def still(self) -> bool:
+        """Whether the photos have pixels that keep still, so that a user expects them to be watched."""
+        scene = self.scene
+        fixed = scene.structure.backdrop is not None or bool((scene.layout.log_area[:, -1] < PREDICTABLE).all())
+        return fixed and (not len(scene.appearance) or bool((scene.appearance.usual_agreement > 0).any()))
 
     def observe(
         self, names: Sequence[str], batch: PhotoBatch, photos: Sequence[Photo], extractor: Extractor, context: str
@@ -107,7 +109,7 @@ class Inspector:
 
 def calibration_scores(seen: Observation, evidence: Mapping[str, Evidence]) -> dict[str, Tensor]:
     """(B,) by check. A photo without the objects is anomalous whatever the limits, which -1 marks."""
-    return {name: each.score.masked_fill(seen.out_of_distribution, -1) for name, each in evidence.items()}
+    return without({name: each.score for name, each in evidence.items()}, seen.out_of_distribution)
 
 
 def joined_scores(parts: Sequence[Mapping[str, Tensor]]) -> dict[str, Tensor]:

@@ -1,8 +1,7 @@
 """From discovered objects to a calibrated inspector.
 
-At first a photo is compared with so many others that a few odd ones can't vouch for each other, which finds the
-suspects. Then the checks are fitted to the rest, at their full sensitivity, and calibration decides which suspects are
-odd.
+One rule says which training photos are odd: those that stand out beside their second nearest. So three photos that
+agree with each other are a variant, and one or two are left out.
 """
 
 from collections.abc import Sequence
@@ -13,9 +12,9 @@ import torch
 from torch import Tensor
 
 from hstorch.anomaly.bank import Bank, TokenMatches
-from hstorch.anomaly.calibration import doubtful_photos, faults_got_in, odd_photos, vouched_for
+from hstorch.anomaly.calibration import odd_photos, without
 from hstorch.anomaly.patches import Encoder, Patches, colours_of
-from hstorch.anomaly.quality import other_scenes
+from hstorch.anomaly.quality import QUALITY_CHECKS, other_scenes
 from hstorch.anomaly.tokens import Memory
 from hstorch.errors import LearningError
 from hstorch.features.backbone import Backbone
@@ -44,6 +43,8 @@ from hstorch.ops.statistics import mean_of, median_of
 from hstorch.pipeline import Job
 from hstorch.runtime.workers import Workers
 from hstorch.settings.hso import HsoSettings
+
+VARIANT = 3  # photos
 
 
 @dataclass(frozen=True)
@@ -93,39 +94,24 @@ class SceneLearner:
             )
         self.proposals = proposals.with_components(self.scene, batch)
 
-    def learn(self) -> tuple[Fit, Tensor]:
-        """The fit, and the good photos (P,) that it rests on."""
-        good = torch.ones(len(self.batch), dtype=torch.bool, device=self.device)
-        vouched = ~good
-        if spare := self.settings.odd_count(len(good)):
-            first = self.fit(good, rank=spare + 1, final=False)
-            vouched = self._with_faint_fault(first)
-            good = ~(odd_photos(first.scores, first.inspector.checks, self.settings, suspects=True) | vouched)
+    def learn(self) -> tuple[Fit, Tensor, Tensor]:
+        """The fit, the good photos (P,) that it rests on, and those of them that are unlike most others."""
+        good, settings = torch.ones(len(self.batch), dtype=torch.bool, device=self.device), self.settings
+        rare, paired = ~good, None
+        if spare := settings.odd_count(len(good)):
+            # Beside a far neighbour a small group stands out too. It is a variant unless it is unfit to be judged.
+            blunt = self.fit(good, max(spare + 1, VARIANT - 1), close_ups=False)
+            rare = odd_photos(blunt.scores, blunt.inspector.checks, settings)
+            for name, score in blunt.scores.items():
+                good &= (score >= 0) & ~(rare & (score > 1) & (name in QUALITY_CHECKS))
+            if rare.any() or self.whole is not None:  # close-ups may show more
+                paired = self.fit(self._enough(good), VARIANT - 1).scores
+                good &= ~odd_photos(paired, blunt.inspector.checks, settings)
         fit = self.fit(self._enough(good))
-        # A photo that stands out only now must not stay an example of its own fault. If it no longer does once it is
-        # left out, it was merely the oddest good one, and its like would stand out in its place.
-        if (late := good & odd_photos(fit.scores, fit.inspector.checks, self.settings)).any():
-            without = self.fit(self._enough(good & ~late))
-            if (late & odd_photos(without.scores, without.inspector.checks, self.settings)).any():
-                fit, good = without, good & ~late
-        # Checks that are blind to a faint fault dilute it. It would pass as good, and raise the limit over its like.
-        odd = vouched & doubtful_photos(fit.scores, fit.inspector.checks, self.settings, suspects=False)
-        return replace(fit, scores={name: score.masked_fill(odd, -1) for name, score in fit.scores.items()}), good
-
-    def _with_faint_fault(self, first: Fit) -> Tensor:
-        """(P,) If some photos share a fault that the `first` fit is too blunt for, all that stand out without them."""
-        checks, settings = first.inspector.checks, self.settings
-        doubtful = doubtful_photos(first.scores, checks, settings, suspects=True)
-        nobody, few = torch.zeros_like(doubtful), 1 < doubtful.sum() <= len(doubtful) / 2
-        if first.inspector.dense is None or not few or faults_got_in(first.scores, checks, settings):
-            return nobody
-        apart = self.fit(~doubtful, final=False).scores
-        if not faults_got_in(apart, checks, settings):
-            return nobody
-        # Only what shows nowhere else is a sign of a fault, since a rare arrangement that two photos share is normal.
-        appearance = next(check for check in checks if check.name == "appearance")
-        shared = vouched_for(self.fit(~nobody, final=False).scores, apart, appearance, settings).sum() > 1
-        return doubtful & odd_photos(apart, checks, settings) & shared
+        # One that only odd photos vouched for shows now, and must not set a limit.
+        highest = {name: score.maximum((paired or fit.scores)[name]) for name, score in fit.scores.items()}
+        good = self._enough(good & ~odd_photos(highest, fit.inspector.checks, settings))
+        return replace(fit, scores=without(fit.scores, ~good)), good, rare & good
 
     def _enough(self, good: Tensor) -> Tensor:
         """Without tokens, photos in which no object was matched may well be good, however many they are."""
@@ -136,18 +122,18 @@ class SceneLearner:
             )
         return good
 
-    def fit(self, good: Tensor, rank: int = 1, final: bool = True) -> Fit:
-        """To the `good` photos (P,), comparing with the rank-th nearest. Close-ups are left to a `final` fit."""
+    def fit(self, good: Tensor, rank: int = 1, close_ups: bool = True) -> Fit:
+        """To the `good` photos (P,), comparing with the rank-th nearest."""
         scene, chosen = self._scene(good, rank)
         has_pixels = self.training_set.has_pixels
         quality = self.batch.quality(scene.structure.region)[good].quantile(0.5, 0) if has_pixels else None
         seen, dense = list(self.workers.map(partial(self._observed, scene), range(len(good)))), None
         if self.whole is not None:
-            dense, seen = self._dense(self.whole, seen, good, rank, final)
+            dense, seen = self._dense(self.whole, seen, good, rank, close_ups)
         by_pixels = has_pixels and dense is None
         references = self._references(scene, chosen, good, rank) if by_pixels else ()
         traces = Traces.fit(seen, good) if by_pixels and len(scene.appearance) else None
-        tally = self._tally(seen, chosen, rank)
+        tally = self._tally(seen, chosen, traces, rank)
         inspector = Inspector(
             scene, references, dense, self.settings, tally, symmetric(scene.appearance), quality, traces
         )
@@ -172,7 +158,7 @@ class SceneLearner:
         tree = split(offset_entropy(layout.places / layout.frame[:, None], layout.present, settings.grid))
         return replace(scene, structure=replace(scene.structure, tree=tree), layout=layout), chosen
 
-    def _tally(self, seen: Sequence[Observation], chosen: Detections, rank: int) -> Tally:
+    def _tally(self, seen: Sequence[Observation], chosen: Detections, traces: Traces | None, rank: int) -> Tally:
         of_scene, present = (chosen.score > 0).any(1), chosen.score > 0
         if self.whole is not None:
             present = torch.cat([each.present for each in seen])
@@ -180,10 +166,12 @@ class SceneLearner:
         gone = ~present
         if rank > 1:
             # A few photos without an object are faulty, and excuse no absence. But where an object is at times half
-            # hidden, or barely found, a miss may be the detector's.
+            # hidden, or barely found, a miss may be the detector's, unless the object has left no trace.
             found = Detections.cat([each.chosen for each in seen])
             whole = mean_of((found.visible < WHOLE).float(), found.score > 0, 0) <= 0.05
-            gone &= ~((gone[of_scene].sum(0) < rank) & (whole.all() if self.whole is None else whole))
+            agreeing = (gone[:, None] == gone[of_scene]).all(2).sum(1, keepdim=True)
+            sure = (whole.all() if self.whole is None else whole) | (traces is not None and traces.vanished)
+            gone &= ~((agreeing <= rank) & sure)
         return Tally(gone, extras, of_scene, rank - 1)
 
     def _whole_photos(self) -> WholePhotos | None:
@@ -220,7 +208,7 @@ class SceneLearner:
         return CloseExamples.read(self.training_set, self.extractor, self.scene, self.chosen, self.settings)
 
     def _dense(
-        self, whole: WholePhotos, seen: list[Observation], good: Tensor, rank: int, final: bool
+        self, whole: WholePhotos, seen: list[Observation], good: Tensor, rank: int, with_close_ups: bool
     ) -> tuple[Dense, list[Observation]]:
         if len(kept := good[whole.bank.sources].nonzero()[:, 0]) < 3:
             raise LearningError(
@@ -232,7 +220,7 @@ class SceneLearner:
         memory = Memory.fit(whole.encoder, bank, own, min(rank, self.settings.odd_count(len(kept)) + 1))
         support = whole.support and Support(whole.support.objects[kept], whole.support.from_ground[kept])
 
-        close = self._close if final else CloseExamples([], 0)
+        close = self._close if with_close_ups else CloseExamples([], 0)
         fits = Workers(self.device, 1).map(
             lambda one: one[0].fit(good, self.batch.held_out, self.settings), close.windows
         )
@@ -245,7 +233,7 @@ class SceneLearner:
         (memory, *memories), highest = balanced([memory, *(each.memory for each in close_ups)], [rest, *scores], good)
         close_ups = [replace(each, memory=own) for each, own in zip(close_ups, memories, strict=True)]
         seen = [
-            replace(s, looks=Looks(p, m, h, None))
+            replace(s, looks=Looks(p, m, h))
             for (s, p, m), h in zip(parts, torch.cat([highest, ground], 1).split(size), strict=True)
         ]
         return replace(dense, close_ups=tuple(close_ups), whole=memory), seen

@@ -54,8 +54,12 @@ def _quarter(offset: complex) -> int:
 
 
 def self_test_text(result: Mapping[str, Any]) -> str:
-    if (smallest := result["smallest_caught"]) is None:
-        return "Self-test: even patches over half of a photo were caught only at times, so expect faults to pass."
-    size = f", or {result['smallest_pixels']} pixels across" if "smallest_pixels" in result else ""
-    advice = " A smaller fault may pass; model.smallest_fault=PIXELS looks closer."
-    return f"Self-test: planted patches were caught down to {100 * smallest:.2g}% of the photo's area{size}.{advice}"
+    def caught(limits: Mapping[str, int | None]) -> str:
+        clear, faint = (
+            f"from {width} pixels" if width else "at no size tried" for width in map(limits.get, ("patch", "faint"))
+        )
+        return f"clear marks {clear} and faint ones {faint}"
+
+    places = {"objects": "on the objects", "ground": "elsewhere" if len(result["limits"]) > 1 else "all over the photo"}
+    found = "; ".join(f"{places[where]}, {caught(limits)}" for where, limits in result["limits"].items())
+    return f"Self-test: reliably caught {found}. A smaller fault may pass; model.smallest_fault=PIXELS looks closer."

@@ -4,25 +4,25 @@ import copy
 import itertools
 import math
 import os
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from hstorch.anomaly.calibration import COMBINED, Calibration, calibrate
-from hstorch.anomaly.check import Evidence
+from hstorch.anomaly.calibration import COMBINED, Calibration, calibrate, odd_photos, without
 from hstorch.anomaly.runs import held_out_in_runs, run_of
 from hstorch.errors import LearningError, SettingError
-from hstorch.features.base import Extractor, Features
+from hstorch.features.base import Extractor
 from hstorch.features.custom import PointFinder
 from hstorch.hso.batch import PhotoBatch
 from hstorch.hso.checks.counts import Missing, surprise
+from hstorch.hso.conditions import Conditions, UsualConditions
 from hstorch.hso.explain.findings import Judge
 from hstorch.hso.explain.summary import expectations
 from hstorch.hso.explain.watched import watched_areas
-from hstorch.hso.good_photos import SWAPPED, GoodPhotos, Likeness
+from hstorch.hso.good_photos import GoodPhotos
 from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.inspector import Inspector, calibration_scores, joined_scores, stored_scores
 from hstorch.hso.localise.observation import Observation
@@ -35,12 +35,14 @@ from hstorch.hso.upgrade import upgraded
 from hstorch.images.collection import Collection, Images, Source, as_batch, in_full_batches, sources_of
 from hstorch.images.decoding import Photo, on_host
 from hstorch.images.levels import Levels
+from hstorch.images.names import without_folders
 from hstorch.model import LearntModel
 from hstorch.ops.flat import rebuilt
 from hstorch.pipeline import Job
-from hstorch.runtime.workers import Result
 from hstorch.settings.hso import CONTEXTS, HsoSettings
 from hstorch.storage.checkpoint import Checkpoint
+
+BLIND_BELOW, BUSY_BELOW = 0.005, 0.5  # watched shares of an area
 
 
 class SceneModel(LearntModel):
@@ -94,15 +96,35 @@ class SceneModel(LearntModel):
         return {self.names[int(number)]: factor for number, factor in self.tuning.objects.items()} | self.tuning.checks
 
     @property
-    def good_photos(self) -> GoodPhotos | None:
-        """None in format 1, and for points without their images."""
-        return rebuilt(GoodPhotos, self.tensors, "good") if "good_ends" in self.tensors else None
+    def good_photos(self) -> dict[str, Photo]:
+        """Small copies by name. There are none in format 1, and for points without their images."""
+
+        def decoded() -> dict[str, Photo]:
+            photos = rebuilt(GoodPhotos, self.tensors, "good").photos() if "good_ends" in self.tensors else []
+            return dict(zip(self.record.get("good_photos", ()), photos, strict=True))
+
+        return self.derived("good_photos", decoded)
 
     def good_photo(self, name: str) -> Photo:
         """A small copy of the training photo that a finding names as its `nearest`."""
-        if (good := self.good_photos) is None or name not in self.record["good_photos"]:
+        if name not in self.good_photos:
             raise SettingError(f"the model keeps no photo {name!r}; give the `nearest` of a finding")
-        return good.photo(self.record["good_photos"].index(name))
+        return self.good_photos[name]
+
+    @property
+    def blind(self) -> bool:
+        """Whether the scene keeps still, and no change to it would be noticed."""
+        return max(self._watched_shares, default=1) < BLIND_BELOW
+
+    @property
+    def _watched_shares(self) -> list[float]:
+        """Of each area, if the scene keeps still. The user's tuning has no part in them."""
+
+        def shares() -> list[float]:
+            areas = watched_areas(self.inspector, self.names, self.calibration) if self.inspector.still else []
+            return [area.share for area in areas]
+
+        return self.derived("watched", shares)
 
     @property
     def kinds(self) -> dict[int, str]:
@@ -152,55 +174,43 @@ class SceneModel(LearntModel):
         settings = self.settings if min_visible is None else replace(self.settings, min_visible=min_visible)
         tolerances = {int(number): factor for number, factor in self.tuning.objects.items()}
         calibration = self.tuning.applied(self.calibration)
-        judge = Judge(self.inspector, calibration, threshold, settings.min_visible, tolerances)
-        likeness = self.derived("likeness", self._likeness)
+        judge = Judge(self.inspector, calibration, threshold, settings.min_visible, self.blind, tolerances)
+        options, good = Job.of(**job), list(self.good_photos)
 
-        def finished(finding: Finding, source: Source, photo: Photo) -> Finding:
-            finding = replace(finding, time=source.time, image=photo if keep_images else None)
-            if likeness is None:
-                return finding
-            (nearest, swapped), reasons = likeness(photo), finding.reasons
-            if swapped and reasons:
-                reasons = (replace(reasons[0], text=f"{reasons[0].text}. {SWAPPED}"), *reasons[1:])
-            return replace(finding, nearest=self.record["good_photos"][nearest], reasons=reasons)
+        def findings(sources: list[Source], photos: list[Photo]) -> list[Finding]:
+            shown, conditions, seen = self.observed(photos, context, options)
+            found = judge.findings(
+                [each.name for each in sources], shown, conditions, seen, self.inspector.evidence(seen)
+            )
+            return [
+                replace(
+                    each,
+                    time=source.time,
+                    image=photo if keep_images else None,
+                    nearest=good[shot.nearest] if good else None,
+                )
+                for each, source, photo, shot in zip(found, sources, shown, conditions, strict=True)
+            ]
 
-        def findings(
-            sources: list[Source], photos: list[Photo], seen: Observation, evidence: dict[str, Evidence]
-        ) -> list[Finding]:
-            found = judge.findings([source.name for source in sources], photos, seen, evidence)
-            return list(map(finished, found, sources, on_host(photos)))
+        batches = options.read("Inspecting", sources_of(images), self.extractor, self.device, findings)
+        return itertools.chain.from_iterable(batches)
 
-        return itertools.chain.from_iterable(self._checked(images, context, Job.of(**job), findings))
-
-    def _likeness(self) -> Likeness | None:
-        return None if (good := self.good_photos) is None else Likeness(good, self.structure.region)
-
-    def _checked(
-        self,
-        images: Images,
-        context: str,
-        job: Job,
-        then: Callable[[list[Source], list[Photo], Observation, dict[str, Evidence]], Result],
-    ) -> Iterator[Result]:
-        inspector = self.inspector
-
-        def work(sources: list[Source], photos: list[Photo], features: Features) -> Result:
-            batch = PhotoBatch.unseen(photos, features, self.extractor.image_size, inspector.scene.projection)
-            seen = inspector.observe(self.names, batch, photos, self.extractor, context)
-            return then(sources, photos, seen, inspector.evidence(seen))
-
-        return job.process("Inspecting", sources_of(images), self.extractor, self.device, work)
-
-    def judge_held_out(self, photos: Sequence[Photo], held_out: Sequence[Sequence[int]], job: Job) -> list[Finding]:
-        """Findings for versions of training photos, each without what is `held_out` for it; see anomaly.runs."""
-        inspector, features = self.inspector, job.features(self.extractor, photos, self.device)
-        batch = PhotoBatch.unseen(photos, features, self.extractor.image_size, inspector.scene.projection)
-        batch = replace(batch, held_out=torch.tensor(held_out, device=self.device))
-        seen, judge = (
-            inspector.observe(self.names, batch, photos, self.extractor, "hso"),
-            Judge(inspector, self.calibration, self.threshold, 0.0),
-        )
-        return judge.findings([""] * len(photos), photos, seen, inspector.evidence(seen))
+    def observed(
+        self, photos: Sequence[Photo], context: str, job: Job, held_out: Tensor | None = None
+    ) -> tuple[list[Photo], list[Conditions], Observation]:
+        """The photos on the host, how each was taken, and what is in it; without what is `held_out` (B, 3) for it."""
+        inspector, extractor, shown = self.inspector, self.extractor, on_host(photos)
+        conditions = [Conditions(0)] * len(photos)
+        if good := list(self.good_photos.values()):
+            busy = min(self._watched_shares, default=1) < BUSY_BELOW
+            usual = self.derived("usual", lambda: UsualConditions(good, self.structure.region, busy))
+            conditions = list(map(usual, shown))
+        if inspector.dense is not None:  # the check on pixels fits its own light
+            photos = [p.relit(shot.gain).within(extractor.region) for p, shot in zip(photos, conditions, strict=True)]
+        features = job.features(extractor, photos, self.device)
+        batch = PhotoBatch.unseen(photos, features, extractor.image_size, inspector.scene.projection)
+        batch = batch if held_out is None else replace(batch, held_out=held_out)
+        return shown, conditions, inspector.observe(self.names, batch, photos, extractor, context)
 
     def recalibrated(
         self, images: Images | None = None, *, false_alarm_rate: float | None = None, keep: bool = True, **job: Any
@@ -213,14 +223,16 @@ class SceneModel(LearntModel):
             self.settings if false_alarm_rate is None else replace(self.settings, false_alarm_rate=false_alarm_rate)
         )
         scores, rejected, limits = [self.scores] * keep, list[str](), self.calibration.limits
-        runs, clips = list(self.calibration.run_of) * keep, list[str | None]()
+        runs, clips = self.calibration.runs * keep, list[str | None]()
         if images is not None:
-            batches = self._checked(
-                Collection.of(images) if isinstance(images, str | os.PathLike) else in_full_batches(images),
-                "hso",
-                Job.of(**job),
-                lambda sources, _, *found: (sources, calibration_scores(*found)),
-            )
+            options = Job.of(**job)
+
+            def scored(sources: list[Source], photos: list[Photo]) -> tuple[list[Source], dict[str, Tensor]]:
+                seen = self.observed(photos, "hso", options)[2]
+                return sources, calibration_scores(seen, self.inspector.evidence(seen))
+
+            listed_images = Collection.of(images) if isinstance(images, str | os.PathLike) else in_full_batches(images)
+            batches = options.read("Inspecting", sources_of(listed_images), self.extractor, self.device, scored)
             for sources, rows in batches:
                 clips += [source.clip for source in sources]
                 scores.append(rows)
@@ -233,6 +245,8 @@ class SceneModel(LearntModel):
             raise LearningError("calibration needs at least three readable photos of this scene")
         joined = joined_scores(scores)
         looks = torch.stack(list(joined.values()), 1)[len(runs) :]
+        new = torch.arange(len(runs) + len(looks), device=self.device) >= len(runs)
+        joined = without(joined, new & odd_photos(joined, self.inspector.checks, settings))
         runs += (len(runs) + run_of(held_out_in_runs(clips, looks))).tolist()
         model = self._changed(settings, self.names, calibrate(joined, self.inspector.checks, settings, runs), joined)
         if any(model.calibration.level(name) > 1.05 * self.calibration.level(name) for name in joined):
@@ -241,7 +255,8 @@ class SceneModel(LearntModel):
             pairs = ((name, limits[name], new) for name, new in model.calibration.limits.items())
             risen = ", ".join(f"{name} from {old:.2f} to {new:.2f}" for name, old, new in pairs if new > old)
             effect = f"Limits rose: {risen}. If those photos show faults, keep the earlier model." if risen else ""
-            model.add_note(f"These photos were anomalous before recalibration: {listed(rejected)}. {effect}".strip())
+            named = listed(without_folders(rejected))
+            model.add_note(f"These photos were anomalous before recalibration: {named}. {effect}".strip())
         return model
 
     def tuned(self, threshold: float | None = None, tolerances: Mapping[Any, float] | None = None) -> "SceneModel":
@@ -302,15 +317,15 @@ class SceneModel(LearntModel):
         present = ~inspector.tally.gone[inspector.tally.of_scene]
         shares = present.float().mean(0).tolist()
         notes = list(self.record["notes"])
-        if calibration.promised_rate > wanted:
-            cause = f"{len(calibration.flagged)} of them would raise an alarm, so remove faulty ones or add good ones"
-            if (runs := len(set(calibration.run_of))) < (needed := math.ceil(1 / wanted) - 1):
+        if calibration.promised_rate > wanted + 1e-6:
+            cause = "those that stand out may be good, and their like would raise alarms"
+            if (runs := len(set(calibration.runs))) < (needed := math.ceil(1 / wanted) - 1):
                 cause = f"that takes at least {needed} good photos"
-                if calibration.runs:
+                if runs < len(calibration.runs):
                     cause += f", and frames that are so alike count as {runs}, so film for longer"
             notes.append(
-                f"{calibration.photos} photos can promise a false-alarm rate of {calibration.promised_rate:.1%}, not "
-                f"the {wanted:.1%} wanted; {cause}."
+                f"{len(calibration.runs)} photos can promise a false-alarm rate of {calibration.promised_rate:.1%}, "
+                f"not the {wanted:.1%} wanted; {cause}."
             )
         unless = "" if inspector.traces is None else ", unless its colours are gone too"
         for name, share in zip(self.names, shares, strict=False):
@@ -320,7 +335,7 @@ class SceneModel(LearntModel):
                 )
         if Tuning().loosens(self.tuning):
             notes.append("The threshold or a tolerance is below 1, so false alarms may exceed the promised rate.")
-        if inspector.blind:
+        if self.blind:
             notes.append(BLIND)
         return self.record | {
             "objects": len(self.names),
@@ -332,7 +347,7 @@ class SceneModel(LearntModel):
             "threshold": self.threshold,
             "tolerances": self.tolerances,
             "limits": {name: round(limit, 3) for name, limit in calibration.limits.items()},
-            "calibration_photos": calibration.photos,
+            "calibration_photos": len(calibration.runs),
             "wanted_false_alarm_rate": wanted,
             "promised_false_alarm_rate": round(calibration.promised_rate, 4),
             "watched": {area.name: round(area.share, 3) for area in self.watched()},
@@ -350,7 +365,7 @@ class SceneModel(LearntModel):
     @classmethod
     def from_checkpoint(cls, checkpoint: Checkpoint, features: PointFinder | None = None) -> "SceneModel":
         facts, (extractor, tensors) = checkpoint.settings, cls.unpack(checkpoint, features)
-        if unfinished := facts.get("unfinished"):
+        if facts.get("unfinished"):
             facts, tensors = upgraded(facts, tensors)
         extractor.levels = Levels(**facts["levels"])
         settings, structure = HsoSettings(**facts["model"]), Structure.from_json(facts["structure"])
@@ -364,6 +379,6 @@ class SceneModel(LearntModel):
             checkpoint.training,
             Tuning(**facts["tuning"]),
         )
-        if unfinished:
-            model._forget_self_test("The model was saved with checks that are gone")
+        if "limits" not in model.record.get("self_test", {}):  # of format 2, which planted no faint faults
+            model._forget_self_test("The model was saved by an earlier release")
         return model

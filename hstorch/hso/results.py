@@ -46,6 +46,13 @@ class Reason:
     text: str
     score: float  # on the scale of anomaly_score
     expected: Box | None = None  # where a missing or misplaced object should be, if its place is predictable
+    rle: Rle | None = field(default=None, repr=False, hash=False)  # the fault's mask, where it has a place
+    area: int | None = None  # of that, in pixels
+
+    @property
+    def mask(self) -> NDArray[np.bool_] | None:
+        """(height, width)"""
+        return decode(self.rle)
 
 
 @dataclass(frozen=True)

@@ -1,135 +1,143 @@
-"""Plants faults in good photos, each held out of the model, and reports the smallest that raise an alarm."""
+"""Paints faults all over good photos, each held out of the model, and reports the smallest that raise an alarm.
+
+One photo takes many marks, and each is judged by the checks' maps around it alone.
+"""
 
 import itertools
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import replace
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
-from scipy import ndimage
 from torch import Tensor
 
+from hstorch.anomaly.check import MAP_SIDE, map_points
 from hstorch.errors import LearningError
+from hstorch.hso.explain.findings import Judge
+from hstorch.hso.localise.observation import Observation
+from hstorch.hso.marks import Mark, clear, erased, faint, marked, tinted
 from hstorch.hso.model import SceneModel
-from hstorch.hso.results import Finding
 from hstorch.hso.training_set import TrainingSet
-from hstorch.images.decoding import Photo
-from hstorch.ops.selection import spread_out
 from hstorch.pipeline import Job
-from hstorch.runtime.arrays import CPU, to_numpy
+from hstorch.runtime.arrays import to_numpy
 
 PHOTOS = 3
-PATCHES = (0.001, 0.004, 0.016, 0.064)  # shares of the photo's area
-TINTED = 0.016
-GROSS = 0.5
+WIDTHS = (1 / 128, 1 / 64, 1 / 32, 1 / 16, 1 / 8)  # of the square root of the inspected area
+MARKS = 8  # in a photo, on the objects and on the ground each
+COVERED = 0.1  # of either, at most, or the objects would be lost
+APART = 0.08  # of a photo's longer side, between two marks
+RELIABLE = 0.8
+GROSS = 0.5  # of the inspected area
+PAINTS = {"patch": clear, "faint": faint, "colour": tinted}
+
+
+@dataclass(frozen=True)
+class Trial:
+    photo: int
+    marks: list[tuple[str, str, float, Mark]]  # each one's fault, where it lies, its width in pixels, and itself
+    whole: bool = False  # whether any alarm counts for its one mark
 
 
 def self_test(model: SceneModel, training_set: TrainingSet, good: Tensor, job: Job, seed: int) -> dict[str, Any]:
-    """What was caught, ready for JSON. Refuses a model that notices no gross fault."""
-    random, extractor, trials = np.random.default_rng(seed), model.extractor, []
-    typical = [photo for photo in good.nonzero()[:, 0].tolist() if photo not in model.calibration.flagged]
-    size, fault = np.median(training_set.sizes, 0), model.settings.smallest_fault
-    pixels = float(np.diff((np.reshape(model.structure.region, (2, 2)) * size.max()).clip(0, size), axis=0).prod())
-    shares = [fault**2 / pixels, *PATCHES[1:]] if fault and fault**2 / pixels < PATCHES[1] else PATCHES
-    held_out = training_set.batch.held_out.tolist()
-    for photo in (typical[int(n)] for n in spread_out(len(typical), PHOTOS, CPU)):
-        original = extractor.read(training_set.sources[photo])
-        finding = model.judge_held_out([original], [held_out[photo]], job)[0]
-        if finding.ok:  # or any fault would count as caught
-            trials += [(photo, *fault) for fault in _faults(original, finding, model, shares, random)]
-    if not trials:
-        raise LearningError("the model raises an alarm for its own training photos; add more photos like them")
+    """What was caught, ready for JSON. Refuses a model that notices no gross fault, or watches nothing."""
+    random, held_out, size = np.random.default_rng(seed), training_set.batch.held_out, np.median(training_set.sizes, 0)
+    judge = Judge(model.inspector, model.calibration, model.threshold, 0.0, blind=False)
+    side = float(np.diff((np.reshape(model.structure.region, (2, 2)) * size.max()).clip(0, size), axis=0).prod()) ** 0.5
+    widths, least = [side * share for share in WIDTHS], model.settings.smallest_fault
+    widths = [least, *(width for width in widths if width > least)] if least else widths
 
-    def judged(some: Sequence[tuple[int, str, float, Photo]]) -> list[bool]:
-        findings = model.judge_held_out([each[3] for each in some], [held_out[each[0]] for each in some], job)
-        return [not finding.ok for finding in findings]
+    # The photos of middling score, since a mark on one that nearly alarms would be caught too easily.
+    scaled = model.calibration.scaled(model.scores)
+    order = (
+        torch.stack([scaled[name] for name in model.calibration.limits]).amax(0).masked_fill(~good, torch.inf).argsort()
+    )
+    chosen = order[max(0, (int(good.sum()) - PHOTOS) // 2) :][:PHOTOS].tolist()
+    photos = {number: model.extractor.read(training_set.sources[number]) for number in chosen}
+    trials = list[Trial]()
+    for number, photo in photos.items():
+        seen = model.observed([photo], "hso", job, held_out[[number]])[2]
+        trials += _trials(number, seen, [(width, width / size.max()) for width in widths], side, random)
 
-    workers = replace(job.workers(model.device, extractor.image_size), shared=False)
-    caught = defaultdict(list)
-    for (_, kind, area, _), hit in zip(trials, itertools.chain(*workers.map(judged, trials)), strict=True):
-        caught[kind, 0.0 if kind == "removed" else area].append((hit, area))
+    def caught(some: Sequence[Trial]) -> list[bool]:
+        painted = [marked(photos[t.photo], (each[3] for each in t.marks), model.extractor.close) for t in some]
+        shown, conditions, seen = model.observed(painted, "hso", job, held_out[[trial.photo for trial in some]])
+        evidence, hits = model.inspector.evidence(seen), []
+        findings = judge.findings([""] * len(some), shown, conditions, seen, evidence)
+        for row, trial in enumerate(some):
+            maps = {name: each.map[row] for name, each in evidence.items() if each.map is not None}
+            for *_, mark in trial.marks:
+                hits.append(not findings[row].ok if trial.whole else _noticed(mark, maps, seen.extents[row], model))
+        return hits
+
+    workers, results = replace(job.workers(model.device, model.extractor.image_size), shared=False), defaultdict(list)
+    marks = (mark for trial in trials for mark in trial.marks)
+    for (*key, _), hit in zip(marks, itertools.chain(*workers.map(caught, trials)), strict=True):
+        results[tuple(key)].append(hit)
     rows: list[dict[str, Any]] = [
-        {
-            "fault": kind,
-            "area": round(float(np.mean([area for _, area in hits])), 7),
-            "caught": sum(hit for hit, _ in hits),
-            "planted": len(hits),
-        }
-        for (kind, _), hits in sorted(caught.items())
+        {"fault": fault, "where": where, "pixels": round(width), "area": round((width / side) ** 2, 7)}
+        | {"caught": sum(hits), "planted": len(hits)}
+        for (fault, where, width), hits in sorted(results.items())
     ]
-    patches = [row for row in rows if row["fault"] == "patch"]
-    if not patches[-1]["caught"]:
+    if (gross := any(row["caught"] for row in rows if row["where"] == "half")) is False or model.blind:
+        how = "watch no area of the photo" if gross else "pass a photo with half of it covered"
         raise LearningError(
-            "the model would pass a photo with half of it covered, so it was not kept. Nothing stays the same in these "
-            "photos: use good photos of one scene or product, and remove others from the folder"
+            f"the model would {how}, so it was not kept. Too little stays the same in these photos: use more good "
+            "photos of one scene or product, remove others from the folder, or use features=dinov2"
         )
-    reliable = list(itertools.takewhile(lambda row: 2 * row["caught"] > row["planted"], reversed(patches)))
-    smallest = reliable[-1]["area"] if reliable else None
-    return {
-        "smallest_caught": smallest,
-        "smallest_pixels": smallest and round((smallest * pixels) ** 0.5),
-        "trials": rows,
-    }
+    places = [where for where in ("objects", "ground") if any(row["where"] == where for row in rows)]
+    limits = {where: {fault: _smallest(rows, fault, where) for fault in ("patch", "faint")} for where in places}
+    smallest = None if None in (own := limits[places[0]].values()) else max(own)  # type: ignore[type-var]
+    area = smallest and round((smallest / side) ** 2, 7)
+    return {"smallest_caught": area, "smallest_pixels": smallest, "limits": limits, "trials": rows}
 
 
-def _faults(
-    photo: Photo, finding: Finding, model: SceneModel, shares: Sequence[float], random: np.random.Generator
-) -> Iterator[tuple[str, float, Photo]]:
-    """Each fault's kind, its share of the region of interest, and the photo with it."""
-    structure, extractor = model.structure, model.extractor
-    largest = max(photo.finest, photo.pixels if photo.close is None else photo.close, key=torch.numel)
-    pixels = to_numpy(largest.permute(1, 2, 0))
-    size, scale = np.array(pixels.shape[1::-1]), max(pixels.shape) / max(photo.width, photo.height)
-    region = (np.array(structure.region).reshape(2, 2) * size.max()).clip(0, size)
-    sides = region[1] - region[0]
-    present = [each for each in finding.objects if each.box is not None]
-    parts = [each for each in present if each.id != structure.backdrop]
-    boxes = [np.array(each.box).reshape(2, 2) * scale for each in parts or present] or [region]
+def _smallest(rows: Sequence[dict[str, Any]], fault: str, where: str) -> int | None:
+    """The width from which such marks were reliably caught."""
+    own = [row for row in reversed(rows) if (row["fault"], row["where"]) == (fault, where)]
+    reliable = list(itertools.takewhile(lambda row: row["caught"] >= RELIABLE * row["planted"], own))
+    return reliable[-1]["pixels"] if reliable else None
 
-    def changed(box: NDArray[Any], change: Callable[[NDArray[Any]], NDArray[Any]]) -> Photo:
-        (x1, y1), (x2, y2) = box.round().astype(int).clip(0, size)
-        copy = pixels.copy()
-        area = copy[min(y1, size[1] - 1) : max(y2, y1 + 1), min(x1, size[0] - 1) : max(x2, x1 + 1)]
-        area[:] = change(area.astype(float)).clip(0, 255)
-        return replace(
-            Photo.read(copy, max(photo.pixels.shape[1:]), copy.size // 3, close=extractor.close),
-            width=photo.width,
-            height=photo.height,
-        )
 
-    def on_object(share: float) -> NDArray[Any]:
-        box, half = boxes[random.integers(len(boxes))], np.minimum(np.sqrt(share * sides.prod()), sides) / 2
-        middle = (box[0] + random.uniform(0.3, 0.7, 2) * (box[1] - box[0])).clip(region[0] + half, region[1] - half)
-        return np.stack([middle - half, middle + half])
-
-    def blotch(area: NDArray[Any]) -> NDArray[Any]:
-        """A quarter of the range lighter or darker, with a texture of its own."""
-        texture = ndimage.gaussian_filter(random.normal(0, 100, area.shape[:2]), 1.5)[..., None]
-        return area.mean((0, 1)) + (64 if area.mean() < 128 else -64) + texture
-
-    for share in shares:
-        yield "patch", share, changed(on_object(share), blotch)
-    axis, halves = int(sides.argmax()), np.stack([region, region])
-    halves[0, 1, axis] = halves[1, 0, axis] = region[:, axis].mean()
-    yield (
-        "patch",
-        GROSS,
-        changed(halves[int(np.median([box[:, axis].mean() for box in boxes]) > region[:, axis].mean())], blotch),
+def _noticed(mark: Mark, maps: dict[str, Tensor], extent: NDArray[Any], model: SceneModel) -> bool:
+    (x1, y1), (x2, y2) = (
+        ((mark.box + np.array([[-1], [1]]) * APART / 4) / extent * MAP_SIDE).astype(int).clip(0, MAP_SIDE - 1)
     )
-    yield (
-        "colour",
-        TINTED,
-        changed(
-            on_object(TINTED),
-            lambda area: area + (40 if area[..., 0].mean() < area[..., 2].mean() else -40) * np.array([1, 0, -1]),
-        ),
-    )
-    if parts:
-        box = boxes[random.integers(len(boxes))]
-        (x1, y1), (x2, y2) = box.round().astype(int)
-        around = pixels[max(y1 - 2, 0) : y2 + 2, max(x1 - 2, 0) : x2 + 2]
-        rim = np.concatenate([around[[0, -1]].reshape(-1, 3), around[:, [0, -1]].reshape(-1, 3)])
-        yield "removed", float((box[1] - box[0]).prod() / sides.prod()), changed(box, lambda _: np.median(rim, 0))
+    peaks = {name: heat[y1 : y2 + 1, x1 : x2 + 1].max()[None] for name, heat in maps.items()}
+    return any(score > 1 for name, score in model.calibration.scaled(peaks).items() if name in model.calibration.limits)
+
+
+def _trials(
+    photo: int, seen: Observation, widths: Sequence[tuple[float, float]], side: float, random: np.random.Generator
+) -> Iterator[Trial]:
+    """`widths` are in pixels and in shares of the photo's longer side. `side` is that of the inspected area."""
+    structure = seen.scene.structure
+    region = np.reshape(structure.region, (2, 2)).clip(0, seen.extents[0])
+    xy = to_numpy(torch.view_as_real(map_points(seen.batch.pixels.extent))).reshape(-1, 2)
+    owners, inside = to_numpy(seen.owners).ravel(), ((xy > region[0]) & (xy < region[1])).all(1)
+    on_object = (owners >= 0) & (owners != structure.backdrop)
+    places = {"objects": xy[inside & on_object], "ground": xy[inside & ~on_object]}
+
+    for (pixels, width), faults in [*((each, ("patch", "faint")) for each in widths), (widths[-1], ("colour",))]:
+        marks, middles = [], list[NDArray[Any]]()
+        for where, points in places.items():
+            room = COVERED * len(points) / len(xy) * seen.extents[0].prod() / width**2
+            most = len(middles) + min(MARKS, max(len(faults), int(room)))
+            for point in random.permutation(points)[: 10 * MARKS].clip(region[0] + width / 2, region[1] - width / 2):
+                if len(middles) < most and all(np.abs(point - each).max() > width + APART for each in middles):
+                    fault = faults[(len(middles) + photo) % len(faults)]
+                    marks.append((fault, where, pixels, Mark(point + np.array([[-0.5], [0.5]]) * width, PAINTS[fault])))
+                    middles.append(point)
+        yield Trial(photo, marks)
+
+    axis, half = int(np.diff(region, axis=0).argmax()), region.copy()
+    middle = np.median(max(places.values(), key=lambda points: len(points) > 0)[:, axis])
+    half[int(middle < region[:, axis].mean()), axis] = region[:, axis].mean()
+    yield Trial(photo, [("patch", "half", side * GROSS**0.5, Mark(half, clear))], whole=True)
+    if len(parts := np.unique(owners[inside & on_object])):
+        part = random.choice(parts)
+        box = np.reshape(seen.host.box(0, part), (2, 2)) + np.array([[-1], [1]]) / MAP_SIDE
+        pixels = 2 * float(seen.scene.appearance.half.abs().median()) / 2**0.5 * widths[0][0] / widths[0][1]
+        yield Trial(photo, [("removed", "objects", pixels, Mark(box, erased))], whole=True)

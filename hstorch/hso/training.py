@@ -10,9 +10,10 @@ from functools import partial
 from typing import Any
 
 import torch
+from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
-from hstorch.anomaly.calibration import calibrate, odd_photos
+from hstorch.anomaly.calibration import calibrate
 from hstorch.anomaly.quality import is_blank
 from hstorch.anomaly.runs import run_of
 from hstorch.errors import LearningError, SettingError
@@ -24,18 +25,19 @@ from hstorch.hso.boxes import read_boxes
 from hstorch.hso.discovery.finder import Discovery, find_objects
 from hstorch.hso.discovery.pairs import Links, choose_pairs, link_pairs
 from hstorch.hso.inspector import stored_scores
-from hstorch.hso.learner import Fit, SceneLearner
+from hstorch.hso.learner import VARIANT, Fit, SceneLearner
 from hstorch.hso.messages import listed
 from hstorch.hso.model import SceneModel
 from hstorch.hso.naming import as_shares, reference_photo, renamed
 from hstorch.hso.selftest import self_test
-from hstorch.hso.training_set import TrainingSet, need_three, read_training_set, reference_size
+from hstorch.hso.training_set import TrainingSet, need_three, read_training_set, reference_size, thumbnails
 from hstorch.hso.tuning import Tuning
 from hstorch.images.collection import Collection, Images, OnError, as_batch
 from hstorch.ops.flat import flattened, rebuilt
+from hstorch.ops.repeats import repeats_note
 from hstorch.ops.selection import spread_out
 from hstorch.pipeline import Job
-from hstorch.runtime.arrays import CPU
+from hstorch.runtime.arrays import CPU, to_numpy
 from hstorch.runtime.devices import Device, resolve_device
 from hstorch.runtime.precision import frozen_float32
 from hstorch.runtime.progress import progress_bar
@@ -88,6 +90,7 @@ def learn_hso(
             extractor.restrict(as_shares(method.region, "region", *size))
         training_set = read_training_set(collection, extractor, method, job, where)
         photo = reference_photo(method.reference, training_set.names)
+        method = replace(method, reference=method.reference and training_set.names[photo])  # without its folders
         sides = training_set.sizes[photo]
         boxes = {name: as_shares(box, f"the box of {name}", *sides) for name, box in drawn.boxes.items()}
         region = as_shares(method.region, "region", *sides) if method.region else EVERYWHERE
@@ -103,9 +106,9 @@ def learn_hso(
             found = find_objects(training_set, links, boxes, photo, region, method, job, generator)
             bar.update()
             learner = SceneLearner(training_set, extractor, found, method, job)
-            fit, good = learner.learn()
+            fit, good, rare = learner.learn()
             model = _assembled(extractor, fit, good, found, training_set, workers)
-            _note_odd_photos(model, training_set.names, learner.other_scenes)
+            _note_photos(model, training_set, good, rare, learner.other_scenes)
             model.record |= {"pairs": 0 if found.things else len(links()), "seed": seed}
             bar.update()
             if training_set.has_pixels:
@@ -140,29 +143,40 @@ def _assembled(
     if training_set.has_pixels:
         shown = good.nonzero()[:, 0][spread_out(int(good.sum()), good_photos.MOST, good.device)].tolist()
         photos = [extractor.read(training_set.sources[photo], good_photos.SIDE) for photo in shown]
-        tensors |= flattened(good_photos.GoodPhotos.of(photos, structure.region, good.device), "good")
+        tensors |= flattened(good_photos.GoodPhotos.of(photos, good.device), "good")
         record["good_photos"] = [paths[photo] for photo in shown]
     structure, names, calibration, tensors, record = workers.agreed((*learnt, tensors, record))
     return SceneModel(extractor, settings, structure, names, calibration, tensors, record, Tuning())
 
 
-def _note_odd_photos(model: SceneModel, paths: Sequence[str], other_scenes: Sequence[int]) -> None:
-    settings, advice = model.settings, "Remove faulty photos, masks and other scenes from the folder, and learn again."
-    odd = list(itertools.compress(paths, odd_photos(model.scores, model.inspector.checks, settings).tolist()))
-    model.record["odd_photos"] = odd
+def _note_photos(
+    model: SceneModel, training_set: TrainingSet, good: Tensor, rare: Tensor, other_scenes: Sequence[int]
+) -> None:
+    """Names the photos (P,) that were left out or kept as variants, and the repeats."""
+    settings, paths = model.settings, training_set.names
+    odd, variants = list(itertools.compress(paths, (~good).tolist())), []
+    if len(some := list(itertools.compress(paths, rare.tolist()))) >= VARIANT:
+        looks = thumbnails(training_set.batch.pixels)[rare]
+        distance = torch.cdist(looks, looks)
+        count, group = connected_components(to_numpy(distance <= distance.kthvalue(VARIANT).values), directed=False)
+        variants = [list(itertools.compress(some, group == number)) for number in range(count)]
+    model.record |= {"odd_photos": odd, "variants": variants, "repeats": training_set.repeats}
     if odd:
         model.add_note(
             f"These training photos look unlike the rest and were left out; check that they are good: {listed(odd)}."
         )
-    if len(odd) > max(1, settings.odd_count(len(paths))):
+    for variant in variants:
         model.add_note(
-            f"That is over {settings.odd_share:.0%} of them, so others may have been learnt as good. {advice}"
+            "These training photos agree with each other and differ from the rest, so they were kept as a variant; "
+            f"check that they are good: {listed(variant)}."
         )
     if other_scenes:
         model.add_note(
             f"These {len(other_scenes)} photos show another scene than the rest, and were learnt as good: "
-            f"{listed([paths[photo] for photo in other_scenes])}. Unless that is meant, {advice.lower()}"
+            f"{listed([paths[photo] for photo in other_scenes])}. Unless that is meant, remove them and learn again."
         )
+    if training_set.repeats:
+        model.add_note(repeats_note(training_set.repeats))
     if settings.odd_share and not settings.odd_count(len(paths)):
         model.add_note(f"{len(paths)} photos are too few to tell a faulty one among them, so all were learnt as good.")
 

@@ -3,7 +3,7 @@
 import itertools
 from collections.abc import Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -17,15 +17,19 @@ from hstorch.hso.batch import Keypoints, PhotoBatch
 from hstorch.hso.naming import reference_photo
 from hstorch.images.collection import Collection, Source
 from hstorch.images.decoding import Photo
+from hstorch.images.names import without_folders
 from hstorch.images.pixels import Pixels
+from hstorch.ops.filters import blur
 from hstorch.ops.pca import Projection
+from hstorch.ops.repeats import originals, peer_likeness
 from hstorch.ops.selection import spread_out, used_columns
 from hstorch.pipeline import Job
 from hstorch.runtime.arrays import CPU
 from hstorch.settings.hso import HsoSettings
 
 PROJECTION_SAMPLE = 30_000
-THUMBNAIL = 32
+THUMBNAIL, SKETCH = 32, 128
+PEER_SHARE = 0.25  # the neighbour of this rank shows how alike distinct photos are
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,7 @@ class TrainingSet:
     batch: PhotoBatch
     projection: Projection
     has_pixels: bool  # False for a user's points without their images
+    repeats: dict[str, str]  # for each photo that was dropped, the one that it repeats
 
 
 def need_three(count: int) -> None:
@@ -77,17 +82,43 @@ def read_training_set(
     del batches, features
     points = points[:, : used_columns(points.valid)]
     grid = None if grids[0] is None else TokenGrid.cat(grids)
-    sources, photos = images.sources(indices), Pixels.cat(pixels)
-    held_out = held_out_in_runs([source.clip for source in sources], thumbnails(photos))
-    batch = PhotoBatch(points, photos, grid, held_out)
+    sources, photos, names = images.sources(indices), Pixels.cat(pixels), [images.names[index] for index in indices]
+    first = _first_of_each(photos, sources, reference_photo(settings.reference, names), settings)
+    if len(kept := sorted(set(first))) < 3:
+        raise LearningError(
+            f"a scene needs at least three different photos, and these {len(first)} are copies of {len(kept)}; "
+            "model.burst_likeness=1 counts them all"
+        )
+    batch = PhotoBatch(points, photos, grid, photos.extent)[kept if len(kept) < len(first) else slice(None)]
+    held_out = held_out_in_runs([sources[photo].clip for photo in kept], thumbnails(batch.pixels))
+    names = without_folders(names)
     return TrainingSet(
-        [images.names[index] for index in indices],
-        sources,
-        list(sizes),
-        batch,
+        [names[photo] for photo in kept],
+        [sources[photo] for photo in kept],
+        [sizes[photo] for photo in kept],
+        replace(batch, held_out=held_out),
         projection,
         all(has_pixels),
+        {names[photo]: names[original] for photo, original in enumerate(first) if original != photo},
     )
+
+
+def _first_of_each(pixels: Pixels, sources: Sequence[Source], reference: int, settings: HsoSettings) -> list[int]:
+    """The photo that stands for each one and its copies. A video's frames all stay, and are held out in runs.
+
+    Photos of one product are all much alike, so they are compared by their fine detail.
+    """
+    grey = F.adaptive_avg_pool2d(pixels.pyramid.atlas[:, :, : pixels.pyramid.size], SKETCH).mean(1)
+    detail = (grey - blur(grey, 2.0)).flatten(1)
+    sketch = F.normalize(detail * (detail.abs().amax(1, keepdim=True) > 1 / 255))
+    usual = float(peer_likeness([sketch], max(3, 1 + int(PEER_SHARE * len(sketch)))).quantile(0.5))
+    first = list(range(len(sources)))
+    for photo, earlier in enumerate(originals([sketch], usual, settings.burst_likeness).tolist()):
+        # Or a slow drift would be one long chain of copies.
+        if earlier >= 0 and sources[photo].clip is None:
+            pair = sketch[[first[earlier], photo]]
+            first[photo] = first[earlier] if originals([pair], usual, settings.burst_likeness)[1] >= 0 else photo
+    return [reference if each == first[reference] else each for each in first]
 
 
 def thumbnails(pixels: Pixels) -> Tensor:

@@ -37,7 +37,7 @@ def upgraded(facts: Mapping[str, Any], tensors: dict[str, Tensor]) -> tuple[dict
     # Checks that a scene of components alone didn't have find nothing in its good photos.
     nothing = tensors["scores_appearance"].clamp(max=0)
     scores = {check.name: tensors.get(f"scores_{check.name}", nothing) for check in inspector.checks}
-    calibration = calibrate(scores, inspector.checks, settings, facts["calibration"].get("runs"))
+    calibration = calibrate(scores, inspector.checks, settings, facts["calibration"]["runs"])
     tuning = facts["tuning"] | {
         "checks": {k: v for k, v in facts["tuning"]["checks"].items() if k in (*scores, COMBINED)}
     }

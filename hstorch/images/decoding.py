@@ -2,8 +2,8 @@
 
 import math
 import os
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -56,6 +56,31 @@ class Photo:
     @property
     def finest(self) -> Tensor:
         return self.pixels if self.detail is None else self.detail
+
+    def within(self, region: Sequence[float] | None) -> "Photo":
+        """Grey outside a box, in shares of the longer side."""
+
+        def greyed(pixels: Tensor) -> Tensor:
+            x1, y1, x2, y2 = (max(value, 0) * max(pixels.shape[1:]) for value in region or ())
+            inside = ..., slice(round(y1), round(y2)), slice(round(x1), round(x2))
+            result = torch.full_like(pixels, 128)
+            result[inside] = pixels[inside]
+            return result
+
+        return self if region is None else self._changed(greyed)
+
+    def relit(self, gain: Sequence[float]) -> "Photo":
+        """With its red, green and blue scaled. What was clipped stays so, since it may have been any brighter."""
+
+        def scaled(pixels: Tensor) -> Tensor:
+            lit = torch.stack([channel * factor for channel, factor in zip(pixels, gain, strict=True)]).round_()
+            return pixels.where(pixels == 255, lit.clamp_(max=255).byte())
+
+        return self if set(gain) == {1} else self._changed(scaled)
+
+    def _changed(self, change: Callable[[Tensor], Tensor]) -> "Photo":
+        detail, close = (None if each is None else change(each) for each in (self.detail, self.close))
+        return replace(self, pixels=change(self.pixels), detail=detail, close=close)
 
 
 def on_host(photos: Sequence[Photo]) -> list[Photo]:

@@ -25,7 +25,7 @@ class Levels:
 
     black: float | None = None  # of deep images
     white: float | None = None
-    brightness: float | None = None  # the root mean square of a usual photo, from 0 to 1, if none was deep
+    shallow: bool = False  # no photo was deep, so a deep one has the range of its type
     ground: int | None = None  # the grey behind transparent pixels
 
     @classmethod
@@ -37,8 +37,7 @@ class Levels:
         if deep := [each for each in samples if each.deep]:
             black, white = WHOLE if _are_pictures(deep, HEADROOM) else _shared_range(deep, HEADROOM)
             return cls(black, white, ground=ground)
-        brightness = float(np.median([_root_mean_square(each.samples) for each in samples] or [0])) / 255
-        return cls(brightness=round(brightness, 4) or None, ground=ground)
+        return cls(shallow=True, ground=ground)
 
     def __call__(self, raster: Raster) -> NDArray[np.uint8]:
         """(H, W, 1) or (H, W, 3) sRGB."""
@@ -56,20 +55,11 @@ class Levels:
         pixels = to_bytes(raster.samples, *self._range_for(raster)) if raster.deep else raster.samples
         return to_srgb(255 - pixels if raster.inverted else pixels, raster.profile)
 
-    def _range_for(self, raster: Raster) -> tuple[float, float]:
+    def _range_for(self, raster: Raster) -> tuple[float, float | None]:
         if self.black is not None and self.white is not None:
             return self.black, self.white
-        if self.brightness is None:
-            return _shared_range([_sample(raster)], 0.0)
-        values = _sample(raster).samples
-        high = _extremes(values)[1]
-        # The scene knows no range, so the depth is the one that makes the photo as bright as its own were. Integers
-        # take 10 bits at least: with fewer, a frame that is nearly black would pass for a good one.
-        least = high if values.dtype.kind == "f" else max(high, DEPTHS[2])
-        wanted = max(_root_mean_square(values) / self.brightness, 1e-9)
-        depths = [depth for depth in DEPTHS if least <= 1.1 * depth and depth <= 2 * wanted]
-        too_dark = 1 if least <= 1 else DEPTHS[-1]  # at any depth, and it has to stay so
-        return 0, min(depths, key=lambda depth: abs(math.log(depth / wanted)), default=too_dark)
+        # A range that is taken from the values would make a frame that is far too dark look right.
+        return (0, None) if self.shallow else _shared_range([_sample(raster)], 0.0)
 
 
 def _shared_range(samples: Sequence[Raster], headroom: float) -> tuple[float, float]:
@@ -122,10 +112,6 @@ def _extremes(values: NDArray[Any]) -> tuple[float, float]:
     smooth = ndimage.median_filter(filled, (3, 3, 1), mode="mirror")
     smooth = smooth if np.ptp(smooth) else filled  # such as a few stars on black
     return float(smooth.min()), float(smooth.max())
-
-
-def _root_mean_square(values: NDArray[Any]) -> float:
-    return math.sqrt(np.square(np.nan_to_num(values.astype(float), posinf=0, neginf=0)).mean())
 
 
 def _ground(pixels: NDArray[np.uint8], alpha: NDArray[np.uint8]) -> int:

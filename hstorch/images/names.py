@@ -5,6 +5,7 @@ import re
 import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
+from pathlib import PureWindowsPath
 
 PAGE = re.compile(r"#\d+$")  # of a TIFF, or a video's frame
 
@@ -57,6 +58,15 @@ def meant_by(path: str, names: Sequence[str]) -> list[str]:
     photos = PhotoNames(names)
     named = set(photos.named_by(path, moved=True))
     return [name for name in names if name in named or photos.files[name] in named]
+
+
+def without_folders(names: Sequence[str]) -> list[str]:
+    """For a model to keep: of absolute paths, only as many folders as tell them apart."""
+    absolute = {name: _parts(name) for name in names if PureWindowsPath(name).anchor}
+    depth = 1
+    while len({parts[-depth:] for parts in absolute.values()}) < len(set(absolute.values())):
+        depth += 1
+    return ["/".join(absolute[name][-depth:]) if name in absolute else name for name in names]
 
 
 def _parts(path: str) -> Parts:

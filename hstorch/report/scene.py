@@ -1,7 +1,6 @@
 """The scene model's report, after training or inference."""
 
 import math
-import statistics
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -11,9 +10,11 @@ import numpy as np
 from hstorch.anomaly.calibration import COMBINED, Calibration
 from hstorch.anomaly.quality import QUALITY_CHECKS
 from hstorch.drawing.pictures import square_around
-from hstorch.hso.explain.findings import GRAVITY
+from hstorch.hso.explain.reasons import GRAVITY
+from hstorch.hso.messages import self_test_text
 from hstorch.hso.model import SceneModel
 from hstorch.hso.results import Expectation, Finding, Reason, Sighting
+from hstorch.images.names import meant_by
 from hstorch.report.commands import relearning, revising
 from hstorch.report.pages import Picture, fitted_page
 from hstorch.report.scene_boxes import box_editor
@@ -27,12 +28,12 @@ PLOT_RADIUS = 90
 
 @dataclass(frozen=True)
 class Card:
-    """A limit is the least threshold under which a photo is ok, or a reason is no longer given."""
+    """The limit is the least threshold under which the photo is ok. It keeps its reasons until then."""
 
     finding: Finding
     limit: float
-    reasons: list[tuple[Reason, float]]  # with their limits
-    kinds: dict[str, float]  # of reason, likewise
+    reasons: Sequence[Reason]
+    kinds: list[str]  # of reason
     highest: list[str]  # the check that sets the score and, if that is a pool, the highest in it
     label: str | None
     truth: str
@@ -40,9 +41,7 @@ class Card:
 
     @classmethod
     def of(cls, finding: Finding, calibration: Calibration, label: str | None) -> "Card":
-        reasons, kinds = [(reason, passing_at(reason)) for reason in finding.reasons], dict[str, float]()
-        for reason, limit in reasons:
-            kinds[reason.kind] = max(limit, kinds.get(reason.kind, 0))
+        reasons, kinds = finding.reasons, list(dict.fromkeys(reason.kind for reason in finding.reasons))
         highest, heat = _highest(finding.checks, calibration), None if finding.map is None else grey_map(finding.map)
         return cls(finding, passing_at(finding), reasons[:REASONS], kinds, highest, label, truth_of(label), heat)
 
@@ -83,8 +82,7 @@ def scene_report(
         "tally": Tally.of(map(score_of, findings) if scores is None else scores, labels, summary["threshold"]),
         "labels": labels,
         "caveats": facts["notes"],
-        "self_test": facts.get("self_test"),
-        "extent": _extent(model, findings),
+        "self_test": (tested := facts.get("self_test")) and tested | {"text": self_test_text(tested)},
         "templates": [template(model, number) for number in range(len(model.names))],
         "expectations": [(each, *_plotted(each)) for each in model.expectations()],
         "areas": [(area, tinted(area)) for area in model.watched()],
@@ -103,6 +101,7 @@ def scene_report(
         # A revised model's report has no training photos to draw on.
         editor = box_editor(model, findings, ids, summary) if training and "checkpoint" not in keys else None
         return common | {
+            "doubtful": list(_doubtful(summary, sample, ids)) if training else [],
             "cards": shown,
             "pictures": pictures,
             "good": good,
@@ -112,6 +111,16 @@ def scene_report(
         }
 
     return fitted_page("scene.html", cards, values_of)
+
+
+def _doubtful(
+    summary: Mapping[str, Any], findings: Sequence[Finding], pictures: Mapping[str, str]
+) -> Iterator[tuple[bool, list[str], list[tuple[Finding, str]]]]:
+    """The photos that were left out, then each variant: whether it was kept, its names, and those that are shown."""
+    for kept, names in [(False, summary.get("odd_photos")), *((True, each) for each in summary.get("variants", ()))]:
+        if names:
+            paths = {path for name in names for path in meant_by(name, list(pictures))}
+            yield kept, names, [(each, pictures[each.path]) for each in findings if each.path in paths]
 
 
 def _object_cards(model: SceneModel) -> Iterator[tuple[int, str, int, str]]:
@@ -131,16 +140,6 @@ def _highest(checks: Mapping[str, float], calibration: Calibration) -> list[str]
 
     top = highest(name for name in calibration.limits if name not in QUALITY_CHECKS)
     return top + highest(calibration.pooled) if top == [COMBINED] else top
-
-
-def _extent(model: SceneModel, findings: Sequence[Finding]) -> tuple[int, int] | None:
-    """The usual width and height in pixels of what is inspected, of which the self-test's areas are shares."""
-    if not findings:
-        return None
-    size = np.array(statistics.mode((finding.width, finding.height) for finding in findings))
-    corners = (np.reshape(model.structure.region, (2, 2)) * size.max()).clip(0, size)
-    width, height = (corners[1] - corners[0]).tolist()
-    return round(width), round(height)
 
 
 def _crops(findings: Sequence[Finding], number: int) -> list[Crop]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from hstorch.evaluation.labels import is_good
-from hstorch.hso.results import Finding, Reason
+from hstorch.hso.results import Finding
 
 Score = tuple[str, float, bool]  # a photo's path, its anomaly score, and whether no threshold makes it ok
 
@@ -19,11 +19,9 @@ def score_of(finding: Finding) -> Score:
     return finding.path, finding.anomaly_score, any(reason.kind in BEYOND_THRESHOLD for reason in finding.reasons)
 
 
-def passing_at(record: Finding | Reason) -> float:
-    """The least threshold under which a photo is ok, or a reason is no longer given."""
-    if isinstance(record, Reason):
-        return math.inf if record.kind in BEYOND_THRESHOLD else record.score
-    return math.inf if score_of(record)[2] else record.anomaly_score
+def passing_at(finding: Finding) -> float:
+    """The least threshold under which a photo is ok."""
+    return math.inf if score_of(finding)[2] else finding.anomaly_score
 
 
 def truth_of(label: str | None) -> str:

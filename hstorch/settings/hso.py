@@ -26,6 +26,7 @@ class HsoSettings(Settings):
 
     # Objects
     max_images: int = setting(400, low=3)
+    burst_likeness: float = setting(0.9, above=0, high=1)
     max_tracks: int = setting(1500, low=16, high=20_000)
     min_share: float = setting(0.4, above=0, high=1)
     min_mean: float = setting(0.75, above=0, high=1)
@@ -41,8 +42,8 @@ class HsoSettings(Settings):
     bp_iterations: int = setting(20, low=1)
 
     # Inspection
-    false_alarm_rate: float = setting(0.07, above=0, high=0.5)
-    margin: float = setting(1.2, low=1)
+    false_alarm_rate: float = setting(0.05, above=0, high=0.5)
+    margin: float = setting(1.0, low=1)
     min_visible: float = setting(0.0, low=0, high=1)
     min_shift: float = setting(0.02, above=0)
     camera_shift: float = setting(0.08, above=0)
@@ -67,7 +68,7 @@ class HsoSettings(Settings):
             raise SettingError(f"region must be [x1, y1, x2, y2] with x1 < x2 and y1 < y2, not {list(self.region)}")
 
     def odd_count(self, photos: int) -> int:
-        """How many of so many training photos may be faulty without harm."""
+        """How many of so many training photos may be left out for standing out."""
         return math.floor(self.odd_share * photos + 1e-9)
 
 

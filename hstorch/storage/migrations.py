@@ -82,6 +82,16 @@ def _version_1_limits(rows: list[list[float]], photos: int, model: Facts) -> tup
 def _from_version_2(kind: str, settings: Facts, tensors: Tensors) -> None:
     if kind != "hso":
         return
+    levels, calibration, model = settings["levels"], settings["calibration"], settings["model"]
+    levels["shallow"] = levels.pop("brightness") is not None
+    photos, flagged = calibration.pop("photos"), calibration.pop("flagged")
+    runs = calibration["runs"] = calibration.get("runs") or list(range(photos))
+    calibration["promised_rate"] = (len({runs[photo] for photo in flagged}) + 1) / (len(set(runs)) + 1)
+    for key in [key for key in tensors if key.startswith("scores_")]:
+        tensors[key] = tensors[key].index_fill(0, tensors[key].new_tensor(flagged, dtype=torch.long), -1)
+    model["margin"] = max(1.0, model["margin"] / 1.2)  # the usual one stood in for the tail that is now fitted
+    tensors.pop("good_thumbnails", None)
+
     present, structure = tensors["layout_present"], settings["structure"]
     tensors["extras"], tensors["of_scene"] = tensors.pop("layout_extras"), present.any(1)
     structure["kinds"] = list(range(present.shape[1]))

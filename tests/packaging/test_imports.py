@@ -10,7 +10,7 @@ from cli.commands import ROOT
 LAYERS = {
     "hstorch": "errors < settings < ops < runtime < images < features < storage < pipeline model "
     "< steiner anomaly drawing < rules < instances < hso < api sklearn evaluation < exports report < cli",
-    "hstorch.hso": "results messages boxes good_photos batch < matching < grouping hierarchy < naming "
+    "hstorch.hso": "results messages boxes good_photos conditions marks batch < matching < grouping hierarchy < naming "
     "< tuning training_set localise < discovery checks < inspector close_ups < explain upgrade < learner model "
     "< selftest < training which",
 }

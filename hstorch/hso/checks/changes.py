@@ -1,24 +1,20 @@
 """Areas whose pixels don't look as they did: each is compared with the same area in aligned training photos."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
-import numpy as np
 import torch
 import torch.nn.functional as F
-from numpy.typing import NDArray
-from scipy import ndimage
+from kornia.color import rgb_to_lab
+from torch import Tensor
 
-from hstorch.anomaly.check import Check, Evidence, Region, map_points, share_inside
-from hstorch.anomaly.differences import CELL
-from hstorch.hso.checks.alignment import Placement
+from hstorch.anomaly.check import MAP_SIDE, Check, Evidence, map_points
+from hstorch.hso.checks.alignment import Placement, aligned_views
 from hstorch.hso.checks.reference import ReferenceModel, change_map
+from hstorch.hso.checks.unseen import unseen_map
 from hstorch.hso.localise.observation import Observation
-from hstorch.runtime.arrays import lazily
+from hstorch.ops.statistics import TINY
 from hstorch.settings.hso import HsoSettings
-
-MAX_CHANGES = 8
 
 
 @dataclass(frozen=True)
@@ -29,49 +25,30 @@ class Changed(Check[Observation]):
     settings: HsoSettings
 
     def __call__(self, seen: Observation) -> Evidence:
-        score, each = torch.zeros_like(seen.frame.real), []
         points = map_points(seen.batch.pixels.extent)
+        placed = [(model, Placement.of(model.owner_id, seen, self.settings)) for model in self.references]
         whole = torch.zeros_like(points.real)
-        for model in self.references:
-            placement = Placement.of(model.owner_id, seen, self.settings)
+        for model, placement in placed:
             cells = change_map(model, placement, seen.batch.held_out)
-            score = torch.maximum(score, cells.amax((1, 2)))
-            local = torch.view_as_real(placement.pose.undo(points.flatten(1)) - model.middle)
-            at = (local / torch.view_as_real(model.half)).view(*points.shape, 2)
-            whole = torch.maximum(whole, F.grid_sample(cells[:, None], at, align_corners=False)[:, 0])
-            each.append((model.owner_id, lazily(model.points[::CELL, ::CELL]), lazily(cells)))
-        hosts = lazily(seen.scene.appearance.host)
+            heat = _on_photo(cells[:, None], model, placement, points)[:, 0]
+            peak, shown = cells.amax((1, 2), keepdim=True), heat.amax((1, 2), keepdim=True)  # resampling lowers it
+            whole = whole.maximum(heat * peak / shown.clamp(min=TINY))
+            if model.is_backdrop:
+                whole = whole.maximum(F.interpolate(unseen_map(model, placement)[:, None], MAP_SIDE)[:, 0])
 
-        def regions(row: int, least: float) -> Iterator[Region]:
-            for owner, places, cells in each:
-                yield from _changes(seen, row, owner, hosts(), places(), cells()[row], least)
+        def colours() -> Tensor:
+            pairs = whole.new_zeros(len(whole), 6, MAP_SIDE, MAP_SIDE)
+            for model, placement in placed:  # the backdrop is the first
+                own, known, _ = aligned_views(model, placement)
+                both = [rgb_to_lab(each.clamp(0, 1)) / 100 for each in (own, model.reference.expand_as(own))]
+                layers = _on_photo(torch.cat([*both, (known & model.inside)[:, None]], 1), model, placement, points)
+                pairs = torch.where(layers[:, 6:] > 0.99, layers[:, :6], pairs)
+            return pairs.unflatten(1, (2, 3)).movedim(2, 4)
 
-        return Evidence(score, regions, whole)
+        return Evidence(whole.amax((1, 2)), map=whole, colours=colours)
 
 
-def _changes(
-    seen: Observation,
-    row: int,
-    owner: int,
-    hosts: NDArray[Any],
-    places: NDArray[Any],
-    cells: NDArray[Any],
-    least: float,
-) -> Iterator[Region]:
-    """The connected areas of one reference model's cells that exceed `least`."""
-    if cells.max() <= least:
-        return
-    if owner >= 0:
-        places = places * seen.host.turn[row, owner] + seen.host.place[row, owner]
-    strange = cells > least * 0.9
-    areas, count = ndimage.label(ndimage.binary_dilation(strange, iterations=2))
-    masses = ndimage.sum_labels(cells * (cells > least), areas, range(1, count + 1))
-    for area in {areas.flat[cells.argmax()] - 1, *np.argsort(-masses)[:MAX_CHANGES]}:
-        inside = strange & (areas == area + 1)
-        x, y, pad = places[inside].real, places[inside].imag, abs(places[0, 1] - places[0, 0])
-        box, culprit = (x.min() - pad, y.min() - pad, x.max() + pad, y.max() + pad), owner
-        for part in np.flatnonzero((hosts == owner) & (hosts >= 0) & seen.host.present[row]).tolist():
-            if share_inside(box, seen.host.box(row, part)) > 0.5:
-                culprit = part
-        what, objects = ("the photo", ()) if culprit < 0 else (seen.called(culprit), (culprit,))
-        yield Region("changed", objects, box, f"an area of {what} does not look as it did", float(cells[inside].max()))
+def _on_photo(values: Tensor, model: ReferenceModel, placement: Placement, points: Tensor) -> Tensor:
+    """(B, C, h, w) Values (B, C, ...) in a reference model's frame, at the photos' points (B, h, w)."""
+    local = torch.view_as_real(placement.pose.undo(points.flatten(1)) - model.middle)
+    return F.grid_sample(values, (local / torch.view_as_real(model.half)).view(*points.shape, 2), align_corners=False)

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from hstorch.anomaly.bank import Bank, Frames, TokenMatches
 from hstorch.anomaly.check import MAP_SIDE, Check, Evidence, map_points
-from hstorch.anomaly.patches import Patches
+from hstorch.anomaly.patches import SUBCELLS, Patches
 from hstorch.anomaly.tokens import TOKEN_CHECKS, Memory
 from hstorch.features.backbone import Backbone
 from hstorch.hso.checks.windows import Cutter, Placements, Window, in_windows
@@ -45,20 +45,35 @@ class Dense:
     def looks(self, seen: Observation, patches: Patches, photos: Sequence[Photo], backbone: Backbone) -> Looks:
         matches = self.whole.bank.match(patches, frames_of(patches, seen.chosen, seen.scene), seen.held_out)
         excess, windows = self.rest(seen, patches, matches), [each.window for each in self.close_ups]
-        scores, maps = (
-            self.whole.scores(excess),
-            torch.stack([patches.cells.resized(e, MAP_SIDE) for e in excess.unbind(1)], 1),
-        )
-        if windows:
-            extent = seen.batch.pixels.extent
-            cut, points = Cutter.of(backbone, seen.scene, seen.chosen, windows, photos, extent), map_points(extent)
-            for each in self.close_ups:
-                if (crops := cut(each.window)) is not None:
-                    own, photo = each.memory.encoder(crops.grid, crops.colours), crops.at.photo
-                    excess = each.memory.excess(matched(each.memory.bank, own, seen.held_out[photo]), own.cells)
-                    raised(scores[:, :-1], photo, each.memory.scores(excess))
-                    raised(maps[:, :-1], photo, pasted(excess, each.window, crops.at, points))
-        return Looks(patches, matches, scores, maps)
+        scores, points = self.whole.scores(excess), map_points(extent := seen.batch.pixels.extent)
+        maps, looked_at = torch.stack([patches.cells.resized(e, MAP_SIDE) for e in excess.unbind(1)], 1), []
+        cut = Cutter.of(backbone, seen.scene, seen.chosen, windows, photos if windows else (), extent)
+        for each in self.close_ups:
+            if (crops := cut(each.window)) is not None:
+                own, photo = each.memory.encoder(crops.grid, crops.colours), crops.at.photo
+                found = matched(each.memory.bank, own, seen.held_out[photo])
+                excess = each.memory.excess(found, own.cells)
+                raised(scores[:, :-1], photo, each.memory.scores(excess))
+                raised(maps[:, :-1], photo, pasted(excess, each.window, crops.at, points))
+                looked_at.append((each.window, crops.at, excess[:, 1:2], each.memory.colours(own, found)))
+
+        def colours() -> Tensor:
+            """Each place's are from the crops that find it strange, and from the whole photo where there is none."""
+            cells, xy = patches.cells, torch.view_as_real(points).flatten(1, 2)
+            column, row = ((xy / cells.size[:, None] * SUBCELLS).long() % SUBCELLS).unbind(2)
+            index = cells.index_at(xy)[0] * SUBCELLS**2 + row * SUBCELLS + column
+            whole = self.whole.colours(patches, matches).flatten(1, 2).take_along_dim(index[..., None], 1)
+            total, weights = TINY * whole.mT.unflatten(2, points.shape[1:]), torch.full_like(maps[:, :1], TINY)
+            for window, at, strange, pairs in looked_at:
+                weight = pasted(strange, window, at, points) ** 2
+                grids = F.pixel_shuffle(
+                    pairs.permute(0, 3, 2, 1).flatten(1, 2).unflatten(2, window.judged.shape), SUBCELLS
+                )
+                total.index_add_(0, at.photo, weight * _on_photo(grids, window, at, points))
+                weights.index_add_(0, at.photo, weight)
+            return (total / weights).unflatten(1, (2, 3)).movedim(2, 4)
+
+        return Looks(patches, matches, scores, maps, colours)
 
     def rest(self, seen: Observation, patches: Patches, matches: TokenMatches) -> Tensor:
         """(B, checks + 1, N) The excess of the whole photos' tokens, the last for the check on the ground.
@@ -73,6 +88,8 @@ class Dense:
         cropped, around = in_windows(seen.chosen, [each.window for each in self.close_ups]), patches.cells.window(1)
         near = under.take_along_dim(around.flatten(1)[:, None], 2).unflatten(2, around.shape[1:]).any(3)
         in_crop = (under & cropped[..., None]).any(1, keepdim=True) & (near.sum(1, keepdim=True) == 1)
+        xy, rim = patches.cells.xy, patches.cells.size[:, None]
+        in_crop &= ((xy > rim) & (xy < patches.cells.extent[:, None] - rim)).all(2)[:, None]
         without_crop = (near & ~cropped[..., None]).any(1, keepdim=True)
         anywhere, in_place = (excess / self.whole.gain[:, None])[:, :3].split([1, 2], 1)
         ground = anywhere.maximum(in_place.amax(1, keepdim=True) / 2).div(STRAY).sqrt()  # these also see the light
@@ -90,7 +107,7 @@ class TokenCheck(Check[Observation]):
         score, heat = seen.looks.scores[:, number], None if maps is None else maps[:, number]
         if heat is not None and self.least_spread is None:  # a check that stands alone has its score as its map's peak
             heat = heat * (score / heat.amax((1, 2)).clamp(min=TINY))[:, None, None]
-        return Evidence(score, map=heat)
+        return Evidence(score, map=heat, colours=seen.looks.colours)
 
 
 def matched(bank: Bank, crops: Patches, held_out: Tensor) -> TokenMatches:
@@ -109,6 +126,10 @@ def pasted(values: Tensor, window: Window, at: Placements, points: Tensor) -> Te
     grids = values.unflatten(2, window.judged.shape)
     if (step := math.floor(grids.shape[3] / (2 * float(window.half.real) * points.shape[2]))) > 0:
         grids = dilated(grids, step)  # or a peak could fall between two points
+    return _on_photo(grids, window, at, points)
+
+
+def _on_photo(grids: Tensor, window: Window, at: Placements, points: Tensor) -> Tensor:
     local = torch.view_as_real(at.undo(points.flatten(1)) - window.middle) / torch.view_as_real(window.half)
     local = local.unflatten(1, points.shape[1:])
     return F.grid_sample(grids, local, "bilinear", "border", align_corners=False) * (local.abs() <= 1).all(3)[:, None]

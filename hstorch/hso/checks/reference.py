@@ -127,16 +127,19 @@ def learn_reference(
     model = replace(model, views=(views * WHITE).round().clamp(0, 255).byte())
 
     distances = torch.cat([_distances(model, placement[photos], held_out[photos]) for photos in seen.split(4)])
-    model = _with_variation(model, distances, int(run_of(held_out[seen]).bincount().max()), settings)
+    spared = settings.odd_count(len(seen)) if rank > 1 else 0  # while odd photos are sought, they must not count
+    model = _with_variation(model, distances, int(run_of(held_out[seen]).bincount().max()), spared, settings)
     return model if model.watched(1.0).sum() > 0.02 * inside.sum() else None
 
 
-def _with_variation(model: ReferenceModel, distances: Tensor, run: int, settings: HsoSettings) -> ReferenceModel:
+def _with_variation(
+    model: ReferenceModel, distances: Tensor, run: int, spared: int, settings: HsoSettings
+) -> ReferenceModel:
     """Nearly the most that each cell differed in training (P, ...), whose longest run has `run` photos."""
     floor = (_edges(model) * EDGE_SLACK**2 + (settings.min_change / ALARM) ** 2).sqrt()
     compared = distances < UNKNOWN
     usual = torch.maximum(median_of(distances, compared), floor)
-    rank = 1 if len(distances) < 8 else max(model.rank, len(distances) // 15)
+    rank = 1 if len(distances) < 8 else max(2, spared + 1, len(distances) // 15)
     options = []
     for wide, cells in zip(torch.arange(len(WIDENINGS), device=usual.device), WIDENINGS, strict=True):
         highest = _widened(distances, usual, cells).topk(min(rank + run, len(distances)), 0).values[[rank - 1, -1]]

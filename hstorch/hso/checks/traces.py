@@ -24,7 +24,7 @@ class Traces:
     """An object's trace is the most of its own colours in any box of its size, by histogram back-projection."""
 
     share: Tensor = saved("share")  # (O, LEVELS³) of each colour's pixels, off other objects, that lay on the object
-    usual: Tensor = saved("usual")  # (O,) 0 for what can't be sought
+    usual: Tensor = saved("usual")  # (O,) infinite for one whose colours are as common elsewhere, and so show nothing
     vanished: Tensor = saved("vanished")  # (P, O) in training
 
     @classmethod
@@ -39,7 +39,10 @@ class Traces:
         total = torch.stack(counts).sum(0) / good.sum()
         share = total[:-1] / (total[:-1] + total[-1] + 1)
         present = torch.cat([seen.present for seen in batches]) & good[:, None]
-        traces = cls(share, median_of(torch.cat([_trace(seen, share) for seen in batches]), present), present)
+        usual, elsewhere = (
+            median_of(torch.cat([_trace(seen, share, itself) for seen in batches]), present) for itself in (True, False)
+        )
+        traces = cls(share, usual.masked_fill(elsewhere >= FAINT * usual, torch.inf), present)
         return replace(traces, vanished=torch.cat([traces(seen) for seen in batches]))
 
     def __call__(self, seen: Observation) -> Tensor:
@@ -66,10 +69,10 @@ def _cells(seen: Observation) -> tuple[Tensor, Tensor, Tensor]:
     return (red * LEVELS + green) * LEVELS + blue, pixels.holds(points), _under_objects(seen, points)
 
 
-def _trace(seen: Observation, share: Tensor) -> Tensor:
-    """(B, O) Off the other objects."""
+def _trace(seen: Observation, share: Tensor, itself: bool = True) -> Tensor:
+    """(B, O) Off the other objects, and perhaps off `itself`."""
     colour, inside, on = _cells(seen)
-    free = inside[:, None] & (on.sum(1, keepdim=True) == on)
+    free = inside[:, None] & (on.sum(1, keepdim=True) == (on & itself))
     maps = (share[:, colour].transpose(0, 1) * free).unflatten(2, (CELLS, CELLS))
     boxes = (torch.view_as_real(seen.scene.appearance.half) * 2 * CELLS).long().clamp(1, CELLS).tolist()
     means = (F.avg_pool2d(maps[:, n], (h, w), (1 + h // 8, 1 + w // 8)) for n, (w, h) in enumerate(boxes))

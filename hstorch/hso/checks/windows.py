@@ -115,18 +115,16 @@ class Cutter:
         return Crops(at, grid, colours)
 
     def _pixels(self, points: Tensor) -> Tensor:
-        """(B, M, 3, h, w) Grey outside the region of interest, or attention would carry a change there inside."""
+        """(B, M, 3, h, w)"""
         at = torch.view_as_real(points) / torch.view_as_real(self.extent).view(-1, 1, 1, 1, 2) * 2 - 1
         each = [
             F.grid_sample(image, grid.flatten(0, 1)[None], "bicubic", "border", align_corners=False)
             for image, grid in zip(self.images, at, strict=True)
         ]
-        middle, half = region_of(self.scene.structure.region, points.device)
-        pixels = torch.cat(each).unflatten(2, points.shape[1:3]).transpose(1, 2).clamp(0, 1)
-        return torch.where(within(points - middle, half)[:, :, None], pixels, 0.5)
+        return torch.cat(each).unflatten(2, points.shape[1:3]).transpose(1, 2).clamp(0, 1)
 
     def _shown(self, window: Window, points: Tensor) -> Tensor:
-        """Which tokens (B, M, rows, columns) lie in the photo and the region, and not on or beside another object."""
+        """Which tokens (B, M, h, w) lie in the region, and not on or beside another object or the photo's edge."""
         appearance, (middle, half) = self.scene.appearance, region_of(self.scene.structure.region, points.device)
         others = self.cropped[..., None]  # (B, O, M)
         if len(window.objects):  # a far larger object carries this one, and doesn't hide it
@@ -140,9 +138,11 @@ class Cutter:
                 & (area[:, None] < 4 * area[window.objects])
             )
         under = appearance.under(self.chosen, points.flatten(1)).unflatten(2, points.shape[1:])
-        hidden = dilated((under & others[..., None, None]).any(1).float(), 1) > 0
         corner = self.extent.view(-1, 1, 1, 1) / 2
-        return within(points - corner, corner) & within(points - middle, half) & ~hidden
+        outside, hidden = ~within(points - corner, corner), (under & others[..., None, None]).any(1)
+        if len(window.objects):  # a crop repeats the photo's last pixels beyond it, which look like a fault
+            hidden = hidden | outside
+        return within(points - middle, half) & ~outside & (dilated(hidden.float(), 1) == 0)
 
 
 def in_windows(chosen: Detections, windows: Sequence[Window]) -> Tensor:

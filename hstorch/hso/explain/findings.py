@@ -10,20 +10,22 @@ import torch
 from torch import Tensor
 
 from hstorch.anomaly.calibration import COMBINED, Calibration
-from hstorch.anomaly.check import Evidence, Region, share_inside
+from hstorch.anomaly.check import Evidence, Region
 from hstorch.anomaly.quality import QUALITY_CHECKS
 from hstorch.errors import HstorchError
 from hstorch.hso.checks.counts import RARE, Tally
-from hstorch.hso.checks.looks import GROUND
+from hstorch.hso.conditions import SWAPPED, Conditions
 from hstorch.hso.explain.areas import Areas
+from hstorch.hso.explain.fitness import why_unjudged
 from hstorch.hso.explain.maps import combined_map, painted
-from hstorch.hso.explain.sightings import in_pixels, sightings
+from hstorch.hso.explain.reasons import ranked, reason_of
+from hstorch.hso.explain.sightings import sightings
 from hstorch.hso.explain.tolerance import tolerated
 from hstorch.hso.inspector import Inspector
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.messages import called
 from hstorch.hso.naming import kind_names
-from hstorch.hso.results import Finding, Reason, Sighting
+from hstorch.hso.results import Finding, Sighting
 from hstorch.images.decoding import Photo
 from hstorch.runtime.arrays import to_numpys
 
@@ -31,7 +33,7 @@ Score = TypeVar("Score", float, Tensor)
 
 UNJUDGED_SCORE = 100.0
 CERTAIN = 10.0  # nats: the most that one object says for its scene
-GRAVITY = ("unjudged", "missing", "count", "misplaced", "duplicate", "turned", "mismatch", "covered", "changed")
+WATCHES_NOTHING = "this model watches no area of the scene, so it can't pass a photo; learn it again"
 
 
 @dataclass(frozen=True)
@@ -40,10 +42,16 @@ class Judge:
     calibration: Calibration
     threshold: float
     min_visible: float
+    blind: bool
     tolerances: Mapping[int, float] = field(default_factory=dict)  # of objects
 
     def findings(
-        self, paths: Sequence[str], photos: Sequence[Photo], seen: Observation, evidence: Mapping[str, Evidence]
+        self,
+        paths: Sequence[str],
+        photos: Sequence[Photo],
+        conditions: Sequence[Conditions],
+        seen: Observation,
+        evidence: Mapping[str, Evidence],
     ) -> list[Finding]:
         if self.tolerances:
             factors = [self.tolerances.get(number, 1.0) for number in range(len(seen.names))]
@@ -57,24 +65,32 @@ class Judge:
             self.inspector.symmetric,
         )
         objects = sightings(seen, photos, symmetric.tolist())
-        findings, areas, kinds = [], Areas(seen), kind_names(seen.names, seen.scene.structure.kinds)
+        mapped = [name for name in self.calibration.limits if name == COMBINED or evidence[name].map is not None]
+        areas = Areas(seen, next(each.colours for each in evidence.values() if each.colours))
+        # Raising the threshold changes which photos fail, and not why.
+        findings, kinds, least = [], kind_names(seen.names, seen.scene.structure.kinds), min(self.threshold, 1.0)
         for row, (path, photo) in enumerate(zip(paths, photos, strict=True)):
             if not np.isfinite(table[row]).all():
                 raise HstorchError(f"a check gave no score for {path}, so it can't be judged; learn the model again")
             checks = {name: self._alone(name, v) for name, v in zip(scaled, table[row].tolist(), strict=True)}
-            regions = [*self._covered(objects[row], photo), *self._regions(seen, row, evidence, checks)]
-            if max(checks.get(name, 0) for name in (COMBINED, GROUND)) > self.threshold:
-                regions += areas(row, heat[row])
-            regions = self._unjudged(seen, bool(lost[row]), regions) or regions
-            score = max(
-                *(checks[name] for name in self.calibration.limits if name not in QUALITY_CHECKS),
-                *(r.score for r in regions),
-                0.0,
-            )
-            regions = [region for region in regions if round(region.score, 4) > self.threshold]
-            regions = _without_echoes(
-                sorted(regions, key=lambda r: (GRAVITY.index(r.kind), -r.score)), len(seen.scene.rigid)
-            )
+            faults = [*self._covered(objects[row], photo), *self._regions(row, evidence, checks, least)]
+            if max(checks[name] for name in mapped) > least:
+                faults += areas(row, heat[row], least)
+            judged, shot = (checks[n] for n in self.calibration.limits if n not in QUALITY_CHECKS), conditions[row]
+            score = max(*judged, *(each.score for each in faults), 0.0)
+            if shot.cover is not None and shot.cover.score > max(score, 1):
+                faults, score = [*faults, shot.cover], shot.cover.score
+            cause = why_unjudged(seen, row, evidence, checks, shot, faults, bool(lost[row]))
+            if cause := WATCHES_NOTHING if self.blind else cause:
+                score = max(UNJUDGED_SCORE, 2 * self.threshold)
+                faults = [Region("unjudged", (), None, cause, score)]
+            regions = ranked(faults, self.threshold, len(seen.scene.rigid)) * (round(score, 4) > self.threshold)
+            if regions and shot.swapped:
+                regions[0] = replace(regions[0], text=f"{regions[0].text}. {SWAPPED}")
+            # A fault makes a photo a poorer example of its scene, and not one of another.
+            its_scene = not cause and (not objects[row] or any(each.present for each in objects[row]))
+            weight = float(support[row])
+            weight = weight / max(score, 1) if its_scene else min(weight, 0) - CERTAIN * math.log(max(score, 1))
             finding = Finding(
                 path=path,
                 status="anomalous" if round(score, 4) > self.threshold else "ok",
@@ -82,10 +98,10 @@ class Judge:
                 height=photo.height,
                 anomaly_score=round(score, 4),
                 objects=tuple(objects[row]),
-                reasons=tuple(_reason(region, photo) for region in regions),
+                reasons=tuple(reason_of(region, objects[row], photo) for region in regions),
                 checks={name: round(value, 4) for name, value in checks.items()},
                 map=painted(heat[row], regions, photo),
-                evidence=round(float(support[row]) - CERTAIN * math.log(max(score, 1)), 3),
+                evidence=round(weight, 3),
                 counts={name: seen.count(row, kind) for kind, name in kinds.items()},
             )
             findings.append(finding)
@@ -105,36 +121,23 @@ class Judge:
 
     def _alone(self, name: str, score: Score) -> Score:
         """Below its limit, a place or a count is merely allowed, and must not outrank a faint fault of appearance."""
-        pooled = self.calibration.pooled
+        pooled: Mapping[str, object] = self.calibration.pooled
         if not pooled or name in (COMBINED, *pooled, *QUALITY_CHECKS):
             return score
         return score ** (1 + 3 * (score < 1))
 
     def _regions(
-        self, seen: Observation, row: int, evidence: Mapping[str, Evidence], checks: Mapping[str, float]
+        self, row: int, evidence: Mapping[str, Evidence], checks: Mapping[str, float], least: float
     ) -> list[Region]:
         """Of the checks that stand alone, on the scale of the anomaly score. A reason that two give stands once."""
-        regions: list[Region] = []
-        for name, each in evidence.items():
-            # No threshold makes a photo fit to be judged, or unfit.
-            least = 1.0 if name in QUALITY_CHECKS else self.threshold
-            if (limit := self.calibration.limits.get(name)) and checks[name] > least:
-                regions += [
-                    replace(r, score=self._alone(name, r.score / limit)) for r in each.regions(row, least * limit)
-                ]
-        return list({(r.kind, r.objects, r.box): r for r in sorted(regions, key=lambda r: r.score)}.values())
-
-    def _unjudged(self, seen: Observation, lost: bool, regions: Sequence[Region]) -> list[Region]:
-        """The one reason why the photo can't be judged, if there is one. Any other reason would then be a guess."""
-        texts = [region.text for region in regions if region.kind == "unjudged"]
-        if lost:
-            backdrop = seen.scene.structure.backdrop
-            one = backdrop if backdrop is not None else 0 if seen.present.shape[1] == 1 else None
-            what = "none of the objects is there" if one is None else f"{seen.called(one)} was not found"
-            texts.append(f"{what}: the photo is blank or of another scene, or the camera has been moved")
-        if self.inspector.blind:
-            texts = ["this model watches no area of the scene, so it can't pass a photo; learn it again"]
-        return [Region("unjudged", (), None, text, max(UNJUDGED_SCORE, 2 * self.threshold)) for text in texts[:1]]
+        regions = [
+            replace(region, score=self._alone(name, region.score / limit))
+            for name, limit in self.calibration.limits.items()
+            if checks[name] > least and name not in (COMBINED, *QUALITY_CHECKS)
+            for region in evidence[name].regions(row, least * limit)
+        ]
+        regions = sorted((region for region in regions if region.score > least), key=lambda each: each.score)
+        return list({(each.kind, each.objects, each.box): each for each in regions}.values())
 
     def _covered(self, objects: Sequence[Sighting], photo: Photo) -> Iterator[Region]:
         for each in objects:
@@ -153,21 +156,3 @@ def _scene_evidence(seen: Observation, tally: Tally) -> Tensor:
     objects = (seen.chosen.score.clamp(0, CERTAIN) - RARE * tally.absence(seen)).sum(1)
     # Tokens speak for a scene too, which matters where it has no objects.
     return CERTAIN * (seen.looks is not None) + objects + (ratio * seen.judged_offsets).sum((1, 2))
-
-
-def _reason(region: Region, photo: Photo) -> Reason:
-    box, expected = (each and in_pixels(each, photo) for each in (region.box, region.expected))
-    return Reason(region.kind, region.objects, box, region.text, round(region.score, 4), expected)
-
-
-def _without_echoes(regions: Sequence[Region], rigid: int) -> list[Region]:
-    """Drops what a graver reason explains: a change, or the fault of a component, whose ids start at `rigid`."""
-    kept: list[Region] = []
-    for region in regions:
-        local = [other for other in kept if other.kind not in ("covered", "changed") and other.local]
-        boxes = [box for other in local for box in (other.box, other.expected) if box]
-        minor = region.kind in ("changed", "mismatch") or min(region.objects[:1], default=0) >= max(rigid, 1)
-        echo = minor and region.box and any(share_inside(region.box, box) >= 0.5 for box in boxes)
-        if not echo:
-            kept.append(region)
-    return kept

@@ -1,16 +1,15 @@
 """Divides the evidence against an object by its tolerance, and leaves the evidence elsewhere as it is."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import replace
 
 import torch
 from torch import Tensor
 
 from hstorch.anomaly.calibration import BELOW, Calibration
-from hstorch.anomaly.check import MAP_SIDE, Evidence, Region
+from hstorch.anomaly.check import Evidence, Region
 from hstorch.anomaly.quality import QUALITY_CHECKS
 from hstorch.hso.localise.observation import Observation
-from hstorch.runtime.arrays import lazily
 
 TINY = 1e-6
 
@@ -24,29 +23,19 @@ def tolerated(
     result = dict(evidence)
     for name, each in evidence.items():
         if each.map is not None:
-            result[name] = _by_map(each, seen, tolerance, zeros.get(name, 0.0))
+            result[name] = _by_map(each, tolerance, zeros.get(name, 0.0))
         elif name not in QUALITY_CHECKS:
             result[name] = _by_regions(each, factors)
     return result
 
 
-def _by_map(evidence: Evidence, seen: Observation, tolerance: Tensor, zero: float) -> Evidence:
+def _by_map(evidence: Evidence, tolerance: Tensor, zero: float) -> Evidence:
     """Scores follow the peak of the map. `zero` is a score that is scaled to 0."""
     assert evidence.map is not None
     before = (evidence.map - zero).clamp(min=TINY)
     after = before / tolerance
-    gain, maps = after.amax((1, 2)) / before.amax((1, 2)), lazily(torch.stack([before, after], 1))
-    strictest = lazily(tolerance.amin((1, 2)))
-
-    def regions(row: int, least: float) -> Iterator[Region]:
-        for region in evidence.regions(row, least * min(float(strictest()[row]), 1)):
-            box = zip(region.box or (0, 0, 1, 1), [*seen.extents[row]] * 2, strict=True)
-            x1, y1, x2, y2 = (min(max(int(value / side * MAP_SIDE), 0), MAP_SIDE - 1) for value, side in box)
-            old, new = maps()[row, :, y1 : y2 + 1, x1 : x2 + 1].max((1, 2))
-            yield replace(region, score=region.score * float(new / old))
-
-    heat = torch.where(evidence.map > zero, zero + after, evidence.map)
-    return Evidence(zero + (evidence.score - zero) * gain, regions, heat)
+    gain, heat = after.amax((1, 2)) / before.amax((1, 2)), torch.where(evidence.map > zero, zero + after, evidence.map)
+    return replace(evidence, score=zero + (evidence.score - zero) * gain, map=heat)
 
 
 def _by_regions(evidence: Evidence, factors: list[float]) -> Evidence:

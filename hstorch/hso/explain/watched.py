@@ -21,7 +21,7 @@ from hstorch.ops.geometry import lattice
 from hstorch.runtime.arrays import CPU
 
 THIRDS = (("top left", "top", "top right"), ("left", "middle", "right"), ("bottom left", "bottom", "bottom right"))
-FOREIGN = 0.4  # the cosine distance from the bank that a foreign thing reaches
+FOREIGN = 0.6  # the cosine distance from the bank that a foreign thing reaches
 
 
 def watched_areas(inspector: Inspector, names: Sequence[str], calibration: Calibration) -> list[WatchedArea]:

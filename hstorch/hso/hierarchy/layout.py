@@ -138,27 +138,30 @@ def layout_in(
 ) -> Layout:
     """With the scene's frame (P,) in each photo."""
     present, apart = chosen.score > 0, ~is_held_out(torch.arange(len(frame), device=frame.device), held_out)
+    spared = settings.odd_count(len(frame)) + 1 if rank > 1 else 1  # odd photos must not widen a gap
     offsets, valid = offsets_of(chosen.pose.shift, frame), present_pairs(present)
     # The place of something that has no pose is known only to within its own size.
     vague = median_of(torch.view_as_real(chosen.half).amin(2), present) * ~(present & chosen.aligned).any(0)
     floor = F.pad(vague.maximum(vague[:, None]).clamp(min=settings.min_shift), (0, 1), value=settings.camera_shift)
     floor = (floor / (GAPS * MIN_GAP)) ** 2 + 0.015**2 * square(median_of(offsets, valid))
     angles, aligned = (chosen.pose.turn / frame[:, None]).angle(), present & chosen.aligned
-    angle_gap = _gap(_between(angles.T[:, None], angles.T[..., None]), aligned.T, apart, rank)
+    angle_gap = _gap(_between(angles.T[:, None], angles.T[..., None]), aligned.T, apart, rank, spared)
     angle_gap = angle_gap.clamp(min=math.radians(settings.min_turn) / GAPS)
-    flag, whitening = torch.tensor(turns, device=frame.device), _whitening(offsets, valid, floor, rank)
+    flag, whitening = torch.tensor(turns, device=frame.device), _whitening(offsets, valid, floor, spared)
     layout = Layout(chosen.pose.shift, present, frame, angles, aligned, flag, whitening, floor, angle_gap, rank)
     white = torch.view_as_complex((torch.view_as_real(offsets.permute(1, 2, 0)) @ whitening.mT).contiguous())
     rows = zip(white, valid.permute(1, 2, 0), strict=True)
-    gap = torch.stack([_gap(square(row[:, None] - row[..., None]).sqrt(), known, apart, rank) for row, known in rows])
+    gap = torch.stack(
+        [_gap(square(row[:, None] - row[..., None]).sqrt(), known, apart, rank, spared) for row, known in rows]
+    )
     return replace(layout, gap=gap.clamp(min=MIN_GAP))
 
 
-def _whitening(offsets: Tensor, valid: Tensor, floor: Tensor, rank: int) -> Tensor:
+def _whitening(offsets: Tensor, valid: Tensor, floor: Tensor, spared: int) -> Tensor:
     """The inverse Cholesky factor of each offset's covariance, which one wild example must not widen."""
     spokes = offsets - median_of(offsets, valid)
     far = torch.where(valid, square(spokes), 0)
-    weight = valid & (far <= 9 * far.topk(1 + max(1, len(far) // 10, rank - 1), 0).values[-1])
+    weight = valid & (far <= 9 * far.topk(1 + max(1, len(far) // 10, spared - 1), 0).values[-1])
     spokes = torch.view_as_real(offsets - mean_of(offsets, weight, 0))
     covariance = mean_of(spokes[..., None] * spokes[..., None, :], weight[..., None, None], 0)
     count = weight.sum(0).clamp(min=1)
@@ -169,11 +172,11 @@ def _whitening(offsets: Tensor, valid: Tensor, floor: Tensor, rank: int) -> Tens
     return whitening
 
 
-def _gap(distance: Tensor, valid: Tensor, apart: Tensor, rank: int) -> Tensor:
-    """Of the distances (..., P, P) from each valid example to the rank-th nearest `apart`, the largest but `rank`."""
+def _gap(distance: Tensor, valid: Tensor, apart: Tensor, rank: int, spared: int) -> Tensor:
+    """Of the distances (..., P, P) from each valid example to the rank-th nearest `apart`, the largest but some."""
     others = valid[..., None, :] & apart
     nearest = torch.where(others, distance, torch.inf).kthvalue(rank, -1).values.nan_to_num(posinf=0) * valid
-    return nearest.topk(rank + 1).values[..., -1]
+    return nearest.topk(spared + 1).values[..., -1]
 
 
 def _between(first: Tensor, second: Tensor) -> Tensor:

@@ -74,8 +74,8 @@ class HostCopy:
         return tuple(blamed)
 
     def anchor(self, row: int, number: int, blamed: Sequence[int]) -> int:
-        """The object that predicts this one best among those not `blamed`, or O for the photo itself."""
-        usable = np.append(self.located[row], True)
+        """The object that predicts this one best among those neither `blamed` nor turned, or O for the photo itself."""
+        usable = np.append(self.located[row] & (self.angle_residual[row] <= 1), True)
         usable[[number, *blamed]] = False
         return int(np.where(usable, self.log_area[number], np.inf).argmin())
 

@@ -1,6 +1,6 @@
 """A scene's objects in a batch of photos, as the CRF has chosen them, for the checks to judge."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Self
@@ -21,7 +21,6 @@ from hstorch.hso.localise.scene import Scene
 from hstorch.hso.localise.symmetry import upright
 from hstorch.hso.messages import called
 from hstorch.instances.detections import WHOLE, Detections
-from hstorch.ops.batch import Batch
 from hstorch.ops.geometry import Pose
 from hstorch.ops.propagation import IMPOSSIBLE
 from hstorch.runtime.arrays import sent, to_numpy, to_numpys
@@ -29,13 +28,14 @@ from hstorch.settings.hso import HsoSettings
 
 
 @dataclass(frozen=True)
-class Looks(Batch):
+class Looks:
     """What tokens make of the photos."""
 
     patches: Patches  # of the whole photos
     matches: TokenMatches  # likewise
     scores: Tensor  # (B, checks + 1) by TOKEN_CHECKS, over the crops and tiles too, and then that of the ground
-    maps: Tensor | None  # (B, checks + 1, MAP_SIDE, MAP_SIDE); not in training
+    maps: Tensor | None = None  # (B, checks + 1, MAP_SIDE, MAP_SIDE); not in training
+    colours: Callable[[], Tensor] | None = None  # as in Evidence
 
 
 @dataclass(frozen=True)

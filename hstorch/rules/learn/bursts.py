@@ -1,14 +1,13 @@
 """Near-duplicate images, such as the frames of a burst. Rules would learn them by heart, backdrop and all."""
 
-import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.ops import repeats
 from hstorch.rules.nodes import Nodes
 
 CELLS = 8
 BUCKETS = 2048
-ROWS_AT_ONCE = 1024
 PEERS, PEER_SHARE = 30, 1 / 8  # the neighbour of this rank shows how alike mere images of one kind are
 MAX_SHARE = 0.25  # a collection with more repeats than this is about the things that it repeats
 
@@ -18,16 +17,9 @@ def originals(words: Nodes, likeness: float) -> Tensor:
 
     `likeness` runs from 0, for an image's peers, to 1, for the image itself, which marks nothing.
     """
-    sketch = _sketch(words)
-    order, found = torch.arange(len(sketch), device=sketch.device), []
-    peers = min(PEERS, 1 + int(PEER_SHARE * len(sketch)))
-    for rows in order.split(ROWS_AT_ONCE):
-        similarity = sketch[rows] @ sketch.T
-        usual = similarity.topk(peers).values[:, -1]
-        nearest, earlier = (similarity * (order < rows[:, None])).clamp(max=1).max(1)
-        # Among exact copies, the difference is rounding alone.
-        found.append(earlier.where((nearest - usual > likeness * (1 - usual)) & (usual < 0.99), -1))
-    original = torch.cat(found)
+    sketches = [_sketch(words)]
+    usual = repeats.peer_likeness(sketches, min(PEERS, 1 + int(PEER_SHARE * len(words))))
+    original = repeats.originals(sketches, usual, likeness).where(usual < 0.99, -1)  # copies differ by rounding alone
     return original.where((original >= 0).float().mean() <= MAX_SHARE, -1)
 
 

@@ -10,6 +10,8 @@ from torch import Tensor
 
 from hstorch.features.base import Extractor
 from hstorch.images.collection import Collection
+from hstorch.images.names import without_folders
+from hstorch.ops.repeats import repeats_note
 from hstorch.pipeline import Job
 from hstorch.rules.clusters import Count, fit_clusters
 from hstorch.runtime.arrays import CPU, to_numpy, to_torch
@@ -18,7 +20,6 @@ from hstorch.settings.rules import RuleSettings, SolverSettings
 from hstorch.storage.state import State
 
 MAX_HELD_OUT = 500
-NAMED_REPEATS = 3  # in the note
 
 
 @dataclass(frozen=True)
@@ -66,17 +67,13 @@ class Run:
         `curve` has each iteration's rules, gain and parts; `score` (1,) or (0,) is the held-out score; and `repeats`
         maps the index of each image that was left out to that of the one that it repeats.
         """
-        names, notes = self.images.names, []
+        names, notes = without_folders(self.images.names), []
         named = {names[repeat]: names[original] for repeat, original in repeats.items()}
         held_out_score = round(float(score), 2) if len(score) else None
         if len(names) > self.settings.max_images:
             notes.append(f"Learnt from a random {images} of the {len(names)} images; model.max_images sets that.")
         if repeats:
-            some = ", ".join(f"{repeat} repeats {named[repeat]}" for repeat in list(named)[:NAMED_REPEATS])
-            notes.append(
-                f"{len(repeats)} images nearly repeat others and were left out ({some}); `repeats` in the summary "
-                "names them all, and model.burst_likeness=1 keeps them."
-            )
+            notes.append(repeats_note(named))
         if held_out_score is not None and held_out_score <= 0:
             notes.append("The rules explained nothing in the held-out images, so they may be chance; add more images.")
         points = [

@@ -6,7 +6,8 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstorch.rules.learn.bursts import MAX_SHARE, ROWS_AT_ONCE
+from hstorch.ops import repeats
+from hstorch.rules.learn.bursts import MAX_SHARE
 from hstorch.rules.regions.grid import Grid
 
 THUMBNAIL = 16
@@ -22,10 +23,5 @@ def signatures(grids: Sequence[Grid]) -> tuple[Tensor, Tensor]:
 
 def originals(class_tokens: Tensor, thumbnails: Tensor, likeness: float) -> Tensor:
     """(B,) The earlier photo that each one repeats, or -1. `likeness` runs from 0, for peers, to 1, for none."""
-    order, found = torch.arange(len(thumbnails), device=thumbnails.device), []
-    for rows in order.split(ROWS_AT_ONCE):
-        alike = torch.minimum(class_tokens[rows] @ class_tokens.T, thumbnails[rows] @ thumbnails.T)
-        best, earlier = (alike.clamp(max=1) * (order < rows[:, None])).max(1)
-        found.append(earlier.where(1 - best < (1 - likeness) * (1 - PEERS), -1))
-    original = torch.cat(found)
+    original = repeats.originals([class_tokens, thumbnails], PEERS, likeness)
     return original.where((original >= 0).float().mean() <= MAX_SHARE, -1)

@@ -72,6 +72,7 @@ def run(options, folder, seed):
     findings = list(model.stream([folder / path for path in test], cache=options.cache))
     faulty = np.array([truth[path]["kind"] != "normal" for path in test])
     figures = verdicts(*([findings[n] for n in np.flatnonzero(side)] for side in (~faulty, faulty)))
+    figures["promised"] = 100 * model.calibration.promised_rate
     if "counts" in truth[test[0]]:
         figures["right counts"] = right_counts(findings, [truth[path] for path in test])
     if any("mask" in truth[path] for path in test):

@@ -12,7 +12,7 @@ from scipy import ndimage
 from hstorch.images.decoding import Photo
 from hstorch.runtime.arrays import to_numpy
 
-CLEAR, FAINT, TINT = 64, 20, 40  # levels
+CLEAR, FAINT, TINT = 64, 32, 40  # levels
 
 Paint = Callable[[NDArray[Any]], NDArray[Any]]  # changes an area (h, w, 3)
 

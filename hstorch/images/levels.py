@@ -25,7 +25,7 @@ class Levels:
 
     black: float | None = None  # of deep images
     white: float | None = None
-    shallow: bool = False  # no photo was deep, so a deep one has the range of its type
+    shallow: bool = False  # no photo was deep, so a deep one has the range that its file states
     ground: int | None = None  # the grey behind transparent pixels
 
     @classmethod
@@ -59,7 +59,7 @@ class Levels:
         if self.black is not None and self.white is not None:
             return self.black, self.white
         # A range that is taken from the values would make a frame that is far too dark look right.
-        return (0, None) if self.shallow else _shared_range([_sample(raster)], 0.0)
+        return (0, raster.white) if self.shallow else _shared_range([_sample(raster)], 0.0)
 
 
 def _shared_range(samples: Sequence[Raster], headroom: float) -> tuple[float, float]:

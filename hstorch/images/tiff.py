@@ -84,7 +84,7 @@ def _raster(page: TiffPage, channels: NDArray[Any]) -> Raster:
     samples, alpha = channels[..., :count], alpha_of(channels) if has_alpha else None
     if alpha is not None and extra == EXTRASAMPLE.ASSOCALPHA:
         samples = _unmultiplied(samples, alpha)
-    raster = Raster(samples, alpha, page.iccprofile, kind == PHOTOMETRIC.MINISWHITE)
+    raster = Raster(samples, alpha, page.iccprofile, kind == PHOTOMETRIC.MINISWHITE, white=_white(page))
     if kind == PHOTOMETRIC.PALETTE:
         table = np.asarray(page.colormap).T
         table = to_bytes(table) if table.max() > 255 else table.astype(np.uint8)  # some writers don't scale it
@@ -96,6 +96,12 @@ def _raster(page: TiffPage, channels: NDArray[Any]) -> Raster:
         mode = "LAB" if kind == PHOTOMETRIC.CIELAB else "YCbCr"
         return Raster(np.asarray(Image.frombytes(mode, raster.size, high_bytes.tobytes()).convert("RGB")), alpha)
     return raster
+
+
+def _white(page: TiffPage) -> int | None:
+    """By its bits. Writers also put a picture's brightest value into MaxSampleValue, so that says nothing."""
+    packed = isinstance(page.bitspersample, int) and 8 < page.bitspersample < 16
+    return 2**page.bitspersample - 1 if packed else None
 
 
 def _unmultiplied(samples: NDArray[Any], alpha: NDArray[np.uint8]) -> NDArray[Any]:

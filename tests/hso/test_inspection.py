@@ -153,4 +153,4 @@ def test_recalibration_cannot_make_a_black_photo_good_and_voids_the_self_test(tr
     half_black = [np.concatenate([tray(random)[:, :150], np.zeros((SIZE[1], 202, 3), np.uint8)], 1) for _ in range(3)]
     model = tray_model.recalibrated(half_black, keep=False)
     assert "self_test" in tray_model.summary() and "self_test" not in model.summary()
-    assert model.calibration.limits["exposure"] == 3 and model.inspect(dim)[0].reasons[0].kind == "unjudged"
+    assert 2 < model.calibration.limits["exposure"] <= 3 and model.inspect(dim)[0].reasons[0].kind == "unjudged"

@@ -133,12 +133,12 @@ def test_too_few_photos_or_nothing_that_recurs(device, random, tmp_path):
             learn(photos, device)
 
 
-def test_three_copies_of_one_photo_are_enough(device, random):
+def test_copies_of_one_photo_are_enough_only_if_the_user_says_so(device, random):
     photo = tray(random)
-    assert [finding.ok for finding in learn([photo] * 3, device).inspect([photo, tray(random, "screw")])] == [
-        True,
-        False,
-    ]
+    with pytest.raises(LearningError, match="these 3 are copies of 1"):
+        learn([photo] * 3, device)
+    model = learn([photo] * 3, device, burst_likeness=1)
+    assert [finding.ok for finding in model.inspect([photo, tray(random, "screw")])] == [True, False]
 
 
 @pytest.mark.parametrize(

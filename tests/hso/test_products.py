@@ -2,6 +2,7 @@
 
 import copy
 import functools
+import re
 from unittest.mock import patch
 
 import numpy as np
@@ -16,6 +17,7 @@ from skimage import data
 import hstorch
 from hstorch.features.sift import Sift
 from hstorch.hso.hierarchy.tree import leaves_of
+from hstorch.hso.messages import called
 from hstorch.images.demo import photograph
 
 SIZE = (280, 280)
@@ -109,10 +111,47 @@ def test_what_cannot_be_judged_is_never_ok(bottles, random):
     assert "overexposed" in findings[0].reasons[0].text and "blurred" in findings[1].reasons[0].text
 
 
+@pytest.mark.parametrize("gain", [0.55, (1.08, 1, 0.92)])
+def test_another_light_is_no_fault_and_another_colour_of_the_product_is(bottles, random, gain):
+    photo = bottle(random)
+    lit, dyed = (photo * np.array(gain)).clip(0, 255).astype(np.uint8), photo.copy()
+    dyed[74:251, 74:206] = photo[74:251, 74:206] * np.array([0.6, 1, 1])
+    as_it_is, relit, wrong = bottles.inspect([photo, lit, dyed])
+    assert relit.ok and relit.anomaly_score < as_it_is.anomaly_score + 0.3
+    assert wrong.reasons[0].kind != "unjudged"
+
+
+def test_a_product_that_is_gone_or_half_covered_is_a_fault_of_its_own_scene(bottles, random):
+    empty, covered = photographed(Image.new("RGB", SIZE, (40, 42, 48)), random), bottle(random)
+    covered[:, :165] = data.astronaut()[:280, :165]
+    kinds = [finding.reasons[0].kind for finding in bottles.inspect([empty, covered])]
+    assert kinds[0] == "missing" and "unjudged" not in kinds
+    [faulty] = bottles.inspect(marked := bottle(random, label=1, cap=False))
+    assert faulty.anomaly_score > 3 and hstorch.which_scene([marked], {"bottles": bottles})[0].scene == "bottles"
+
+
+def test_the_hierarchy_says_what_holds(bottles, random):
+    [finding] = bottles.inspect(bottle(random))
+    places = {called(each.name): each for each in finding.objects}
+    tests = {
+        "above": lambda a, b: a.y < b.y,
+        "below": lambda a, b: a.y > b.y,
+        "within": lambda a, b: b.box[0] < a.x < b.box[2] and b.box[1] < a.y < b.box[3],
+    }
+    said = [re.fullmatch(r"(.*) (?:is|are) usually (\w+) (.*)", each.text).groups() for each in bottles.expectations()]
+    assert any(where == "within" for _, where, _ in said)
+    for some, where, others in said:
+        for one in some.split(" and ") if where != "in" else ():
+            holds = [tests[where](places[one], places[other]) for other in others.split(" and ")]
+            assert (any if where == "within" else all)(holds), (some, where, others)
+
+
 def test_the_self_test_reports_what_it_catches(bottles):
     result = bottles.summary()["self_test"]
-    assert {trial["fault"] for trial in result["trials"]} == {"patch", "colour", "removed"}
-    assert result["smallest_caught"] <= 0.016
+    assert {trial["fault"] for trial in result["trials"]} == {"patch", "faint", "colour", "removed"}
+    assert {trial["where"] for trial in result["trials"]} == {"objects", "ground", "half"}
+    clear, faint = result["limits"]["objects"].values()
+    assert clear <= 0.016**0.5 * SIZE[0] and result["smallest_pixels"] == (faint and max(clear, faint))
 
 
 def test_a_saved_model_says_the_same_and_names_its_device(bottles, random, tmp_path, device):

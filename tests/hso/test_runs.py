@@ -15,7 +15,9 @@ def test_a_run_is_as_long_as_frames_stay_alike():
     alone = held_out_alone(torch.arange(400))
     assert torch.equal(held_out_in_runs(clip, looks), alone)
     shots = looks[:100].repeat_interleave(4, 0) + looks / 100
-    assert torch.equal(held_out_in_runs([None] * 400, shots), alone)
+    variants = looks[:4].repeat_interleave(100, 0) + looks / 10
+    assert torch.equal(held_out_in_runs([None] * 400, variants), alone)
+    assert torch.equal(held_out_in_runs([None] * 400, shots), held_out_in_runs(clip, shots))
     held_out = held_out_in_runs(clip, shots)
     assert held_out[:, 0].bincount().tolist() == [4] * 100 and held_out[30].tolist() == [7, 27, 33]
     assert torch.equal(held_out_in_runs(clip, 0 * looks), alone)
@@ -25,7 +27,7 @@ def test_a_run_is_as_long_as_frames_stay_alike():
 
 def test_a_run_ends_with_its_video():
     clips = [None, *"aaabbbbbbccc", *[None] * 17]
-    looks = torch.tensor([0, 1, 1, 1, *[50] * 6, 9, 9, 9, *range(100, 117)])[:, None].float()
+    looks = torch.tensor([0, 1, 1, 1, *[50] * 6, 9, 9, 9, *(100 + 7 * n % 17 for n in range(17))])[:, None].float()
     unused = is_held_out(torch.arange(30), held_out_in_runs(clips, looks))
     together = [[i == j or (a is not None and a == b) for j, b in enumerate(clips)] for i, a in enumerate(clips)]
     assert unused.tolist() == together
@@ -54,7 +56,7 @@ def test_a_drifting_video_raises_few_alarms_later_and_its_lasting_fault_is_left_
         for each in [*(av.VideoFrame.from_ndarray(pixels, "rgb24") for pixels in frames), None]:
             container.mux(stream.encode(each))
     later = [frame(number) for number in range(22, 28)]
-    assert sum(not finding.ok for finding in learn(frames).inspect(later)) >= 4
+    assert sum(not finding.ok for finding in learn(frames).inspect(later)) <= 1
     model = learn(tmp_path / "clip.mkv")
     assert sum(not finding.ok for finding in model.inspect(later)) <= 1
     assert model.summary()["odd_photos"] == [f"clip.mkv#{number}" for number in range(6, 10)]

@@ -78,6 +78,8 @@ class _Count(Check[Observation]):
                 seen.host.expected(row, number, seen.host.at_fault(row)),
                 f"{seen.called(number)} is missing",
             )
+            if number == 0 < len(rigid := seen.scene.rigid) and seen.host.present[row, len(rigid) :].any():
+                text = f"much of {seen.called(number)} is missing"  # since some of its components are there
             if len(structure.members(kind)) > 1:
                 text += f": {self.tally.text(seen, row, kind)}"
             yield Region("missing", (number,), expected, text, score, expected)

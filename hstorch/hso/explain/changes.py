@@ -47,6 +47,8 @@ def described(what: str, area: NDArray[Any], colours: NDArray[Any], ground: NDAr
         return f"an area of {what} has another pattern than usual"
     if abs(step[0]) > np.linalg.norm(step[1:]):
         return f"an area of {what} is {'lighter' if step[0] > 0 else 'darker'} than usual"
+    if np.linalg.norm(was[:, 1:], axis=1).mean() > 1.5 * np.linalg.norm(now[:, 1:], axis=1).mean():
+        return f"an area of {what} has another colour: it is greyer"
     axis = int(np.abs(step[1:]).argmax())
     return f"an area of {what} has another colour: it is {HUES[axis][int(step[1 + axis] > 0)]}"
 

@@ -25,7 +25,7 @@ from hstorch.settings.hso import HsoSettings
 COMBINED = "combined"
 # A pooled check counts from one deviation below its mean, and reaches 1 at 1.5 above it.
 BELOW, ABOVE = 1.0, 1.5
-ODD = 2.0  # the anomaly score from which a training photo stands out
+ODD = 2.0  # times a limit, from which a training photo stands out
 
 Scores = Mapping[str, Tensor]  # (P,) by check. A photo that can't be judged, or is known to be odd, has -1
 
@@ -90,10 +90,10 @@ def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettin
 
     pooled = _moments(usual := winsorised(_among(scores, judged)), checks)
     names, table = _alone(scores, pooled)
-    limits = Tail.fit(_alone(usual, pooled)[1]).limit(np.array([HsoSettings.false_alarm_rate])).clip(1)
+    limits = Tail.fit(_alone(usual, pooled)[1]).limit(np.array([HsoSettings.false_alarm_rate]))
     # What training never showed, such as an absence, stands out whatever the others scored.
     ceilings = {check.name: check.ceiling() for check in checks if check.ceiling() < math.inf}
-    bars = [ceilings.get(name, ODD * limit) for name, limit in zip(names, limits, strict=True)]
+    bars = [ceilings.get(name, max(ODD * limit, 1)) for name, limit in zip(names, limits, strict=True)]
     return ~judged | torch.from_numpy((table > bars).any(1)).to(judged.device)
 
 

@@ -35,6 +35,7 @@ class Tail:
         """(..., C) The least limits that have those chances (..., C), if so many more scores lie `beyond` all these."""
         count = chances * (len(self.scores) + 1)
         fitted = self.scores[self.k] + self.total * ((count / (self.k + 1)) ** (-1 / max(self.k, 1)) - 1)
-        return np.asarray(
-            np.maximum(fitted, self.scores[(count - beyond).astype(int).clip(0, self.k), range(len(self.total))])
-        )
+        # The j-th highest is exceeded with a chance of j / (n + 1).
+        rank, checks = (count - 1 - beyond).clip(0, self.k), range(len(self.total))
+        higher, lower = (self.scores[np.minimum(rank.astype(int) + step, self.k), checks] for step in (0, 1))
+        return np.asarray(np.maximum(fitted, higher + rank % 1 * (lower - higher)))

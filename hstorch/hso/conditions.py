@@ -111,7 +111,7 @@ class UsualConditions:
         if abs(level) > MOST_GAIN or clipped:
             how = "too dark" if level < 0 else "overexposed"
             return gain, f"the photo is {how}, at {math.exp(level):.0%} of the usual brightness; check the light"
-        if np.abs(tint).max() > MOST_TINT:
+        if np.abs(tint).max() > MOST_TINT + spread[best]:
             return gain, "the whole photo has a colour cast; check the light and the white balance"
         return gain, None
 

@@ -65,7 +65,8 @@ class Inspector:
     def still(self) -> bool:
         """Whether the photos have pixels that keep still, so that a user expects them to be watched."""
         scene = self.scene
-        fixed = scene.structure.backdrop is not None or bool((scene.layout.log_area[:, -1] < PREDICTABLE).all())
+        steady = scene.layout.log_area[:, -1] < PREDICTABLE
+        fixed = bool(steady.all() if scene.structure.backdrop is None else steady[scene.structure.backdrop])
         return fixed and (not len(scene.appearance) or bool((scene.appearance.usual_agreement > 0).any()))
 
     def observe(

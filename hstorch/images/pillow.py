@@ -95,7 +95,7 @@ def _stored(image: Image.Image) -> Raster:
         alpha = None if key is None else (levels != key).astype(np.uint8) * 255
         # Pillow inverts a TIFF whose zero is white only if it has 8 bits or fewer.
         inverted = getattr(image, "tag_v2", {}).get(ExifTags.Base.PhotometricInterpretation) == 0
-        return Raster(levels[..., None], alpha, profile, inverted)
+        return Raster(levels[..., None], alpha, profile, inverted, white=65535 if image.mode == "I" else None)
     mode = ("L" if image.mode in ("1", "L", "LA") else "RGB") + "A" * image.has_transparency_data
     return Raster.of(np.asarray(image if image.mode == mode else image.convert(mode)), profile=profile)
 
@@ -108,7 +108,7 @@ def _deep_colour(file: BinaryIO, image: Any) -> NDArray[Any] | None:
     if tile.codec_name == "ppm" and tile.args[1] > 255:
         file.seek(tile.offset)
         levels = np.frombuffer(file.read(), ">u2", 3 * image.width * image.height).reshape(image.height, -1, 3)
-        return levels * np.float32(65535 / tile.args[1])
+        return np.asarray((levels * np.float32(65535 / tile.args[1])).round().clip(max=65535), np.uint16)
     if image.format == "JPEG2000" or (image.format == "PNG" and tile.args.endswith(";16B")):
         import imagecodecs
 

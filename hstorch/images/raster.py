@@ -20,7 +20,7 @@ class Raster:
     inverted: bool = False  # zero is white
     original: tuple[int, int] | None = None  # the width and height, if the samples are a reduced copy
     gamma: float | None = None  # that 16-bit grey states. It may be a measurement all the same, so its levels decide
-    white: int | None = None  # that its file states, if that is less than the type's
+    white: int | None = None  # that its file states, if that is not the type's
 
     @classmethod
     def of(cls, channels: NDArray[Any], **fields: Any) -> Self:

@@ -47,9 +47,10 @@ def learn_rules(
     seed = checked_seed(seed)
     check_count(clusters, len(collection))
     extractor = choose_extractor(features, "rules").to(where)
-    method = RuleSettings.for_features(extractor.settings.name).updated(settings)
+    method = (usual := RuleSettings.for_features(extractor.settings.name)).updated(settings)
+    changed = (name for name in settings if getattr(method, name) != getattr(usual, name))
     over_regions = extractor.settings.name == "dinov2"
-    if over_regions and (unused := [name for name in settings if name not in FOR_REGIONS]):
+    if over_regions and (unused := [name for name in changed if name not in FOR_REGIONS]):
         raise SettingError(f"{unused[0]} has no effect with features=dinov2; leave it out, or use features=sift")
     job = Job(batch_size, progress, on_error, cache, distributed)
     workers = job.workers(where, extractor.image_size)

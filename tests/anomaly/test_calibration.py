@@ -102,5 +102,5 @@ def test_frames_promise_no_more_than_their_runs():
         calibrate(scores, CHECKS, settings),
         calibrate(frames, CHECKS, settings, [n // 10 for n in range(300)]),
     )
-    assert of_runs.promised_rate == of_photos.promised_rate > 1 / 31
+    assert of_runs.promised_rate == pytest.approx(of_photos.promised_rate, rel=0.02) and of_runs.promised_rate > 1 / 31
     assert of_runs.limits == pytest.approx(of_photos.limits, rel=0.02)

@@ -96,7 +96,7 @@ def opencv_sift(image):
 
 def test_the_users_own_extractor_learns_and_is_asked_for_again_on_loading(tmp_path):
     unseen = demo_categories(2, seed=1)
-    model = hstorch.learn_rules(demo_categories(6, seed=0), features=opencv_sift, clusters=4, **QUICK | {"levels": 1})
+    model = hstorch.learn_rules(demo_categories(10, seed=0), features=opencv_sift, clusters=4, **QUICK | {"levels": 1})
     clusters = [parse.cluster for parse in model.parse(unseen)]
     assert clusters[::2] == clusters[1::2]
     assert len(set(clusters)) == 4

@@ -162,7 +162,10 @@ def test_a_saved_model_says_the_same_and_names_its_device(bottles, random, tmp_p
     for ours, theirs in zip(findings, bottles.inspect(photos, batch_size=1), strict=True):
         assert ours.checks == pytest.approx(theirs.checks, abs=0.02)
     assert loaded.summary() == bottles.summary() and loaded.extractor.settings.blocks == (2, 5, 7, 9, 11)
-    assert loaded.recalibrated([bottle(random)] * 2).summary()["calibration_photos"] == 18
+    assert (
+        loaded.recalibrated([bottle(random)] * 2).summary()["calibration_photos"]
+        == bottles.summary()["calibration_photos"] + 2
+    )
 
 
 def test_a_product_on_its_head_is_turned_and_no_component_is_called_misplaced(bottles, random):
@@ -209,7 +212,7 @@ def test_a_texture_of_any_size_learns_without_objects_and_a_long_photo_keeps_its
 def test_nothing_outside_the_region_counts_and_a_second_scene_is_named(real_weights, device, random, tmp_path):
     photos = [
         *(bottle(random) for _ in range(4)),
-        *(photographed(photograph("coffee").resize(SIZE), random) for _ in range(3)),
+        *(photographed(photograph("coffee").resize(SIZE), random, 4) for _ in range(3)),
     ]
     model = learn(photos, real_weights, device, size=200, region=(0, 0, 280, 200), token_views=7)
     assert "another scene than the rest, and were learnt as good: 4, 5, 6" in " ".join(model.summary()["notes"])

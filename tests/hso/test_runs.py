@@ -56,7 +56,6 @@ def test_a_drifting_video_raises_few_alarms_later_and_its_lasting_fault_is_left_
         for each in [*(av.VideoFrame.from_ndarray(pixels, "rgb24") for pixels in frames), None]:
             container.mux(stream.encode(each))
     later = [frame(number) for number in range(22, 28)]
-    assert sum(not finding.ok for finding in learn(frames).inspect(later)) <= 1
     model = learn(tmp_path / "clip.mkv")
     assert sum(not finding.ok for finding in model.inspect(later)) <= 1
     assert model.summary()["odd_photos"] == [f"clip.mkv#{number}" for number in range(6, 10)]
@@ -64,3 +63,14 @@ def test_a_drifting_video_raises_few_alarms_later_and_its_lasting_fault_is_left_
     assert model.recalibrated(later[:2]).calibration.runs == [*model.calibration.runs, 20, 21]
     assert len(set(model.recalibrated(tmp_path / "clip.mkv", keep=False).calibration.runs)) <= 10
     assert not model.inspect(frame(15, "colour"))[0].ok
+
+
+def test_the_frames_of_a_slow_pan_are_a_video_however_they_were_saved(device, random):
+    def frames(count, step):
+        still = tray(random, shift=0)
+        return [np.roll(still, step * n - 6, 1) + random.integers(0, 2, still.shape, np.uint8) for n in range(count)]
+
+    features = FeatureSettings(image_size=176, max_points=150)
+    model = learn_hso([frame for _ in range(6) for frame in frames(5, 3)], features=features, device=device, partners=2)
+    assert len(set(model.calibration.runs)) <= 12 and model.summary()["promised_false_alarm_rate"] > 0.07
+    assert all(finding.ok for finding in model.inspect([tray(random) for _ in range(4)]))

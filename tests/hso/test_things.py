@@ -166,7 +166,7 @@ def test_smallest_fault_finds_a_speck_in_any_tile(real_weights, device, random):
         return pixels.astype(np.uint8)
 
     model = learn([cloth() for _ in range(4)], real_weights, device, size=140, smallest_fault=60, odd_share=0)
-    assert model.summary()["self_test"]["smallest_pixels"] <= 60 and len(model.inspector.dense.close_ups) == 2
+    assert model.summary()["self_test"]["limits"]["ground"]["patch"] <= 60 and len(model.inspector.dense.close_ups) == 2
     specks = [(60, 70), (900, 370)]
     good, *bad = model.inspect([cloth(), *map(cloth, specks)])
     assert good.ok

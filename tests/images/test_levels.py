@@ -33,10 +33,19 @@ def write_ppm(path, samples):
     ],
 )
 @pytest.mark.parametrize("bits", [10, 12, 16])
-def test_deep_colour_gives_its_twin_by_itself_and_in_a_scene_of_bytes(tmp_path, name, write, bits):
+def test_deep_colour_gives_its_twin_by_itself_and_has_its_files_range_in_a_scene_of_bytes(tmp_path, name, write, bits):
     write(tmp_path / name, (RGB / 255 * (2**bits - 1)).round().astype(np.uint16))
-    for levels in (Levels(), Collection.of([RGB] * 3).levels()):
-        assert np.array_equal(decode(tmp_path / name, levels).permute(1, 2, 0), RGB)
+    assert np.array_equal(decode(tmp_path / name, Levels()).permute(1, 2, 0), RGB)
+    in_scene = decode(tmp_path / name, Collection.of([RGB] * 3).levels()).permute(1, 2, 0)
+    np.testing.assert_allclose(in_scene, RGB * ((2**bits - 1) / 65535), atol=0.51)
+
+
+def test_a_file_that_states_its_bits_gives_its_twin_in_a_scene_of_bytes(tmp_path):
+    samples = (GREY / 255 * 4095).round().astype(np.uint16)
+    tifffile.imwrite(tmp_path / "a.tif", samples, bitspersample=12)
+    (tmp_path / "a.pgm").write_bytes(b"P5 90 60 4095\n" + samples.astype(">u2").tobytes())
+    for name in ("a.tif", "a.pgm"):
+        np.testing.assert_allclose(decode(tmp_path / name, Levels(shallow=True))[0], GREY, atol=0.6)
 
 
 @pytest.mark.parametrize(

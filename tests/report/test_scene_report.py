@@ -329,13 +329,10 @@ def test_given_boxes_are_shown_and_drawn_ones_give_a_command_and_a_file(trained,
 
 def test_the_self_test_is_in_words_and_pixels_and_nearly_all_is_not_100_percent(trained, visit, named):
     page, result = visit(trained), named.summary()["self_test"]
-    side = round((result["smallest_caught"] * SIZE[0] * SIZE[1]) ** 0.5)
-    expect(page.locator("#self-test b").first).to_contain_text(
-        re.compile(f"A clear mark of about {side} . {side} pixels")
-    )
-    always = sum(trial["caught"] == trial["planted"] for trial in result["trials"])
-    assert page.locator("#self-test tr").count() == 1 + len(result["trials"])
-    assert page.locator("#self-test tr", has_text="every time").count() == always
+    width = result["limits"]["objects"]["patch"]
+    expect(page.locator("#self-test b").first).to_contain_text(f"on the objects, clear marks from {width} pixels")
+    cells = [f"{trial['pixels']}: {trial['caught']} of {trial['planted']}" for trial in result["trials"]]
+    assert sorted(text.rstrip(",") for text in page.locator("#self-test .whole").all_inner_texts()) == sorted(cells)
     assert set(page.locator(".area small").all_inner_texts()) == {"99.6% watched"}
 
 

@@ -33,7 +33,7 @@ def why_unjudged(
         or (None if here else _lost(seen) if lost else causes.get(OtherScene.name))
         or shot.shape
         or (None if gone else shot.grey)
-        or (shot.light if kinds else None)
+        or (shot.light if kinds & {"changed", "mismatch", "missing", "count"} else None)
     )
 
 

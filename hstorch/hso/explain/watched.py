@@ -21,21 +21,23 @@ from hstorch.ops.geometry import lattice
 from hstorch.runtime.arrays import CPU
 
 THIRDS = (("top left", "top", "top right"), ("left", "middle", "right"), ("bottom left", "bottom", "bottom right"))
-FOREIGN = 0.6  # the cosine distance from the bank that a foreign thing reaches
+FOREIGN = {"appearance": 0.6, "arrangement": 0.9}  # the distances from the bank that a foreign thing reaches
 
 
 def watched_areas(inspector: Inspector, names: Sequence[str], calibration: Calibration) -> list[WatchedArea]:
     if inspector.dense is not None:
-        return _by_tokens(inspector.dense, inspector.scene, names, calibration.level("appearance"))
+        return _by_tokens(inspector.dense, inspector.scene, names, [calibration.level(name) for name in FOREIGN])
     return _by_pixels(inspector.scene, inspector.references, names, calibration.level(Changed.name))
 
 
-def _by_tokens(dense: Dense, scene: Scene, names: Sequence[str], level: float) -> list[WatchedArea]:
+def _by_tokens(dense: Dense, scene: Scene, names: Sequence[str], levels: Sequence[float]) -> list[WatchedArea]:
     """On one good photo: where its own tokens were matched so well that a foreign thing would stand out."""
 
     def noticed(memory: Memory) -> Tensor:
         cells = memory.bank.patches.cells[:1]
-        return (cells.blurred(memory.usual[:1, 0], 1.0) + level / memory.gain[0] < FOREIGN) & cells.valid
+        usual = cells.blurred(memory.usual[:1, :2].mT, 1.0)
+        needed = usual + usual.new_tensor(levels) / memory.gain[:2]
+        return (needed < usual.new_tensor(list(FOREIGN.values()))).any(2) & cells.valid
 
     picture, view = dense.picture.to(CPU), dense.whole.bank[:1]
     half = torch.view_as_complex(view.patches.cells.extent) / 2

@@ -90,7 +90,8 @@ def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettin
 
     pooled = _moments(usual := winsorised(_among(scores, judged)), checks)
     names, table = _alone(scores, pooled)
-    limits = Tail.fit(_alone(usual, pooled)[1]).limit(np.array([HsoSettings.false_alarm_rate]))
+    chance = max(HsoSettings.false_alarm_rate, 1 / (int(judged.sum()) + 1))  # or few photos would excuse anything
+    limits = Tail.fit(_alone(usual, pooled)[1]).limit(np.array([chance]))
     # What training never showed, such as an absence, stands out whatever the others scored.
     ceilings = {check.name: check.ceiling() for check in checks if check.ceiling() < math.inf}
     bars = [ceilings.get(name, max(ODD * limit, 1)) for name, limit in zip(names, limits, strict=True)]

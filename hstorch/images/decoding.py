@@ -22,6 +22,7 @@ from hstorch.images.raster import Raster
 from hstorch.runtime.arrays import CPU, fetched, to_numpy, to_torch
 
 DRAFT_MARGIN = 2  # a JPEG is decoded at no less than this many times the wanted size, so that resizing still averages
+NEARLY_WHITE = 240
 EACH_ITS_OWN = Levels()
 
 
@@ -70,11 +71,12 @@ class Photo:
         return self if region is None else self._changed(greyed)
 
     def relit(self, gain: Sequence[float]) -> "Photo":
-        """With its red, green and blue scaled. What was clipped stays so, since it may have been any brighter."""
+        """With its red, green and blue scaled. Clipped white stays white, since it may have been any brighter."""
 
         def scaled(pixels: Tensor) -> Tensor:
             lit = torch.stack([channel * factor for channel, factor in zip(pixels, gain, strict=True)]).round_()
-            return pixels.where(pixels == 255, lit.clamp_(max=255).byte())
+            white = ((pixels == 255) | (lit >= NEARLY_WHITE)).all(0)
+            return pixels.where(white & (pixels == 255), lit.clamp_(max=255).byte())
 
         return self if set(gain) == {1} else self._changed(scaled)
 

@@ -67,7 +67,7 @@ def test_odd_photos_are_named_and_good_ones_pass_with_a_map(bottles, random):
     assert max(finding.anomaly_score for finding in findings) < 1.2
     for finding in findings:
         assert finding.map.shape == (256, 256)
-        assert finding.map.max() == pytest.approx(finding.checks["combined"], abs=1e-3)
+        assert finding.map.max() == pytest.approx(max(finding.checks["combined"], finding.checks["ground"]), abs=1e-3)
         assert {"appearance", "arrangement", "co_occurrence", "focus"} <= finding.row()["checks"].keys()
 
 

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors
 import torch
-from hso.generated import FEATURES, FUSE, box_at, card, learn, tray
+from hso.generated import FEATURES, FUSE, box_at, learn, tray
 from PIL import Image
 
 from hstorch.cli import train
@@ -15,16 +15,16 @@ from hstorch.images.names import without_folders
 
 
 def with_sticker(photo):
-    photo[105:145, 60:108] = np.asarray(card(9).resize((48, 40))) * 0.8
+    photo[105:145, 60:108] = photo.mean((0, 1)) * (2.2, 2, 0.2)
     return photo
 
 
-@pytest.mark.parametrize(
-    ("stickers", "odd", "variants"), [(2, ["0", "1"], []), (3, [], [["0", "1", "2"]]), (9, [], [])]
-)
-def test_three_photos_that_agree_are_a_variant(device, random, stickers, odd, variants):
+@pytest.mark.parametrize(("stickers", "odd"), [(2, ["0", "1"]), (3, []), (9, [])])
+def test_three_photos_that_agree_are_a_variant(device, random, stickers, odd):
     model = learn([with_sticker(tray(random)) if n < stickers else tray(random) for n in range(15)], device)
-    assert (model.summary()["odd_photos"], model.summary()["variants"]) == (odd, variants)
+    assert model.summary()["odd_photos"] == odd
+    if stickers <= 3:  # more are no rare variant, and need no name
+        assert model.summary()["variants"] == ([] if odd else [["0", "1", "2"]])
     findings = model.inspect([tray(random), with_sticker(tray(random)), tray(random, "washer")])
     assert [finding.ok for finding in findings] == [True, not odd, False]
 

@@ -139,7 +139,7 @@ def _with_variation(
     floor = (_edges(model) * EDGE_SLACK**2 + (settings.min_change / ALARM) ** 2).sqrt()
     compared = distances < UNKNOWN
     usual = torch.maximum(median_of(distances, compared), floor)
-    rank = 1 if len(distances) < 8 else max(2, spared + 1, len(distances) // 15)
+    rank = 1 if len(distances) < 8 else max(model.rank, len(distances) // 15)
     options = []
     for wide, cells in zip(torch.arange(len(WIDENINGS), device=usual.device), WIDENINGS, strict=True):
         highest = _widened(distances, usual, cells).topk(min(rank + run, len(distances)), 0).values[[rank - 1, -1]]
@@ -148,7 +148,7 @@ def _with_variation(
         peaks = _relative(option, distances, torch.ones_like(compared[:, 0, 0])).amax((1, 2))
         # It makes room for the oddest photos only so far, or two of them could switch the check off.
         typical = 1.7 * peaks.quantile(0.75)
-        tolerance_scale = (1.1 * peaks.topk(rank).values[-1]).clamp(typical, 2 * typical.clamp(min=1))
+        tolerance_scale = (1.1 * peaks.topk(max(rank, spared + 1)).values[-1]).clamp(typical, 2 * typical.clamp(min=1))
         options.append(replace(option, tolerance_scale=tolerance_scale.clamp(min=1)))
     # Giving up the surroundings of a busy area can leave the rest more sensitive.
     return max(options, key=lambda option: float((2 * NOTICED - option.least_change).relu().sum()))

@@ -94,7 +94,7 @@ def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettin
     limits = Tail.fit(_alone(usual, pooled)[1]).limit(np.array([chance]))
     # What training never showed, such as an absence, stands out whatever the others scored.
     ceilings = {check.name: check.ceiling() for check in checks if check.ceiling() < math.inf}
-    bars = [ceilings.get(name, max(ODD * limit, 1)) for name, limit in zip(names, limits, strict=True)]
+    bars = [ceilings.get(name, ODD * max(limit, 0.75)) for name, limit in zip(names, limits, strict=True)]
     return ~judged | torch.from_numpy((table > bars).any(1)).to(judged.device)
 
 

@@ -6,6 +6,8 @@ from typing import Any, Self
 import numpy as np
 from numpy.typing import NDArray
 
+REACH = 1.5  # times the highest score, at most, or the long tail of a few photos would let every fault pass
+
 
 @dataclass(frozen=True)
 class Tail:
@@ -35,6 +37,7 @@ class Tail:
         """(..., C) The least limits that have those chances (..., C), if so many more scores lie `beyond` all these."""
         count = chances * (len(self.scores) + 1)
         fitted = self.scores[self.k] + self.total * ((count / (self.k + 1)) ** (-1 / max(self.k, 1)) - 1)
+        fitted = np.minimum(fitted, REACH * self.scores[0])
         # The j-th highest is exceeded with a chance of j / (n + 1).
         rank, checks = (count - 1 - beyond).clip(0, self.k), range(len(self.total))
         higher, lower = (self.scores[np.minimum(rank.astype(int) + step, self.k), checks] for step in (0, 1))

@@ -132,7 +132,7 @@ def _train(run: TrainRun, images: Collection, out: Path, group: Processes) -> No
     for note in summary.get("notes", []):
         group.say(note)
     if summary.get("self_test"):
-        group.say(self_test_text(summary["self_test"]))
+        group.say(self_test_text(summary["self_test"], model.extractor.settings.name))
     learnt = (
         f"{sum(summary['rules'].values())} rules"
         if run.kind == "rules"

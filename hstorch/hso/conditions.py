@@ -26,7 +26,7 @@ CLIPPED = 0.02  # of the photo
 OTHER_SHAPE = 0.02  # in the logarithm of the aspect ratio
 GREY = 1.5  # levels of colour difference
 SAME_COLOUR = 16  # levels
-WINDOW = 20  # cells along the side of a large area
+WINDOWS = ((20, 20), (8, THUMBNAIL), (THUMBNAIL, 8))  # the rows and columns of a large area
 COVERED = 0.6  # of such an area
 SWAPPED = "Its colours fit far better with red and blue swapped; for a frame from OpenCV, pass frame[..., ::-1]"
 
@@ -55,7 +55,7 @@ class UsualConditions:
         )
         self.thumbnails, self.covered = np.stack(thumbnails), None
         if covers:
-            own = (_strange(each, np.delete(self.thumbnails, n, 0)).max() for n, each in enumerate(thumbnails))
+            own = (_strange(each, np.delete(self.thumbnails, n, 0))[0] for n, each in enumerate(thumbnails))
             self.covered = max(COVERED, max(own) + 0.1)
         self.chroma = min(map(_chroma, thumbnails))
         # Where the photos differ in shape, the next may differ by as much again.
@@ -73,7 +73,8 @@ class UsualConditions:
             grey = "the photo is grey, and the training photos had colour; check the camera's format"
         gain, light = self._light(_quantiles(thumbnail))
         as_is, swapped = (1 - (self.histograms @ _histogram(each)).max() for each in (thumbnail, thumbnail[..., ::-1]))
-        ground = (np.abs(self.borders - _border(thumbnail)).max(2) < SAME_COLOUR).mean(1).max()
+        slack = np.minimum(self.borders / 2 + 1, SAME_COLOUR)  # a black frame is not a dark ground
+        ground = (np.abs(self.borders - _border(thumbnail)) < slack).all(2).mean(1).max()
         nearest = int((self.patterns @ _pattern(thumbnail)).argmax())
         bgr, cover = bool(as_is > 0.02 + 3 * swapped), self._cover(thumbnail * gain, photo)
         return Conditions(nearest, tuple(gain), float(ground), shape, grey, light, bgr, cover)
@@ -81,12 +82,11 @@ class UsualConditions:
     def _cover(self, thumbnail: NDArray[Any], photo: Photo) -> Region | None:
         if self.covered is None:
             return None
-        shares, size = _strange(thumbnail, self.thumbnails), np.array([photo.width, photo.height])
+        (share, window), size = _strange(thumbnail, self.thumbnails), np.array([photo.width, photo.height])
         low, high = np.reshape(self.region, (2, 2)).clip(0, size / size.max())
-        corner = np.unravel_index(shares.argmax(), shares.shape)[::-1]
-        x1, y1, x2, y2 = (low + np.add(corner, [[0], [WINDOW]]) / THUMBNAIL * (high - low)).ravel()
+        x1, y1, x2, y2 = (low + window / THUMBNAIL * (high - low)).ravel()
         text = "a large area has colours that no good photo has there"
-        return Region("changed", (), (x1, y1, x2, y2), text, float(shares.max() / self.covered))
+        return Region("changed", (), (x1, y1, x2, y2), text, share / self.covered)
 
     def _light(self, own: NDArray[Any]) -> tuple[list[float], str | None]:
         """The gain that undoes a change of light, and its cause if that can't be done in full.
@@ -97,7 +97,7 @@ class UsualConditions:
         usual = self.quantiles
         ratios = np.log((own + 1) / (usual + 1))
         known = np.maximum(own, usual) > BLACK
-        low, high = _quantile(ratios, known & (own < WHITE), UNCHANGED), _quantile(ratios, known, 1 - UNCHANGED)
+        low, high = _quantile(ratios, known, UNCHANGED), _quantile(ratios, known, 1 - UNCHANGED)
         changes, spread = np.where(high < 0, high, low.clip(0)), (high - low).max(1)
         # The median is truer than that least change, once there is no doubt of one.
         middles = _quantile(ratios, known & (own < WHITE), 0.5)
@@ -105,7 +105,9 @@ class UsualConditions:
         least = np.abs(changes[spread <= 1.5 * spread[best]]).max(1).min()
         change = middles[best] * (spread[best] < UNEVEN and least > SAME_LIGHT)
         level, tint = float(change.mean()), change - change.mean()
-        gain = np.exp(-np.clip(level, -MOST_GAIN, MOST_GAIN) - tint.clip(-MOST_TINT, MOST_TINT)).tolist()
+        # A black ground bears out no cast, which may as well be the part's own colour.
+        cast = np.abs(tint).max() > MOST_TINT * known[best].mean()
+        gain = np.exp(-np.clip(level, -MOST_GAIN, MOST_GAIN) - tint * (not cast)).tolist()
 
         clipped = level > MOST_TINT and (own >= WHITE).mean() - (usual[best] >= WHITE).mean() > CLIPPED
         if abs(level) > MOST_GAIN or clipped:
@@ -123,10 +125,14 @@ class UsualConditions:
         return np.asarray(whole.resize((THUMBNAIL, THUMBNAIL), Image.Resampling.BOX, box), float)
 
 
-def _strange(thumbnail: NDArray[Any], others: NDArray[Any]) -> NDArray[Any]:
-    """For each window, by its corner, the share of cells whose colour none of the others has at that place."""
-    unlike = np.abs(others - thumbnail).max(3).min(0) > SAME_COLOUR
-    return np.asarray(sliding_window_view(unlike, (WINDOW, WINDOW)).mean((2, 3)))
+def _strange(thumbnail: NDArray[Any], others: NDArray[Any]) -> tuple[float, NDArray[Any]]:
+    """The highest share of a window's cells whose colour none of the others has there, and its corners (2, 2)."""
+    unlike, found = np.abs(others - thumbnail).max(3).min(0) > SAME_COLOUR, []
+    for shape in WINDOWS:
+        shares = sliding_window_view(unlike, shape).mean((2, 3))
+        corner = np.unravel_index(shares.argmax(), shares.shape)
+        found.append((float(shares.max()), np.add(corner, [(0, 0), shape])[:, ::-1]))
+    return max(found, key=lambda each: each[0])
 
 
 def _quantile(values: NDArray[Any], valid: NDArray[Any], share: float) -> NDArray[Any]:

@@ -45,6 +45,7 @@ from hstorch.runtime.workers import Workers
 from hstorch.settings.hso import HsoSettings
 
 VARIANT = 3  # photos
+RARE_SHARE = 1 / 3  # of the photos, up to which a variant is named
 
 
 @dataclass(frozen=True)
@@ -98,10 +99,11 @@ class SceneLearner:
         """The fit, the good photos (P,) that it rests on, and those of them that are unlike most others."""
         good, settings = torch.ones(len(self.batch), dtype=torch.bool, device=self.device), self.settings
         rare, paired = ~good, None
-        if spare := settings.odd_count(len(good)):
+        if settings.odd_count(len(good)):
             # Beside a far neighbour a small group stands out too. It is a variant unless it is unfit to be judged.
-            blunt = self.fit(good, max(spare + 1, VARIANT - 1), close_ups=False)
-            rare = odd_photos(blunt.scores, blunt.inspector.checks, settings)
+            minority = replace(settings, odd_share=max(settings.odd_share, RARE_SHARE))
+            blunt = self.fit(good, minority.odd_count(len(good)) + 1, close_ups=False)
+            rare = odd_photos(blunt.scores, blunt.inspector.checks, minority)
             for name, score in blunt.scores.items():
                 good &= (score >= 0) & ~(rare & (score > 1) & (name in QUALITY_CHECKS))
             if rare.any() or self.whole is not None:  # close-ups may show more
@@ -217,7 +219,7 @@ class SceneLearner:
         bank, matches = whole.bank[kept], self._matches[:, kept]
         own = matches[bank.sources]
         self.other_scenes = bank.sources[other_scenes(own)].tolist()
-        memory = Memory.fit(whole.encoder, bank, own, min(rank, self.settings.odd_count(len(kept)) + 1))
+        memory = Memory.fit(whole.encoder, bank, own, min(rank, (len(kept) + 1) // 2))
         support = whole.support and Support(whole.support.objects[kept], whole.support.from_ground[kept])
 
         close = self._close if with_close_ups else CloseExamples([], 0)

@@ -53,7 +53,7 @@ def _quarter(offset: complex) -> int:
     return round(cmath.phase(offset) / (math.pi / 2)) % 4
 
 
-def self_test_text(result: Mapping[str, Any]) -> str:
+def self_test_text(result: Mapping[str, Any], features: str) -> str:
     def caught(limits: Mapping[str, int | None]) -> str:
         clear, faint = (
             f"from {width} pixels" if width else "at no size tried" for width in map(limits.get, ("patch", "faint"))
@@ -62,4 +62,7 @@ def self_test_text(result: Mapping[str, Any]) -> str:
 
     places = {"objects": "on the objects", "ground": "elsewhere" if len(result["limits"]) > 1 else "all over the photo"}
     found = "; ".join(f"{places[where]}, {caught(limits)}" for where, limits in result["limits"].items())
-    return f"Self-test: reliably caught {found}. A smaller fault may pass; model.smallest_fault=PIXELS looks closer."
+    closer = "model.smallest_fault=PIXELS" if features == "dinov2" else "a larger features.image_size"
+    if not any(width for limits in result["limits"].values() for width in limits.values()):
+        return "Self-test: no planted mark was reliably caught, so expect all but gross changes of appearance to pass."
+    return f"Self-test: reliably caught {found}. A smaller fault may pass; {closer} looks closer."

@@ -2,6 +2,7 @@
 
 import copy
 import itertools
+import json
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
@@ -376,9 +377,17 @@ class SceneModel(LearntModel):
             facts["names"],
             Calibration(**facts["calibration"]),
             tensors,
-            checkpoint.training,
+            _without_folders(checkpoint.training),
             Tuning(**facts["tuning"]),
         )
         if "limits" not in model.record.get("self_test", {}):  # of format 2, which planted no faint faults
             model._forget_self_test("The model was saved by an earlier release")
         return model
+
+
+def _without_folders(record: dict[str, Any]) -> dict[str, Any]:
+    """Format 2 kept the training photos' absolute paths, which would reach rows and reports."""
+    paths, text = [*record.get("good_photos", ()), *record.get("odd_photos", ())], json.dumps(record)
+    for path, name in zip(paths, without_folders(paths), strict=True):
+        text = text.replace(json.dumps(path)[1:-1], json.dumps(name)[1:-1])
+    return dict(json.loads(text))

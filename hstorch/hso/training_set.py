@@ -106,18 +106,24 @@ def read_training_set(
 def _first_of_each(pixels: Pixels, sources: Sequence[Source], reference: int, settings: HsoSettings) -> list[int]:
     """The photo that stands for each one and its copies. A video's frames all stay, and are held out in runs.
 
-    Photos of one product are all much alike, so they are compared by their fine detail.
+    Photos of one product are all much alike, so a copy must have the same fine detail, and the same light.
     """
     grey = F.adaptive_avg_pool2d(pixels.pyramid.atlas[:, :, : pixels.pyramid.size], SKETCH).mean(1)
-    detail = (grey - blur(grey, 2.0)).flatten(1)
-    sketch = F.normalize(detail * (detail.abs().amax(1, keepdim=True) > 1 / 255))
-    usual = float(peer_likeness([sketch], max(3, 1 + int(PEER_SHARE * len(sketch)))).quantile(0.5))
+    detail, coarse = (grey - blur(grey, 2.0)).flatten(1), thumbnails(pixels)
+    detail = detail * (detail.abs().amax(1, keepdim=True) > 1 / 255)
+    light = F.pad(coarse - coarse.mean(0), (0, 1), value=THUMBNAIL / 4)  # a cosine that grows with the distance
+    sketches, rank = [F.normalize(detail), F.normalize(light)], max(3, 1 + int(PEER_SHARE * len(grey)))
+    usual = [float(peer_likeness([each], rank).quantile(0.5)) for each in sketches]
+
+    def repeats(rows: list[int]) -> bool:
+        pairs = zip(sketches, usual, strict=True)
+        return all(originals([each[rows]], peers, settings.burst_likeness)[1] >= 0 for each, peers in pairs)
+
     first = list(range(len(sources)))
-    for photo, earlier in enumerate(originals([sketch], usual, settings.burst_likeness).tolist()):
-        # Or a slow drift would be one long chain of copies.
-        if earlier >= 0 and sources[photo].clip is None:
-            pair = sketch[[first[earlier], photo]]
-            first[photo] = first[earlier] if originals([pair], usual, settings.burst_likeness)[1] >= 0 else photo
+    for photo, earlier in enumerate(originals(sketches[:1], usual[0], settings.burst_likeness).tolist()):
+        # Against the first of its copies, or a slow drift would be one long chain of them.
+        if earlier >= 0 and sources[photo].clip is None and repeats([first[earlier], photo]):
+            first[photo] = first[earlier]
     return [reference if each == first[reference] else each for each in first]
 
 

@@ -82,7 +82,8 @@ def scene_report(
         "tally": Tally.of(map(score_of, findings) if scores is None else scores, labels, summary["threshold"]),
         "labels": labels,
         "caveats": facts["notes"],
-        "self_test": (tested := facts.get("self_test")) and tested | {"text": self_test_text(tested)},
+        "self_test": (tested := facts.get("self_test"))
+        and tested | {"text": self_test_text(tested, model.extractor.settings.name)},
         "templates": [template(model, number) for number in range(len(model.names))],
         "expectations": [(each, *_plotted(each)) for each in model.expectations()],
         "areas": [(area, tinted(area)) for area in model.watched()],

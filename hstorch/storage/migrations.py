@@ -87,7 +87,7 @@ def _from_version_2(kind: str, settings: Facts, tensors: Tensors) -> None:
     photos, flagged = calibration.pop("photos"), calibration.pop("flagged")
     runs = calibration["runs"] = calibration.get("runs") or list(range(photos))
     calibration["promised_rate"] = (len({runs[photo] for photo in flagged}) + 1) / (len(set(runs)) + 1)
-    for key in [key for key in tensors if key.startswith("scores_")]:
+    for key in [key for key in tensors if key.startswith("scores_") and photos - len(flagged) >= 3]:
         tensors[key] = tensors[key].index_fill(0, tensors[key].new_tensor(flagged, dtype=torch.long), -1)
     model["margin"] = max(1.0, model["margin"] / 1.2)  # the usual one stood in for the tail that is now fitted
     tensors.pop("good_thumbnails", None)

@@ -40,7 +40,17 @@ def test_light_that_cannot_be_undone_is_named(usual, random, gain, cause):
     assert cause in usual(part(random, np.array(gain))).light
 
 
+@pytest.mark.parametrize("ground", [5, 245])
+def test_a_redder_part_on_a_black_or_white_ground_is_not_repainted(random, ground):
+    usual = UsualConditions([part(random, ground=ground) for _ in range(8)], EVERYWHERE, covers=False)
+    red, green, _ = usual(part(random, colour=(215, 120, 60), ground=ground)).gain
+    assert red == green
+
+
 def test_a_large_foreign_area_is_found(usual, random):
+    strip = part(random)
+    strip.pixels[1, :24] = 250
+    assert usual(strip).cover.score > 1
     photo = part(random)
     photo.pixels[1, 60:, 80:] = 250
     cover = usual(photo).cover

@@ -125,6 +125,7 @@ def test_a_product_that_is_gone_or_half_covered_is_a_fault_of_its_own_scene(bott
     empty, covered = photographed(Image.new("RGB", SIZE, (40, 42, 48)), random), bottle(random)
     covered[:, :165] = data.astronaut()[:280, :165]
     kinds = [finding.reasons[0].kind for finding in bottles.inspect([empty, covered])]
+    assert not bottles.inspect(empty, threshold=50)[0].ok
     assert kinds[0] == "missing" and "unjudged" not in kinds
     [faulty] = bottles.inspect(marked := bottle(random, label=1, cap=False))
     assert faulty.anomaly_score > 3 and hstorch.which_scene([marked], {"bottles": bottles})[0].scene == "bottles"

@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import safetensors
 import torch
-from hso.generated import FEATURES, FUSE, box_at, learn, tray
+from hso.generated import FEATURES, FUSE, box_at, card, learn, photographed, tray
 from PIL import Image
 
 from hstorch.cli import train
@@ -19,12 +19,12 @@ def with_sticker(photo):
     return photo
 
 
-@pytest.mark.parametrize(("stickers", "odd"), [(2, ["0", "1"]), (3, []), (9, [])])
+@pytest.mark.parametrize(("stickers", "odd"), [(2, ["0", "1"]), (3, []), (4, []), (9, [])])
 def test_three_photos_that_agree_are_a_variant(device, random, stickers, odd):
     model = learn([with_sticker(tray(random)) if n < stickers else tray(random) for n in range(15)], device)
     assert model.summary()["odd_photos"] == odd
-    if stickers <= 3:  # more are no rare variant, and need no name
-        assert model.summary()["variants"] == ([] if odd else [["0", "1", "2"]])
+    if stickers <= 5:  # more are no rare variant, and need no name
+        assert model.summary()["variants"] == ([] if odd else [list(map(str, range(stickers)))])
     findings = model.inspect([tray(random), with_sticker(tray(random)), tray(random, "washer")])
     assert [finding.ok for finding in findings] == [True, not odd, False]
 
@@ -40,6 +40,21 @@ def test_copies_count_once_and_are_named(device, random):
     assert twice.summary()["repeats"] == {str(6 + n): str(n) for n in range(6)} and not once.summary()["repeats"]
     assert twice.calibration.runs == once.calibration.runs and "repeat" in twice.summary()["notes"][0]
     assert [finding.ok for finding in twice.inspect([tray(random), tray(random, "washer")])] == [True, False]
+
+
+def test_three_photos_set_limits_that_faults_exceed(device, random):
+    model = learn([tray(random) for _ in range(3)], device)
+    assert [finding.ok for finding in model.inspect([tray(random), tray(random, "washer")])] == [True, False]
+
+
+def test_variants_in_a_rig_that_never_shifts_are_no_copies(device, random):
+    def photo(label):
+        scene = Image.fromarray(tray(np.random.default_rng(0), shift=0))
+        scene.paste(card(label).resize((90, 60)), (130, 100))
+        return photographed(scene, random)
+
+    summary = learn([photo(10 + n % 5) for n in range(20)], device).summary()
+    assert summary["calibration_photos"] >= 15
 
 
 def test_a_model_is_the_same_whatever_lies_outside_its_region(device, random):

@@ -82,8 +82,9 @@ class Judge:
                 faults, score = [*faults, shot.cover], shot.cover.score
             cause = why_unjudged(seen, row, evidence, checks, shot, faults, bool(lost[row]))
             if cause := WATCHES_NOTHING if self.blind else cause:
-                score = max(UNJUDGED_SCORE, 2 * self.threshold)
-                faults = [Region("unjudged", (), None, cause, score)]
+                faults = [Region("unjudged", (), None, cause, max(UNJUDGED_SCORE, 2 * self.threshold))]
+            if cause or lost[row] or any(checks.get(name, 0) > 1 for name in QUALITY_CHECKS):
+                score = max(UNJUDGED_SCORE, 2 * self.threshold)  # nor does any threshold pass so gross a fault
             regions = ranked(faults, self.threshold, len(seen.scene.rigid)) * (round(score, 4) > self.threshold)
             if regions and shot.swapped:
                 regions[0] = replace(regions[0], text=f"{regions[0].text}. {SWAPPED}")

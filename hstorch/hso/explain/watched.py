@@ -17,6 +17,7 @@ from hstorch.hso.localise.scene import Scene
 from hstorch.hso.messages import called
 from hstorch.hso.naming import kind_names
 from hstorch.hso.results import WatchedArea
+from hstorch.images.decoding import Photo
 from hstorch.ops.geometry import lattice
 from hstorch.runtime.arrays import CPU
 
@@ -39,7 +40,8 @@ def _by_tokens(dense: Dense, scene: Scene, names: Sequence[str], levels: Sequenc
         needed = usual + usual.new_tensor(levels) / memory.gain[:2]
         return (needed < usual.new_tensor(list(FOREIGN.values()))).any(2) & cells.valid
 
-    picture, view = dense.picture.to(CPU), dense.whole.bank[:1]
+    # A model of format 2 holds what lies outside its region too.
+    picture, view = Photo(dense.picture.to(CPU), 1, 1).within(scene.structure.region).pixels, dense.whole.bank[:1]
     half = torch.view_as_complex(view.patches.cells.extent) / 2
     points = lattice(half, *picture.shape[1:]) + half
     index, _ = view.patches.cells.index_at(torch.view_as_real(points).flatten(1, 2))
@@ -76,7 +78,15 @@ def _by_pixels(
         share = float(watched.sum() / inside.sum())
         text = _coverage(called(name), watched, inside, share)
         areas.append(
-            WatchedArea(owner if owner >= 0 else None, name, _bytes(model.reference), watched, inside, share, text)
+            WatchedArea(
+                owner if owner >= 0 else None,
+                name,
+                _bytes(model.reference.where(model.known.any(0), 0.5)),
+                watched,
+                inside,
+                share,
+                text,
+            )
         )
     watching = {area.object for area in areas}
     for number, host in enumerate(scene.appearance.host.tolist()):

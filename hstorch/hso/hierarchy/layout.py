@@ -138,7 +138,7 @@ def layout_in(
 ) -> Layout:
     """With the scene's frame (P,) in each photo."""
     present, apart = chosen.score > 0, ~is_held_out(torch.arange(len(frame), device=frame.device), held_out)
-    spared = settings.odd_count(len(frame)) + 1 if rank > 1 else 1  # odd photos must not widen a gap
+    spared = max(settings.odd_count(len(frame)) + 1, rank) if rank > 1 else 1  # odd photos must not widen a gap
     offsets, valid = offsets_of(chosen.pose.shift, frame), present_pairs(present)
     # The place of something that has no pose is known only to within its own size.
     vague = median_of(torch.view_as_real(chosen.half).amin(2), present) * ~(present & chosen.aligned).any(0)

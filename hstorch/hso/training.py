@@ -9,7 +9,9 @@ from functools import cache as memoised
 from functools import partial
 from typing import Any
 
+import numpy as np
 import torch
+import torch.nn.functional as F
 from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
@@ -154,12 +156,8 @@ def _note_photos(
 ) -> None:
     """Names the photos (P,) that were left out or kept as variants, and the repeats."""
     settings, paths = model.settings, training_set.names
-    odd, variants = list(itertools.compress(paths, (~good).tolist())), []
-    if len(some := list(itertools.compress(paths, rare.tolist()))) >= VARIANT:
-        looks = thumbnails(training_set.batch.pixels)[rare]
-        distance = torch.cdist(looks, looks)
-        count, group = connected_components(to_numpy(distance <= distance.kthvalue(VARIANT).values), directed=False)
-        variants = [list(itertools.compress(some, group == number)) for number in range(count)]
+    odd = list(itertools.compress(paths, (~good).tolist()))
+    variants = [[paths[photo] for photo in group] for group in _variants(thumbnails(training_set.batch.pixels), rare)]
     model.record |= {"odd_photos": odd, "variants": variants, "repeats": training_set.repeats}
     if odd:
         model.add_note(
@@ -179,6 +177,15 @@ def _note_photos(
         model.add_note(repeats_note(training_set.repeats))
     if settings.odd_share and not settings.odd_count(len(paths)):
         model.add_note(f"{len(paths)} photos are too few to tell a faulty one among them, so all were learnt as good.")
+
+
+def _variants(looks: Tensor, rare: Tensor) -> list[list[int]]:
+    """Groups of `rare` photos (P,) whose thumbnails (P, D) are nearer to each other than to most of the rest."""
+    looks = F.normalize(looks - looks.mean(1, keepdim=True))
+    distance = torch.cdist(looks, looks)
+    near = (distance < distance[:, ~rare].quantile(0.25, 1)) & rare & rare[:, None]
+    group = connected_components(to_numpy(near & near.T), directed=False)[1]
+    return [np.flatnonzero(group == each).tolist() for each in np.flatnonzero(np.bincount(group) >= VARIANT)]
 
 
 def _links(points: Keypoints, seed: int, settings: HsoSettings, job: Job, saved: State) -> Links:

@@ -72,7 +72,8 @@ def self_test(model: SceneModel, training_set: TrainingSet, good: Tensor, job: J
                 hits.append(not findings[row].ok if trial.whole else _noticed(mark, maps, seen.extents[row], model))
         return hits
 
-    workers, results = replace(job.workers(model.device, model.extractor.image_size), shared=False), defaultdict(list)
+    results = defaultdict[tuple[Any, ...], list[bool]](list)
+    workers = replace(job.workers(model.device, model.extractor.image_size), shared=False)
     marks = (mark for trial in trials for mark in trial.marks)
     for (*key, _), hit in zip(marks, itertools.chain(*workers.map(caught, trials)), strict=True):
         results[tuple(key)].append(hit)

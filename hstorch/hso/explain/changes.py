@@ -57,7 +57,7 @@ def _moved_edge(changed: NDArray[Any], own: NDArray[Any], usual: NDArray[Any]) -
     """Whether it is a level band with the colours that usually lie just below it, or just above."""
     rows, columns = np.nonzero(changed)
     height, width = np.ptp(rows) + 1, np.ptp(columns) + 1
-    if width < max(AROUND, height) or len(rows) < MOST * height * width:
+    if width < max(AROUND, int(height)) or len(rows) < MOST * height * width:
         return None
     beside = {"high": min(rows.max() + BESIDE, len(own) - 1), "low": max(rows.min() - BESIDE, 0)}
     was, now = usual[changed], own[changed]

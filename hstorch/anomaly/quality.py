@@ -16,7 +16,7 @@ from hstorch.images.pixels import Pixels
 from hstorch.ops.constants import values_on
 from hstorch.ops.filters import blur
 from hstorch.ops.selection import kth_least
-from hstorch.ops.statistics import mean_of, median_of
+from hstorch.ops.statistics import median_of
 from hstorch.runtime.arrays import lazily
 
 CLIPPED = 0.2  # of the photo, beyond the usual share
@@ -111,7 +111,7 @@ def other_scenes(own: TokenMatches) -> Tensor:
     distance = median_of(own.anywhere, own.anywhere < FAR, 2)  # 0 from those that are held out for it
     compared = (own.anywhere < FAR).any(2)
     nearest = distance.masked_fill(~compared, FAR).amin(1).median()
-    return distance[:, mean_of(distance, compared, 0).argmin()] > nearest + OTHER_SCENE
+    return distance[:, median_of(distance, compared, 0).argmin()] > nearest + OTHER_SCENE
 
 
 QUALITY_CHECKS = (Exposure.name, Focus.name, OtherScene.name)

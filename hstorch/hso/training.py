@@ -32,10 +32,12 @@ from hstorch.hso.messages import listed
 from hstorch.hso.model import SceneModel
 from hstorch.hso.naming import as_shares, reference_photo, renamed
 from hstorch.hso.selftest import self_test
-from hstorch.hso.training_set import TrainingSet, need_three, read_training_set, reference_size, thumbnails
+from hstorch.hso.training_set import THUMBNAIL, TrainingSet, need_three, read_training_set, reference_size
 from hstorch.hso.tuning import Tuning
 from hstorch.images.collection import Collection, Images, OnError, as_batch
+from hstorch.images.pixels import Pixels
 from hstorch.ops.flat import flattened, rebuilt
+from hstorch.ops.geometry import lattice
 from hstorch.ops.repeats import repeats_note
 from hstorch.ops.selection import spread_out
 from hstorch.pipeline import Job
@@ -157,7 +159,7 @@ def _note_photos(
     """Names the photos (P,) that were left out or kept as variants, and the repeats."""
     settings, paths = model.settings, training_set.names
     odd = list(itertools.compress(paths, (~good).tolist()))
-    variants = [[paths[photo] for photo in group] for group in _variants(thumbnails(training_set.batch.pixels), rare)]
+    variants = [[paths[photo] for photo in group] for group in _variants(training_set.batch.pixels, rare)]
     model.record |= {"odd_photos": odd, "variants": variants, "repeats": training_set.repeats}
     if odd:
         model.add_note(
@@ -179,11 +181,13 @@ def _note_photos(
         model.add_note(f"{len(paths)} photos are too few to tell a faulty one among them, so all were learnt as good.")
 
 
-def _variants(looks: Tensor, rare: Tensor) -> list[list[int]]:
-    """Groups of `rare` photos (P,) whose thumbnails (P, D) are nearer to each other than to most of the rest."""
-    looks = F.normalize(looks - looks.mean(1, keepdim=True))
+def _variants(pixels: Pixels, rare: Tensor) -> list[list[int]]:
+    """Groups of `rare` photos (P,) that are, in equal light, nearer to each other than to most of the rest."""
+    middle = pixels.extent[:, None] / 2
+    looks = pixels.sample(lattice(middle, THUMBNAIL, THUMBNAIL) + middle[..., None, None], 2 * middle.abs() / THUMBNAIL)
+    looks = F.normalize(looks[:, 0].flatten(2), dim=2).flatten(1)
     distance = torch.cdist(looks, looks)
-    near = (distance < distance[:, ~rare].quantile(0.25, 1)) & rare & rare[:, None]
+    near = (distance < distance[:, ~rare].quantile(0.5, 1)) & rare & rare[:, None]
     group = connected_components(to_numpy(near & near.T), directed=False)[1]
     return [np.flatnonzero(group == each).tolist() for each in np.flatnonzero(np.bincount(group) >= VARIANT)]
 

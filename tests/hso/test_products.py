@@ -212,11 +212,11 @@ def test_a_texture_of_any_size_learns_without_objects_and_a_long_photo_keeps_its
 
 def test_nothing_outside_the_region_counts_and_a_second_scene_is_named(real_weights, device, random, tmp_path):
     photos = [
-        *(bottle(random) for _ in range(4)),
-        *(photographed(photograph("coffee").resize(SIZE), random, 4) for _ in range(3)),
+        *(bottle(random) for _ in range(6)),
+        *(photographed(photograph("coffee").resize(SIZE), random, 4) for _ in range(5)),
     ]
-    model = learn(photos, real_weights, device, size=200, region=(0, 0, 280, 200), token_views=7)
-    assert "another scene than the rest, and were learnt as good: 4, 5, 6" in " ".join(model.summary()["notes"])
+    model = learn(photos, real_weights, device, size=200, region=(0, 0, 280, 200), token_views=11)
+    assert "another scene than the rest, and were learnt as good: 6, 7, 8, 9, 10" in " ".join(model.summary()["notes"])
     photo = bottle(random)
     busy = np.concatenate([photo[:215], data.astronaut()[:65, :280]])
     plain, other = hstorch.load(model.save(tmp_path), device).inspect([photo, busy])

@@ -14,18 +14,19 @@ from hstorch.cli import train
 from hstorch.images.names import without_folders
 
 
-def with_sticker(photo):
-    photo[105:145, 60:108] = photo.mean((0, 1)) * (2.2, 2, 0.2)
+def with_sticker(random):
+    photo = tray(random, shift=0)  # so that the sticker keeps its place on the tray
+    photo[105:145, 60:108] = photo.mean((0, 1)) * (1.7, 1.6, 0.2)
     return photo
 
 
 @pytest.mark.parametrize(("stickers", "odd"), [(2, ["0", "1"]), (3, []), (4, []), (9, [])])
 def test_three_photos_that_agree_are_a_variant(device, random, stickers, odd):
-    model = learn([with_sticker(tray(random)) if n < stickers else tray(random) for n in range(15)], device)
+    model = learn([with_sticker(random) if n < stickers else tray(random) for n in range(15)], device)
     assert model.summary()["odd_photos"] == odd
     if stickers <= 5:  # more are no rare variant, and need no name
         assert model.summary()["variants"] == ([] if odd else [list(map(str, range(stickers)))])
-    findings = model.inspect([tray(random), with_sticker(tray(random)), tray(random, "washer")])
+    findings = model.inspect([tray(random), with_sticker(random), tray(random, "washer")])
     assert [finding.ok for finding in findings] == [True, not odd, False]
 
 

@@ -147,7 +147,7 @@ def _with_variation(
         option = replace(model, usual=usual, wide=wide, variation=variation)
         peaks = _relative(option, distances, torch.ones_like(compared[:, 0, 0])).amax((1, 2))
         # It makes room for the oddest photos only so far, or two of them could switch the check off.
-        typical = 1.7 * peaks.quantile(0.75)
+        typical = 1.7 * peaks.quantile(min(0.75, 1 - model.rank / len(peaks)) if spared else 0.75)
         tolerance_scale = (1.1 * peaks.topk(max(rank, spared + 1)).values[-1]).clamp(typical, 2 * typical.clamp(min=1))
         options.append(replace(option, tolerance_scale=tolerance_scale.clamp(min=1)))
     # Giving up the surroundings of a busy area can leave the rest more sensitive.

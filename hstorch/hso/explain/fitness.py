@@ -25,7 +25,8 @@ def why_unjudged(
     causes = {name: region.text for name in failed for region in evidence[name].regions(row, 1)}
     kinds = {fault.kind for fault in faults if fault.score > 1}
     gone = shot.ground > ALL_GROUND and bool(kinds & {"missing", "count"})
-    found = not lost and (seen.host.present[row] & (seen.host.visible[row] >= WHOLE)).any()
+    whole = seen.host.present[row] & (seen.host.visible[row] >= WHOLE)
+    found = not lost and whole[: len(seen.scene.rigid)].any()  # a component's look-alike may be in any photo
     here = bool(kinds) and (found or shot.ground > SOME_GROUND)
     return (
         (None if gone else causes.get(Exposure.name))

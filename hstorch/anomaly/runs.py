@@ -14,7 +14,7 @@ import torch
 from numpy.typing import NDArray
 from scipy.linalg import orth
 from scipy.spatial.distance import pdist
-from scipy.stats import binomtest
+from scipy.special import bdtrc
 from torch import Tensor
 
 from hstorch.runtime.arrays import to_numpy
@@ -65,7 +65,7 @@ def _drift(photos: NDArray[Any]) -> bool:
     That is a sign test. Photos that are merely sorted by variant are as near to either.
     """
     gains = np.abs(photos[2:] - photos[:-2]).sum(1) - np.abs(photos[1:-1] - photos[:-2]).sum(1)
-    return bool(len(gains) and binomtest(int((gains > 0).sum()), len(gains), alternative="greater").pvalue < CHANCE)
+    return bool(len(gains) and bdtrc(int((gains > 0).sum()) - 1, len(gains), 0.5) < CHANCE)
 
 
 def _run_length(frames: NDArray[Any], any_two: NDArray[Any], most: int) -> int:

@@ -67,6 +67,7 @@ class Judge:
         objects = sightings(seen, photos, symmetric.tolist())
         mapped = [name for name in self.calibration.limits if name == COMBINED or evidence[name].map is not None]
         areas = Areas(seen, next(each.colours for each in evidence.values() if each.colours))
+        beyond = max(UNJUDGED_SCORE, 2 * self.threshold)
         # Raising the threshold changes which photos fail, and not why.
         findings, kinds, least = [], kind_names(seen.names, seen.scene.structure.kinds), min(self.threshold, 1.0)
         for row, (path, photo) in enumerate(zip(paths, photos, strict=True)):
@@ -82,9 +83,9 @@ class Judge:
                 faults, score = [*faults, shot.cover], shot.cover.score
             cause = why_unjudged(seen, row, evidence, checks, shot, faults, bool(lost[row]))
             if cause := WATCHES_NOTHING if self.blind else cause:
-                faults = [Region("unjudged", (), None, cause, max(UNJUDGED_SCORE, 2 * self.threshold))]
+                faults = [Region("unjudged", (), None, cause, beyond)]
             if cause or lost[row] or any(checks.get(name, 0) > 1 for name in QUALITY_CHECKS):
-                score = max(UNJUDGED_SCORE, 2 * self.threshold)  # nor does any threshold pass so gross a fault
+                score = beyond  # nor does any threshold pass so gross a fault
             regions = ranked(faults, self.threshold, len(seen.scene.rigid)) * (round(score, 4) > self.threshold)
             if regions and shot.swapped:
                 regions[0] = replace(regions[0], text=f"{regions[0].text}. {SWAPPED}")

@@ -31,4 +31,4 @@ def test_a_change_is_told_by_what_was_there_and_what_is(patches, words):
     own, area = usual.copy(), np.zeros_like(ground)
     for place, colour in patches:
         own[place], area[place] = colour, True
-    assert words in described("the cap", area, np.stack([own, usual]), ground)
+    assert words in described(None if ground[area].all() else "the cap", area, np.stack([own, usual]), ground)

@@ -101,6 +101,17 @@ def test_loose_things_are_counted_by_kind_at_any_angle(kit, random):
         assert max(overlap(each.mask, true) for each in good.objects) > 0.5
 
 
+def test_a_box_is_that_of_the_mask_at_any_angle(kit, random):
+    for each in kit.inspect([photo(strewn(random), random)])[0].objects:
+        rows, columns = np.nonzero(each.mask)
+        assert each.box == pytest.approx((columns.min(), rows.min(), columns.max() + 1, rows.max() + 1), abs=4)
+
+
+def test_one_too_many_is_no_fault_of_the_thing_that_it_touches(kit, random):
+    things = [*(("key", hole, 0) for hole in HOLES[:3]), ("washer", HOLES[3], 0), ("washer", HOLES[0] + 75j, 0)]
+    assert [reason.text for reason in kit.inspect([photo(things, random)])[0].reasons] == ["2 washers, and usually 1"]
+
+
 def test_a_stain_is_found_on_its_thing_at_any_angle_and_survives_saving(kit, random, tmp_path, device):
     things = strewn(random)
     photos = [photo([("stained key", things[0][1], angle), *things[1:]], random) for angle in (20, 200)]

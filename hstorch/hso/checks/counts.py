@@ -118,7 +118,7 @@ class Duplicate(_Count):
     def __call__(self, seen: Observation) -> Evidence:
         (spare, extras), tally, structure = seen.extras, self.tally, seen.scene.structure
         residual = tally.surprise(tally.extras >= extras[:, None], seen.held_out, tally.ignored) * (extras > 0)
-        scores, boxes = lazily(residual), lazily(spare.boxes)
+        scores, boxes = lazily(residual), lazily(seen.scene.appearance.boxes(spare))
 
         def regions(row: int, least: float) -> Iterator[Region]:
             for number in np.flatnonzero(scores()[row] > least).tolist():
@@ -127,8 +127,7 @@ class Duplicate(_Count):
                 if loose or seen.count(row, kind) > 2:
                     text = tally.text(seen, row, kind)
                 box, score = tuple(boxes()[row, number].tolist()), float(scores()[row, number])
-                # Any of the loose ones may be the one too many.
-                yield Region("count" if loose else "duplicate", (number,), box, text, score, local=not loose)
+                yield Region("count" if loose else "duplicate", (number,), box, text, score)
 
         return Evidence(residual.amax(1), regions)
 

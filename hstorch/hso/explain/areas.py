@@ -53,8 +53,8 @@ class Areas:
                 )
                 yield Region("mismatch", (most, other), box, text, peak, area=cells)
             else:
-                what = seen.called(most) if objects else "the photo"
-                text = described(what, cells, self._colours[row], behind & ~behind.all())
+                owner = seen.called(most) if objects else None
+                text = described(owner, cells, self._colours[row], behind & ~behind.all())
                 yield Region("changed", objects, box, text, peak, area=cells)
             heat[_around_peak(heat, EXTENT * level)] = 0
 

@@ -13,12 +13,12 @@ MOST, SOME = 0.6, 0.25  # shares of the change
 HUES = (("greener", "redder"), ("bluer", "yellower"))
 
 
-def described(what: str, area: NDArray[Any], colours: NDArray[Any], ground: NDArray[Any]) -> str:
-    """An `area` (h, w) of `what`. `colours` (2, h, w, 3) are the photo's and the usual ones.
+def described(owner: str | None, area: NDArray[Any], colours: NDArray[Any], ground: NDArray[Any]) -> str:
+    """An `area` (h, w), perhaps of an object. `colours` (2, h, w, 3) are the photo's and the usual ones.
 
     `ground` (h, w) is where no object lies, and is empty in a photo without objects.
     """
-    own, usual = colours
+    (own, usual), what = colours, owner or "the photo"
     difference = np.linalg.norm(own - usual, axis=2)
     if (most := difference[area].max()) < VISIBLE:
         return f"an area of {what} has another shape or texture than usual"
@@ -33,14 +33,12 @@ def described(what: str, area: NDArray[Any], colours: NDArray[Any], ground: NDAr
         # A ground that varies by as much as the change tells nothing from the object.
         if np.median(np.linalg.norm(plain - np.median(plain, 0), axis=1)) < most / 3:
             lost, gained = (np.average(2 * a < b, weights=weight) for a, b in (from_ground, from_ground[::-1]))
-            if min(lost, gained) > SOME:
-                return f"{what} is bent or out of shape"
-            if lost > MOST:
-                return f"material is missing from {what}"
+            if owner and min(lost, gained) > SOME:
+                return f"{owner} is bent or out of shape"
+            if owner and lost > MOST:
+                return f"material is missing from {owner}"
             if gained > MOST:
-                return (
-                    f"something extra sticks out of {what}" if (area & ~ground).any() else "something extra lies here"
-                )
+                return f"something extra sticks out of {owner}" if owner else "something extra lies here"
 
     step = (now - was).mean(0)
     if np.linalg.norm(step) < MOST * weight.mean():

@@ -15,6 +15,7 @@ from hstorch.instances.detections import Detections
 from hstorch.ops.batch import Batch
 from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
+from hstorch.ops.geometry import bounds, lattice
 
 
 @dataclass(frozen=True)
@@ -73,6 +74,11 @@ class AppearanceModels(Batch):
         # The outline that points gave doesn't hold where they gave no pose.
         on_mask |= (~chosen.aligned & self.points.valid.any(1))[..., None]
         return (local.abs() <= 1).all(3) & on_mask & (chosen.score > 0)[..., None]
+
+    def boxes(self, chosen: Detections) -> Tensor:
+        """(B, O, 4) Upright, around the masks. The box around a turned rectangle would be far too wide."""
+        cells = lattice(chosen.half * SIDE / (SIDE - 1), SIDE, SIDE)
+        return bounds(chosen.pose.apply((cells * ((self.mask > 0) | ~chosen.aligned[..., None, None])).flatten(2)))
 
     def smallest(self, under: Tensor) -> Tensor:
         """(B, N) The smallest of the objects (B, O, N) at each point, or -1."""

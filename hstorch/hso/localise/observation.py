@@ -167,8 +167,8 @@ class Observation:
 
     @cached_property
     def host(self) -> HostCopy:
-        layout, chosen = self.scene.layout, self.chosen
-        of_photos = self.present, chosen.pose.shift, chosen.pose.turn, chosen.boxes, self.located, chosen.visible
+        layout, chosen, boxes = self.scene.layout, self.chosen, self.scene.appearance.boxes(self.chosen)
+        of_photos = self.present, chosen.pose.shift, chosen.pose.turn, boxes, self.located, chosen.visible
         of_offsets = self.frame, self.position_residual, self.angles, self.angle_residual
         of_scene = self.scene.appearance.half, layout.usual_offsets(), layout.log_area
         return HostCopy(self.scene.structure.backdrop, *to_numpys(*of_photos, *of_offsets, self.extras[1], *of_scene))

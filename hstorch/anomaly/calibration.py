@@ -19,7 +19,7 @@ from hstorch.anomaly.check import Check
 from hstorch.anomaly.tail import Tail
 from hstorch.errors import LearningError
 from hstorch.ops.constants import values_on
-from hstorch.runtime.arrays import to_numpy
+from hstorch.runtime.arrays import to_numpy, to_torch
 from hstorch.settings.hso import HsoSettings
 
 COMBINED = "combined"
@@ -79,11 +79,11 @@ def calibrate(
     return Calibration(dict(zip(names, limits.tolist(), strict=True)), pooled, run.tolist(), min(promised, 1.0))
 
 
-def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Tensor:
-    """(P,) Those that can't be judged, or lie far above limits that `odd_share` of the photos can't move."""
+def oddness(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettings) -> Tensor:
+    """(P,) Over 1 for photos that can't be judged, or lie far above limits that `odd_share` of them can't move."""
     judged = _judged(scores)
     if not (spare := settings.odd_count(int(judged.sum()))):
-        return ~judged
+        return torch.where(judged, 0, torch.inf)
 
     def winsorised(each: Scores) -> dict[str, Tensor]:
         return {name: score.clamp(max=score.topk(spare + 1).values[-1]) for name, score in each.items()}
@@ -95,7 +95,7 @@ def odd_photos(scores: Scores, checks: Sequence[Check[Any]], settings: HsoSettin
     # What training never showed, such as an absence, stands out whatever the others scored.
     ceilings = {check.name: check.ceiling() for check in checks if check.ceiling() < math.inf}
     bars = [ceilings.get(name, ODD * max(limit, 0.75)) for name, limit in zip(names, limits, strict=True)]
-    return ~judged | torch.from_numpy((table > bars).any(1)).to(judged.device)
+    return to_torch((table / bars).max(1), judged.device, torch.float32).masked_fill(~judged, torch.inf)
 
 
 def without(scores: Scores, photos: Tensor) -> dict[str, Tensor]:

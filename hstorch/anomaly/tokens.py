@@ -1,6 +1,6 @@
 """How far tokens lie from a memory of good ones, beyond what good photos differ by at that spot."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -21,6 +21,7 @@ TOKEN_CHECKS = {  # each with the least by which good photos are taken to vary
     "co_occurrence": 0.2,  # something that the photo's kin don't show there, so that variants must go together
 }
 BLUR = 0.6  # tokens
+SPIKE = 3.5  # times its neighbours' excess, beyond which a token's is discounted by up to as much
 NEIGHBOURS = 5  # views whose tokens give a match its tolerance
 KIN = 4  # views that are taken to be of a photo's own variant
 RESTLESS = 0.2  # a distance that good photos reach only where they never look alike
@@ -33,6 +34,7 @@ class Memory:
     encoder: Encoder = saved("encoder")
     bank: Bank = saved("bank")
     usual: Tensor = saved("usual")  # (V, checks, N) the distances of each view's own tokens, with its photo held out
+    leeway: Tensor = saved("leeway")  # (V, checks) each view's own score over the upper quartile of those
     gain: Tensor = saved("gain")  # (checks,) which brings its good photos' scores to the other memories' level
     worst: Tensor = saved("worst")  # () how many tokens make a score: 1, and 5 in a model of format 2
     rank: int = 1  # a token is compared with its rank-th nearest view, so that fewer can't vouch for it
@@ -41,7 +43,12 @@ class Memory:
     def fit(cls, encoder: Encoder, bank: Bank, own: TokenMatches, rank: int = 1) -> Self:
         """From the matches (V, V, N) of the bank's own views."""
         usual = distances(own, rank)
-        return cls(encoder, bank, usual, torch.ones_like(usual[0, :, 0]), bank.sources.new_ones(()), rank)
+        ones = torch.ones_like(usual[:, :, 0])
+        memory = cls(encoder, bank, usual, ones, ones[0].clone(), bank.sources.new_ones(()), rank)
+        if rank > 1:  # a small group is then meant to stand out
+            return memory
+        scores = memory.scores_of(own, bank.patches.cells)
+        return replace(memory, leeway=scores / scores.quantile(0.75, 0).maximum(least_spreads(scores)))
 
     def excess(self, matches: TokenMatches, cells: Cells) -> Tensor:
         """(B, checks, N) For each of TOKEN_CHECKS."""
@@ -63,7 +70,9 @@ class Memory:
         among_kin = (distance[:, 3:] - mean[:, 2:]) / spread[:, 2:]
 
         excess = torch.cat([anywhere, torch.cat([in_place, among_kin], 1) * known], 1) * (distance < FAR)
-        return cells.blurred(excess.mT, BLUR).mT.relu() * self.gain[:, None]
+        # A variant with few examples is matched less well, as those examples were.
+        leeway = self.leeway[_kin(matches, 1)[:, :3]].quantile(0.5, 1, interpolation="lower").clamp(min=1)
+        return cells.blurred(_without_spikes(excess.mT, cells), BLUR).mT.relu() * (self.gain / leeway)[..., None]
 
     def colours(self, patches: Patches, matches: TokenMatches) -> Tensor:
         """(B, N, SUBCELLS², 6) The tokens' colours, and the nearest that the photo's kin have at each place."""
@@ -77,9 +86,19 @@ class Memory:
         """(B, checks) From each token's excess (B, checks, N)."""
         return excess.topk(min(self._worst(), excess.shape[2])).values.mean(2)
 
+    def scores_of(self, matches: TokenMatches, cells: Cells) -> Tensor:
+        """(B, checks) A few photos at a time, to bound the memory."""
+        parts = zip(matches.split(8), cells.split(8), strict=True)
+        return torch.cat([self.scores(self.excess(*each)) for each in parts])
+
     @kept
     def _worst(self) -> int:
         return int(self.worst)
+
+
+def least_spreads(like: Tensor) -> Tensor:
+    """(checks,)"""
+    return like.new_tensor(list(TOKEN_CHECKS.values()))
 
 
 def distances(matches: TokenMatches, rank: int) -> Tensor:
@@ -88,6 +107,14 @@ def distances(matches: TokenMatches, rank: int) -> Tensor:
     return torch.stack(
         [kth_least(each, rank) for each in (matches.anywhere, matches.local, matches.reverse, among_kin)], 1
     )
+
+
+def _without_spikes(excess: Tensor, cells: Cells) -> Tensor:
+    """(B, N, checks) A fault raises the tokens beside it too, and one that the network uses as a register doesn't."""
+    window = cells.window(1)
+    around = excess.take_along_dim(window.flatten(1)[..., None], 1).unflatten(1, window.shape[1:])
+    beside = window != torch.arange(window.shape[1], device=window.device)[:, None]
+    return (SPIKE * (around * beside[..., None]).amax(2)).maximum(excess / SPIKE).minimum(excess)
 
 
 def _kin(matches: TokenMatches, rank: int) -> Tensor:

@@ -171,7 +171,7 @@ def _report(run: TrainRun, model: Any, images: Collection, summary: dict[str, An
 
     if shown and (reference := reference_of(model, summary, images.names)):  # boxes are shown and drawn on it
         shown = sorted({*shown, images.names.index(reference)})
-    doubtful = itertools.chain(summary.get("odd_photos", ()), *summary.get("variants", ())) if shown else ()
+    doubtful = itertools.chain(summary.get("odd_photos", ()), summary.get("variants", ())) if shown else ()
     photos = PhotoNames(images.names)
     paths = {path for name in itertools.islice(doubtful, options.report_images) for path in photos.named_by(name)}
     shown = sorted({*shown, *(number for number, path in enumerate(images.names) if path in paths)})

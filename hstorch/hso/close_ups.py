@@ -12,7 +12,7 @@ from torch import Tensor
 from hstorch.anomaly.bank import Bank, Frames
 from hstorch.anomaly.patches import Encoder, Patches
 from hstorch.anomaly.runs import run_of
-from hstorch.anomaly.tokens import TOKEN_CHECKS, Memory
+from hstorch.anomaly.tokens import TOKEN_CHECKS, Memory, least_spreads
 from hstorch.features.backbone import Backbone
 from hstorch.features.base import TokenGrid
 from hstorch.hso.checks.looks import CloseUp, matched, raised
@@ -49,12 +49,7 @@ class Examples:
         bank = Bank(self.patches[views], Frames.none(self.patches.cells[views]), self.photo[views])
         matches = matched(bank, self.patches, held_out[self.photo])
         memory = Memory.fit(self.encoder, bank, matches[views])
-        scores = torch.cat(
-            [
-                memory.scores(memory.excess(m, p.cells))
-                for m, p in zip(matches.split(8), self.patches.split(8), strict=True)
-            ]
-        )
+        scores = memory.scores_of(matches, self.patches.cells)
         return CloseUp(self.window, memory), raised(scores.new_zeros(len(good), len(TOKEN_CHECKS)), self.photo, scores)
 
 
@@ -121,7 +116,7 @@ def balanced(memories: Sequence[Memory], scores: Sequence[Tensor], good: Tensor)
     is never amplified, since little of it may be left.
     """
     table = torch.stack(list(scores))
-    levels = table[:, good].mean(1) + 2 * table[:, good].std(1).maximum(table.new_tensor(list(TOKEN_CHECKS.values())))
+    levels = table[:, good].mean(1) + 2 * table[:, good].std(1).maximum(least_spreads(table))
     gains = levels[len(levels) > 1 :].quantile(0.5, 0) / levels
     gains[0].clamp_(max=1)
     return [replace(each, gain=gain) for each, gain in zip(memories, gains, strict=True)], (

@@ -1,7 +1,7 @@
 """From discovered objects to a calibrated inspector.
 
-One rule says which training photos are odd: those that stand out beside their second nearest. So three photos that
-agree with each other are a variant, and one or two are left out.
+One rule says which training photos are odd: those that stand out beside their second nearest, and not far less than
+beside the rest. So three photos that agree with each other are a variant, and one or two are left out.
 """
 
 from collections.abc import Sequence
@@ -12,7 +12,7 @@ import torch
 from torch import Tensor
 
 from hstorch.anomaly.bank import Bank, TokenMatches
-from hstorch.anomaly.calibration import odd_photos, without
+from hstorch.anomaly.calibration import oddness, without
 from hstorch.anomaly.patches import Encoder, Patches, colours_of
 from hstorch.anomaly.quality import QUALITY_CHECKS, other_scenes
 from hstorch.anomaly.tokens import Memory
@@ -45,6 +45,7 @@ from hstorch.runtime.workers import Workers
 from hstorch.settings.hso import HsoSettings
 
 VARIANT = 3  # photos
+AGREEMENT = 2.0  # times as odd beside the rest as beside each other
 RARE_SHARE = 1 / 3  # of the photos, up to which a variant is named
 
 
@@ -71,7 +72,6 @@ class SceneLearner:
         self.training_set, self.extractor, self.settings = training_set, extractor, settings
         self.batch, self.device = training_set.batch, training_set.batch.held_out.device
         self.workers = Workers(self.device, job.at_once(*PHOTOS_AT_ONCE, self.device))
-        self.other_scenes: list[int] = []  # photos that were kept, being too many to be odd
 
         batch, appearance, self.chosen = self.batch, found.assignments.appearance, found.assignments.chosen
         if (components := found.components) is not None and batch.grid is not None:
@@ -98,22 +98,34 @@ class SceneLearner:
     def learn(self) -> tuple[Fit, Tensor, Tensor]:
         """The fit, the good photos (P,) that it rests on, and those of them that are unlike most others."""
         good, settings = torch.ones(len(self.batch), dtype=torch.bool, device=self.device), self.settings
-        rare, paired = ~good, None
+        rare, vouched, paired = ~good, ~good, None
         if settings.odd_count(len(good)):
             # Beside a far neighbour a small group stands out too. It is a variant unless it is unfit to be judged.
             minority = replace(settings, odd_share=max(settings.odd_share, RARE_SHARE))
             blunt = self.fit(good, minority.odd_count(len(good)) + 1, close_ups=False)
-            rare = odd_photos(blunt.scores, blunt.inspector.checks, minority)
+            rare = (far := oddness(blunt.scores, blunt.inspector.checks, minority)) > 1
             for name, score in blunt.scores.items():
                 good &= (score >= 0) & ~(rare & (score > 1) & (name in QUALITY_CHECKS))
-            if rare.any() or self.whole is not None:  # close-ups may show more
-                paired = self.fit(self._enough(good), VARIANT - 1).scores
-                good &= ~odd_photos(paired, blunt.inspector.checks, settings)
-        fit = self.fit(self._enough(good))
-        # One that only odd photos vouched for shows now, and must not set a limit.
-        highest = {name: score.maximum((paired or fit.scores)[name]) for name, score in fit.scores.items()}
-        good = self._enough(good & ~odd_photos(highest, fit.inspector.checks, settings))
-        return replace(fit, scores=without(fit.scores, ~good)), good, rare & good
+            if rare.any() or self.whole is not None:
+                paired = self.fit(self._enough(good), VARIANT - 1, close_ups=False).scores
+                near = oddness(paired, blunt.inspector.checks, settings)
+                vouched = rare & (AGREEMENT * near < far)  # with its few examples, a variant may still stand out
+                vouched &= vouched.sum() >= VARIANT
+                good &= vouched | (near <= 1)
+        while True:  # one that only odd photos vouched for shows once they are gone
+            fit = self.fit(self._enough(good))
+            alike = fit.scores if paired is None or (self.whole and self._close.windows) else paired
+            highest = {name: score.maximum(alike[name]) for name, score in fit.scores.items()}
+            if not (odd := good & ~vouched & (oddness(highest, fit.inspector.checks, settings) > 1)).any():
+                return replace(fit, scores=without(fit.scores, ~good)), good, (rare | self._other_scenes()) & good
+            good &= ~odd
+
+    def _other_scenes(self) -> Tensor:
+        """(P,) They may be too many to stand out."""
+        photos = torch.zeros(len(self.batch), dtype=torch.bool, device=self.device)
+        if self.whole is not None:
+            photos[self.whole.bank.sources] = other_scenes(self._matches[self.whole.bank.sources])
+        return photos
 
     def _enough(self, good: Tensor) -> Tensor:
         """Without tokens, photos in which no object was matched may well be good, however many they are."""
@@ -217,9 +229,7 @@ class SceneLearner:
                 "fewer than three of the photos that are kept for comparing are good; raise token_views"
             )
         bank, matches = whole.bank[kept], self._matches[:, kept]
-        own = matches[bank.sources]
-        self.other_scenes = bank.sources[other_scenes(own)].tolist()
-        memory = Memory.fit(whole.encoder, bank, own, min(rank, (len(kept) + 1) // 2))
+        memory = Memory.fit(whole.encoder, bank, matches[bank.sources], min(rank, (len(kept) + 1) // 2))
         support = whole.support and Support(whole.support.objects[kept], whole.support.from_ground[kept])
 
         close = self._close if with_close_ups else CloseExamples([], 0)

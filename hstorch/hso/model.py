@@ -12,7 +12,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hstorch.anomaly.calibration import COMBINED, Calibration, calibrate, odd_photos, without
+from hstorch.anomaly.calibration import COMBINED, Calibration, calibrate, oddness, without
 from hstorch.anomaly.runs import held_out_in_runs, run_of
 from hstorch.errors import LearningError, SettingError
 from hstorch.features.base import Extractor
@@ -102,7 +102,8 @@ class SceneModel(LearntModel):
 
         def decoded() -> dict[str, Photo]:
             photos = rebuilt(GoodPhotos, self.tensors, "good").photos() if "good_ends" in self.tensors else []
-            return dict(zip(self.record.get("good_photos", ()), photos, strict=True))
+            inside = (photo.within(self.extractor.region) for photo in photos)  # format 2 kept all of each
+            return dict(zip(self.record.get("good_photos", ()), inside, strict=True))
 
         return self.derived("good_photos", decoded)
 
@@ -247,7 +248,7 @@ class SceneModel(LearntModel):
         joined = joined_scores(scores)
         looks = torch.stack(list(joined.values()), 1)[len(runs) :]
         new = torch.arange(len(runs) + len(looks), device=self.device) >= len(runs)
-        joined = without(joined, new & odd_photos(joined, self.inspector.checks, settings))
+        joined = without(joined, new & (oddness(joined, self.inspector.checks, settings) > 1))
         runs += (len(runs) + run_of(held_out_in_runs(clips, looks))).tolist()
         model = self._changed(settings, self.names, calibrate(joined, self.inspector.checks, settings, runs), joined)
         if any(model.calibration.level(name) > 1.05 * self.calibration.level(name) for name in joined):

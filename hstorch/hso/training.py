@@ -3,16 +3,12 @@
 import itertools
 import json
 import os
-from collections.abc import Sequence
 from dataclasses import asdict, replace
 from functools import cache as memoised
 from functools import partial
 from typing import Any
 
-import numpy as np
 import torch
-import torch.nn.functional as F
-from scipy.sparse.csgraph import connected_components
 from torch import Tensor
 
 from hstorch.anomaly.calibration import calibrate
@@ -32,16 +28,14 @@ from hstorch.hso.messages import listed
 from hstorch.hso.model import SceneModel
 from hstorch.hso.naming import as_shares, reference_photo, renamed
 from hstorch.hso.selftest import self_test
-from hstorch.hso.training_set import THUMBNAIL, TrainingSet, need_three, read_training_set, reference_size
+from hstorch.hso.training_set import TrainingSet, need_three, read_training_set, reference_size
 from hstorch.hso.tuning import Tuning
 from hstorch.images.collection import Collection, Images, OnError, as_batch
-from hstorch.images.pixels import Pixels
 from hstorch.ops.flat import flattened, rebuilt
-from hstorch.ops.geometry import lattice
 from hstorch.ops.repeats import repeats_note
 from hstorch.ops.selection import spread_out
 from hstorch.pipeline import Job
-from hstorch.runtime.arrays import CPU, to_numpy
+from hstorch.runtime.arrays import CPU
 from hstorch.runtime.devices import Device, resolve_device
 from hstorch.runtime.precision import frozen_float32
 from hstorch.runtime.progress import progress_bar
@@ -112,7 +106,7 @@ def learn_hso(
             learner = SceneLearner(training_set, extractor, found, method, job)
             fit, good, rare = learner.learn()
             model = _assembled(extractor, fit, good, found, training_set, workers)
-            _note_photos(model, training_set, good, rare, learner.other_scenes)
+            _note_photos(model, training_set, good, rare)
             model.record |= {"pairs": 0 if found.things else len(links()), "seed": seed}
             bar.update()
             if training_set.has_pixels:
@@ -153,43 +147,25 @@ def _assembled(
     return SceneModel(extractor, settings, structure, names, calibration, tensors, record, Tuning())
 
 
-def _note_photos(
-    model: SceneModel, training_set: TrainingSet, good: Tensor, rare: Tensor, other_scenes: Sequence[int]
-) -> None:
+def _note_photos(model: SceneModel, training_set: TrainingSet, good: Tensor, rare: Tensor) -> None:
     """Names the photos (P,) that were left out or kept as variants, and the repeats."""
     settings, paths = model.settings, training_set.names
     odd = list(itertools.compress(paths, (~good).tolist()))
-    variants = [[paths[photo] for photo in group] for group in _variants(training_set.batch.pixels, rare)]
+    variants = list(itertools.compress(paths, rare.tolist())) if rare.sum() >= VARIANT else []
     model.record |= {"odd_photos": odd, "variants": variants, "repeats": training_set.repeats}
     if odd:
         model.add_note(
             f"These training photos look unlike the rest and were left out; check that they are good: {listed(odd)}."
         )
-    for variant in variants:
+    if variants:
         model.add_note(
-            "These training photos agree with each other and differ from the rest, so they were kept as a variant; "
-            f"check that they are good: {listed(variant)}."
-        )
-    if other_scenes:
-        model.add_note(
-            f"These {len(other_scenes)} photos show another scene than the rest, and were learnt as good: "
-            f"{listed([paths[photo] for photo in other_scenes])}. Unless that is meant, remove them and learn again."
+            "These training photos differ from most but are like others, so they were kept as variants; "
+            f"check that they are good: {listed(variants)}."
         )
     if training_set.repeats:
         model.add_note(repeats_note(training_set.repeats))
     if settings.odd_share and not settings.odd_count(len(paths)):
         model.add_note(f"{len(paths)} photos are too few to tell a faulty one among them, so all were learnt as good.")
-
-
-def _variants(pixels: Pixels, rare: Tensor) -> list[list[int]]:
-    """Groups of `rare` photos (P,) that are, in equal light, nearer to each other than to most of the rest."""
-    middle = pixels.extent[:, None] / 2
-    looks = pixels.sample(lattice(middle, THUMBNAIL, THUMBNAIL) + middle[..., None, None], 2 * middle.abs() / THUMBNAIL)
-    looks = F.normalize(looks[:, 0].flatten(2), dim=2).flatten(1)
-    distance = torch.cdist(looks, looks)
-    near = (distance < distance[:, ~rare].quantile(0.5, 1)) & rare & rare[:, None]
-    group = connected_components(to_numpy(near & near.T), directed=False)[1]
-    return [np.flatnonzero(group == each).tolist() for each in np.flatnonzero(np.bincount(group) >= VARIANT)]
 
 
 def _links(points: Keypoints, seed: int, settings: HsoSettings, job: Job, saved: State) -> Links:

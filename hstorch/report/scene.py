@@ -117,8 +117,8 @@ def scene_report(
 def _doubtful(
     summary: Mapping[str, Any], findings: Sequence[Finding], pictures: Mapping[str, str]
 ) -> Iterator[tuple[bool, list[str], list[tuple[Finding, str]]]]:
-    """The photos that were left out, then each variant: whether it was kept, its names, and those that are shown."""
-    for kept, names in [(False, summary.get("odd_photos")), *((True, each) for each in summary.get("variants", ()))]:
+    """The odd photos, then the variants: whether they were kept, their names, and those that are shown."""
+    for kept, names in [(False, summary.get("odd_photos")), (True, summary.get("variants"))]:
         if names:
             paths = {path for name in names for path in meant_by(name, list(pictures))}
             yield kept, names, [(each, pictures[each.path]) for each in findings if each.path in paths]

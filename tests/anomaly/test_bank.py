@@ -126,6 +126,36 @@ def test_each_check_sees_its_kind_of_fault(kind, sees, device):
         assert (scores[kind].item() > 0.05) == (name in sees), name
 
 
+def noisy(base, count, deviation, seed):
+    patches = base[[0] * count]
+    noise = random_patches([(8, 8)] * count, base.codes.device, seed).codes
+    return replace(patches, codes=F.normalize(patches.codes + deviation * noise, dim=2))
+
+
+def memory_of(patches):
+    bank = bank_of(patches)
+    return Memory.fit(None, bank, bank.match(patches, bank.frames, held_out_alone(bank.sources)))
+
+
+def test_a_lone_token_counts_less_than_one_whose_neighbour_has_changed_too(device):
+    base = random_patches([(8, 8)], device)
+    memory, photos = memory_of(noisy(base, 5, 0.1, 1)), noisy(base, 2, 0.1, 2)
+    photos.codes[:, 27] *= -1
+    photos.codes[1, 28] = F.normalize(photos.codes[1, 28] - photos.codes[1, 29], dim=0)
+    lone, pair = memory.scores_of(matched(memory.bank, photos), photos.cells)[:, 0]
+    assert 0.05 < lone < pair / 3
+
+
+def test_a_variant_that_is_matched_less_well_is_given_leeway_and_the_rest_none(device):
+    common, rare = (random_patches([(8, 8)], device, seed) for seed in (0, 1))
+    memory = memory_of(Patches.cat([noisy(common, 16, 0.2, 2), noisy(rare, 3, 0.5, 3)]))
+    photos = Patches.cat([noisy(common, 1, 0.2, 4), noisy(rare, 1, 0.5, 5)])
+    strict = replace(memory, leeway=torch.ones_like(memory.leeway))
+    scores, before = (each.scores_of(matched(each.bank, photos), photos.cells)[:, 1] for each in (memory, strict))
+    assert scores[0] == pytest.approx(before[0].item(), rel=0.05)
+    assert scores[1] < 2 * scores[0] < before[1] / 2
+
+
 def test_the_nearest_tokens_are_those_of_a_whole_match(device):
     bank, photos = bank_of(random_patches([(8, 8), (6, 10)], device)), random_patches([(7, 9), (8, 8)], device, seed=1)
     whole, (anywhere, nearest) = (

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 import torch
 
-from hstorch.anomaly.calibration import COMBINED, calibrate, odd_photos, without
+from hstorch.anomaly.calibration import COMBINED, calibrate, oddness, without
 from hstorch.anomaly.tail import Tail
 from hstorch.settings.hso import HsoSettings
 
@@ -56,7 +56,7 @@ def test_a_count_that_training_got_wrong_once_can_still_alarm():
     check = SimpleNamespace(name="missing", least_spread=None, ceiling=lambda: 1.87)
     scores = {"missing": torch.zeros(20).index_fill(0, torch.tensor([7]), 1.94)}
     assert calibrate(scores, [check], HsoSettings()).limits["missing"] < 1.94
-    assert odd_photos(scores, [check], HsoSettings()).nonzero()[:, 0].tolist() == [7]
+    assert (oddness(scores, [check], HsoSettings()) > 1).nonzero()[:, 0].tolist() == [7]
 
 
 def test_a_higher_wanted_rate_lowers_the_limits():
@@ -71,7 +71,7 @@ def test_the_only_photo_that_stands_out_is_left_out_only_if_it_is_far_above_the_
     scores = dict(zip("abcdef", 0.5 + torch.rand(6, 16, generator=torch.Generator().manual_seed(0)) / 50, strict=True))
     for name in "abc":
         scores[name][0] *= factor
-    assert odd_photos(scores, CHECKS, HsoSettings()).nonzero()[:, 0].tolist() == odd
+    assert (oddness(scores, CHECKS, HsoSettings()) > 1).nonzero()[:, 0].tolist() == odd
 
 
 @pytest.mark.parametrize("names", ["abc", "e"])
@@ -80,10 +80,10 @@ def test_a_fifth_of_faulty_photos_is_found_and_moves_no_limit(names):
     clean = calibrate({name: score[6:] for name, score in scores.items()}, CHECKS, HsoSettings())
     for name in names:
         scores[name][:6] = 5
-    assert odd_photos(scores, CHECKS, HsoSettings()).nonzero()[:, 0].tolist() == list(range(6))
-    kept = without(scores, odd_photos(scores, CHECKS, HsoSettings()))
+    assert (oddness(scores, CHECKS, HsoSettings()) > 1).nonzero()[:, 0].tolist() == list(range(6))
+    kept = without(scores, (oddness(scores, CHECKS, HsoSettings()) > 1))
     assert calibrate(kept, CHECKS, HsoSettings()).limits == pytest.approx(clean.limits)
-    assert not odd_photos(scores, CHECKS, HsoSettings(odd_share=0)).any()
+    assert not (oddness(scores, CHECKS, HsoSettings(odd_share=0)) > 1).any()
 
 
 def test_the_combined_score_is_the_root_mean_square_and_levels_are_scaled_to_1():

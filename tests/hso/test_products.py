@@ -16,6 +16,7 @@ from skimage import data
 
 import hstorch
 from hstorch.features.sift import Sift
+from hstorch.hso import selftest
 from hstorch.hso.hierarchy.tree import leaves_of
 from hstorch.hso.messages import called
 from hstorch.images.demo import photograph
@@ -69,6 +70,14 @@ def test_odd_photos_are_named_and_good_ones_pass_with_a_map(bottles, random):
         assert finding.map.shape == (256, 256)
         assert finding.map.max() == pytest.approx(max(finding.checks["combined"], finding.checks["ground"]), abs=1e-3)
         assert {"appearance", "arrangement", "co_occurrence", "focus"} <= finding.row()["checks"].keys()
+
+
+@pytest.mark.parametrize(("green", "odd", "variants"), [(2, ["0", "1"], []), (3, [], ["0", "1", "2"])])
+def test_three_green_bottles_are_a_variant_and_two_are_odd(real_weights, device, random, green, odd, variants):
+    with patch.object(selftest, "PHOTOS", 1):
+        model = learn([bottle(random, int(n < green)) for n in range(12)], real_weights, device, size=240)
+    assert (model.summary()["odd_photos"], model.summary()["variants"]) == (odd, variants)
+    assert model.inspect(bottle(random, 1))[0].ok == bool(variants)
 
 
 def test_components_are_objects_of_the_hierarchy_and_a_lost_one_is_named(bottles, random):
@@ -216,7 +225,7 @@ def test_nothing_outside_the_region_counts_and_a_second_scene_is_named(real_weig
         *(photographed(photograph("coffee").resize(SIZE), random, 4) for _ in range(5)),
     ]
     model = learn(photos, real_weights, device, size=200, region=(0, 0, 280, 200), token_views=11)
-    assert "another scene than the rest, and were learnt as good: 6, 7, 8, 9, 10" in " ".join(model.summary()["notes"])
+    assert model.summary()["variants"] == ["6", "7", "8", "9", "10"]
     photo = bottle(random)
     busy = np.concatenate([photo[:215], data.astronaut()[:65, :280]])
     plain, other = hstorch.load(model.save(tmp_path), device).inspect([photo, busy])

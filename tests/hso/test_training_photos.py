@@ -25,7 +25,7 @@ def test_three_photos_that_agree_are_a_variant(device, random, stickers, odd):
     model = learn([with_sticker(random) if n < stickers else tray(random) for n in range(15)], device)
     assert model.summary()["odd_photos"] == odd
     if stickers <= 5:  # more are no rare variant, and need no name
-        assert model.summary()["variants"] == ([] if odd else [list(map(str, range(stickers)))])
+        assert model.summary()["variants"] == ([] if odd else list(map(str, range(stickers))))
     findings = model.inspect([tray(random), with_sticker(random), tray(random, "washer")])
     assert [finding.ok for finding in findings] == [True, not odd, False]
 

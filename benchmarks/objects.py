@@ -11,7 +11,7 @@ from hstorch.images.collection import sources_of
 from hstorch.pipeline import Job
 from hstorch.rules.regions.grid import FINE, Grid
 
-SETS = ["pedestrians", "candy", "cells", "everyday", "birds", "caltech50"]
+SETS = ["pedestrians", "candy", "cells", "nuclei", "chess", "voc-instances", "everyday", "birds", "caltech50"]
 SPECK = 4 * FINE**2  # a smaller connected component is no detection
 
 
@@ -25,7 +25,7 @@ def from_grids(options, model, paths, work):
 
 def without_the_parse(options, model, paths, records):
     """The ablation: `ap50` of the connected components of the same foreground, the largest and surest first."""
-    foreground = model.cpu().rules.detector.foreground
+    foreground = model.cpu().rules.scale.foreground
 
     def components(photo, grid):
         fine = foreground.fine(grid).numpy()

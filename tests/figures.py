@@ -1,4 +1,4 @@
-"""Generated photos of figures, and an extractor whose tokens know what DINOv2's do: a patch's kind and its part.
+"""Generated photos of figures, and an extractor whose tokens know what DINOv2's do: a patch's kind, part and place.
 
 A figure's red and green run from left to right and from top to bottom, and its blue is its kind.
 """
@@ -10,6 +10,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
+from hstorch.features.backbone import grid_shape
 from hstorch.features.base import Extractor, Features, TokenGrid
 
 PATCH, ROWS, COLUMNS, DEPTH = 8, 15, 20, 48
@@ -19,11 +20,11 @@ FEATURES = {"name": "dinov2", "image_size": PATCH * COLUMNS, "tokens": ROWS * CO
 SETTINGS = {"dimensions": 24, "iterations": 2, "parts": 3}
 
 
-def photo(placed, seed=0):
+def photo(placed, seed=0, shape=(ROWS, COLUMNS)):
     """`placed` has each figure's kind, and its left and top in tokens."""
     random = np.random.default_rng(seed)
     # Blotches as large as a token, so that neither the backdrop nor the photos are all alike.
-    pixels = random.integers(0, 256, (ROWS, COLUMNS, 3)).repeat(PATCH, 0).repeat(PATCH, 1) * [1, 1, 0.1]
+    pixels = random.integers(0, 256, (*shape, 3)).repeat(PATCH, 0).repeat(PATCH, 1) * [1, 1, 0.1]
     for kind, left, top in placed:
         x1, y1, x2, y2 = box(kind, left, top)
         pixels[y1:y2, x1:x2, 0] = np.linspace(0, 255, x2 - x1)
@@ -52,17 +53,26 @@ class Colours(Extractor):
     words = 20
 
     def extract(self, photos, device):
+        return Features(None, TokenGrid.cat([self.grid(each, device) for each in photos]))
+
+    def grid(self, photo, device):
         generator = torch.Generator("cpu").manual_seed(0)
-        kinds, waves = (torch.randn(rows, DEPTH, generator=generator, device="cpu").to(device) for rows in (5, 2))
-        colours = torch.stack([F.adaptive_avg_pool2d(p.pixels.to(device) / 255, (ROWS, COLUMNS)) for p in photos])
+        kinds, waves, axes = (
+            torch.randn(rows, DEPTH, generator=generator, device="cpu").to(device) for rows in (5, 2, 2)
+        )
+        sides = grid_shape(photo.width, photo.height, self.settings.tokens)
+        # From each patch's middle, since a mix of two colours would be a third kind.
+        colours = F.interpolate(photo.pixels[None].to(device) / 255, sides, mode="nearest-exact")
         place, blue = colours.flatten(2).mT.split([2, 1], 2)
         kind = ((blue[..., 0] * 255 - 60) / 60).round().long().clamp(0, 3)
         detail = torch.where(kind[..., None] > 0, ((place - 0.5) @ waves * 2).sin(), 0.2 * (place @ waves * 40).sin())
-        tokens = F.normalize(kinds[kind] + detail, dim=2)
-        shape = torch.tensor([[ROWS, COLUMNS]] * len(photos), device=device)
+        where = torch.cartesian_prod(*(torch.linspace(-0.15, 0.15, side, device=device) for side in sides))
+        tokens = F.normalize(kinds[kind] + detail + where @ axes, dim=2)
+        shape = torch.tensor([sides], device=device)
         class_token = F.normalize((tokens * (0.01 + (kind > 0))[..., None]).sum(1))
-        cell = torch.full_like(shape, 1 / COLUMNS, dtype=torch.float32)
-        return Features(None, TokenGrid(tokens[:, None].half(), shape, cell, class_token, None))
+        cell = torch.full_like(shape, 1 / max(sides), dtype=torch.float32)
+        tokens = F.pad(tokens, (0, 0, 0, self.settings.tokens - tokens.shape[1]))
+        return TokenGrid(tokens[:, None].half(), shape, cell, class_token, None)
 
 
 @contextmanager

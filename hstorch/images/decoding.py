@@ -50,9 +50,9 @@ class Photo:
         pixels = _developed(stored, levels)
         width, height = stored.size if isinstance(stored, Raster) else (pixels.shape[2], pixels.shape[1])
         longer = _detail_size(width, height, area)
-        detail = _resized(pixels, fitted(width, height, longer)) if longer > size else None
-        closer = _resized(pixels, fitted(width, height, min(close, max(width, height)))) if close else None
-        return cls(_resized(pixels, fitted(width, height, size)), width, height, None, detail, closer)
+        detail = resized(pixels, fitted(width, height, longer)) if longer > size else None
+        closer = resized(pixels, fitted(width, height, min(close, max(width, height)))) if close else None
+        return cls(resized(pixels, fitted(width, height, size)), width, height, None, detail, closer)
 
     @property
     def finest(self) -> Tensor:
@@ -142,7 +142,7 @@ def _detail_size(width: int, height: int, area: int) -> int:
     return min(max(width, height), math.isqrt(area * max(width, height) // min(width, height)))
 
 
-def _resized(pixels: Tensor, shape: list[int]) -> Tensor:
+def resized(pixels: Tensor, shape: list[int]) -> Tensor:
     if list(pixels.shape[1:]) == shape:
         return pixels
     if pixels.is_cpu:  # bytes with their channels last have a SIMD kernel, several times as fast as Pillow's

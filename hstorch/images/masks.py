@@ -1,6 +1,7 @@
 """Masks in COCO's compressed run-length encoding, at the size of the original photo."""
 
 import warnings
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -14,11 +15,12 @@ Box = tuple[float, float, float, float]  # x1, y1, x2, y2
 class Enlarger:
     """Takes masks from a resized photo to the original, at a cost that grows with a mask's box and not the photo."""
 
-    def __init__(self, resized: tuple[int, int], original: tuple[int, int]) -> None:
-        """Both are a height and a width."""
+    def __init__(self, resized: tuple[int, int], original: tuple[int, int], box: Sequence[int]) -> None:
+        """Both are a height and a width. The resized photo shows that `box` of the original."""
         (self.height, self.width), self.resized_area = original, resized[0] * resized[1]
         self.row, self.column = (
-            (2 * np.arange(to) + 1) * of // (2 * to) for of, to in zip(resized, original, strict=True)
+            (2 * (np.arange(to) - start) + 1) * of // (2 * (stop - start))
+            for of, to, start, stop in zip(resized, original, box[1::-1], box[:1:-1], strict=True)
         )
 
     def encode(self, crop: NDArray[np.bool_], top: int, left: int) -> tuple[Rle, Box] | None:

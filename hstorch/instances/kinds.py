@@ -23,7 +23,7 @@ from hstorch.ops.selection import spread_out
 from hstorch.rules.regions.detector import placeless
 from hstorch.rules.regions.foreground import per_token
 from hstorch.rules.regions.grid import FINE, Grid
-from hstorch.rules.regions.learn.foreground import learn_foreground, learn_place_axes
+from hstorch.rules.regions.learn.foreground import co_trained, learn_place_axes, salient_foreground
 from hstorch.rules.regions.learn.foreground import sampled as some_of
 from hstorch.runtime.arrays import CPU, to_numpy, to_torch
 
@@ -87,7 +87,7 @@ def _kinds(
 
 
 def _mapper(grids: Sequence[Grid], classes: int) -> Mapper | None:
-    foreground, _ = learn_foreground(grids, silhouettes=False, classes=classes)
+    foreground = co_trained(grids, map(salient_foreground(grids, classes).fine, grids))
     tokens = some_of([grid.tokens for grid in grids]).float()
     on_things = some_of([per_token(foreground.fine(grid)) for grid in grids]) > 0.5
     ground = tokens[~on_things].mean(0)

@@ -123,7 +123,8 @@ def _in_region(grid: TokenGrid, pixels: Pixels) -> tuple[list[Grid], Tensor, Ten
         part = image[None, :, top : max(bottom, top + 1), left : max(right, left + 1)]
         colours = F.interpolate(part * 255, (FINE * (y2 - y1), FINE * (x2 - x1)), mode="bilinear", antialias=True)[0]
         tokens = tokens[y1:y2, x1:x2]
-        grids.append(Grid(tokens, tokens[..., 0], tokens[0, 0], colours.round().byte().permute(1, 2, 0)))
+        colours, covered = colours.round().byte().permute(1, 2, 0), box.new_tensor([left, top, right, bottom])
+        grids.append(Grid(tokens, tokens[..., 0], tokens[0, 0], colours, box.new_tensor([side, side]), covered))
         boxes.append(torch.view_as_complex(box * cell))
     corners, ends = torch.stack(boxes).unbind(1)
     return grids, ends - corners, corners

@@ -77,7 +77,9 @@ class RuleModel(LearntModel):
         """(B, embedding_dim) On the model's device; 0 for an image without features."""
         raise NotImplementedError
 
-    def parse_batch(self, photos: list[Photo], features: Features, request: Request, job: Job) -> list[Parse]:
+    def parse_batch(
+        self, sources: list[Source], photos: list[Photo], features: Features, request: Request, job: Job
+    ) -> list[Parse]:
         """Records without a path, a cluster, an image or names, and with the embedding among their descriptors."""
         raise NotImplementedError
 
@@ -145,7 +147,7 @@ class RuleModel(LearntModel):
             )
 
         def work(sources: list[Source], photos: list[Photo], features: Features) -> list[Parse]:
-            parses = self.parse_batch(photos, features, request, options)
+            parses = self.parse_batch(sources, photos, features, request, options)
             return list(map(finished, sources, on_host(photos) if keep_images else photos, parses))
 
         return itertools.chain.from_iterable(

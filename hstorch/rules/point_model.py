@@ -8,6 +8,7 @@ from torch import Tensor
 from hstorch.errors import ImageError
 from hstorch.features.base import Extractor, Features
 from hstorch.features.vocabulary import Vocabulary
+from hstorch.images.collection import Source
 from hstorch.images.decoding import Photo
 from hstorch.ops.flat import rebuilt
 from hstorch.pipeline import Job
@@ -89,7 +90,9 @@ class PointModel(RuleModel):
         evidence = graded_evidence(candidates, self.grammar, self.boxes, self.settings.focus)
         return embed(evidence, self.evidence_mean, self.embedding_matrix) * views.valid[:, 0].any(1, keepdim=True)
 
-    def parse_batch(self, photos: list[Photo], features: Features, request: Request, job: Job) -> list[Parse]:
+    def parse_batch(
+        self, sources: list[Source], photos: list[Photo], features: Features, request: Request, job: Job
+    ) -> list[Parse]:
         grammar, views = self.grammar, self.words(photos, features, request.shuffle, job)
         solution = parse_views(views, grammar, self.settings, request.solver)
         forest, nodes = solution.forest, solution.forest.nodes

@@ -129,7 +129,7 @@ class RuleSettings(Settings):
     size_sigma: float = setting(0.25, above=0)
 
     # Regions
-    max_objects: int = setting(256, low=1)
+    max_objects: int = setting(10_000, low=1)
     parts: int = setting(12, low=1, high=64)
     kinds: int | None = setting(None, low=1)
     kind_likeness: float = setting(0.5, above=0, high=1)

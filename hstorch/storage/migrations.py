@@ -80,6 +80,10 @@ def _version_1_limits(rows: list[list[float]], photos: int, model: Facts) -> tup
 
 
 def _from_version_2(kind: str, settings: Facts, tensors: Tensors) -> None:
+    if (linear := tensors.get("detector_layout_weight")) is not None:
+        shapes = {"hidden": (len(linear), 0), "hidden_bias": (0,), "output": (0, linear.shape[1])}
+        tensors |= {f"detector_layout_{name}": linear.new_zeros(shape) for name, shape in shapes.items()}
+        tensors["gate_one_view"] = torch.zeros_like(tensors["gate_varied"])
     if kind != "hso":
         return
     levels, calibration, model = settings["levels"], settings["calibration"], settings["model"]

@@ -22,7 +22,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # pycocot
 KINDS = {0: "no", 3: "caméra"}  # the others were merged or dropped
 MASK = np.zeros((40, 60), bool)
 MASK[5:25, 10:20] = MASK[20:25, 10:40] = True
-RLE, BOX = Enlarger(MASK.shape, MASK.shape).encode(MASK, 0, 0)
+RLE, BOX = Enlarger(MASK.shape, MASK.shape, (0, 0, *MASK.shape[::-1])).encode(MASK, 0, 0)
 OBJECTS = [
     {"kind": 3, "name": "caméra", "score": 0.9, "box": BOX, "mask": RLE},
     {"kind": 0, "name": "no", "score": 0.5, "box": [50, -4, 70, 10], "mask": None},

@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 import torch
 from pycocotools import mask as coco
+from scipy import ndimage
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import silhouette_score
 from sklearn.preprocessing import normalize
@@ -15,11 +16,12 @@ from hstorch.ops.pca import Projection
 from hstorch.rules.clusters import fit_clusters, silhouette
 from hstorch.rules.regions import votes
 from hstorch.rules.regions.foreground import refined
-from hstorch.rules.regions.grid import Grid
+from hstorch.rules.regions.grid import FINE, Grid, spans
 from hstorch.rules.regions.layout import CELLS, SIZE_STEPS, Layout, cell_weights
-from hstorch.rules.regions.learn import seeds
+from hstorch.rules.regions.learn import pasting, seeds
 from hstorch.rules.regions.learn.peers import mean_of_peers, rank_among_peers
-from hstorch.rules.regions.learn.regression import fit_logistic, fit_softmax
+from hstorch.rules.regions.learn.regression import fit_head, fit_logistic, fit_softmax
+from hstorch.rules.regions.scale import thickness
 from hstorch.rules.regions.stars import log_normal
 from hstorch.rules.regions.tree import Hypothesis, solve_tree
 from hstorch.rules.regions.votes import Candidate, VoteMap
@@ -34,7 +36,7 @@ def randn(*shape, seed=0):
 def test_the_vote_map_finds_the_best_of_all_boxes(seed):
     cast, taken, costs = 2 * randn(5, 6, CELLS, CELLS, seed=seed), randn(5, 6).relu(), randn(SIZE_STEPS, SIZE_STEPS)
     directions = 2 * randn(5, 6, 3, seed=seed)
-    layout = Layout(Projection(None, None), None, None, None, costs, None)
+    layout = Layout(Projection(None, None), *[None] * 6, costs, None)
 
     def total(box):
         x1, y1, x2, y2 = box
@@ -82,11 +84,11 @@ def test_silhouettes_are_found_on_an_unevenly_lit_backdrop_and_preferred_where_s
     truth = np.any([np.hypot(x - left, y - top) < 9 for left, top in [(20, 20), (60, 70), (100, 30), (125, 80)]], 0)
     pale_middle = np.hypot(x - 60, y - 70) < 3
     colours = (170 + x / 4)[..., None] - (truth & ~pale_middle)[..., None] * [10, 30, 25]
-    found = seeds.silhouette(Grid(None, None, None, torch.tensor(colours).byte()))
+    found = seeds.silhouette(Grid(None, None, None, torch.tensor(colours).byte(), None, None))
     assert (found & truth).sum() / (found | truth).sum() > 0.85 and found[pale_middle].all()
     assert seeds.prefers_silhouettes([found], [np.zeros_like(truth)])
     assert not seeds.prefers_silhouettes([found], [truth])
-    assert not seeds.silhouette(Grid(None, None, None, (128 + 50 * randn(96, 128, 3)).byte())).any()
+    assert not seeds.silhouette(Grid(None, None, None, (128 + 50 * randn(96, 128, 3)).byte(), None, None)).any()
 
 
 def test_an_object_is_compared_with_its_own_sort_alone():
@@ -122,10 +124,10 @@ def test_a_crop_is_encoded_as_the_whole_enlarged_mask(original, share):
         0, 0
     ]
     expected = coco.encode(np.asfortranarray(whole.numpy(), np.uint8))
-    rle, (x1, y1, x2, y2) = Enlarger((12, 16), original).encode(mask[:, 2:], 0, 2)
+    rle, (x1, y1, x2, y2) = Enlarger((12, 16), original, (0, 0, *original[::-1])).encode(mask[:, 2:], 0, 2)
     assert rle["counts"] == expected["counts"].decode() and np.array_equal(decode(rle), whole)
     assert [x1, y1, x2 - x1, y2 - y1] == coco.toBbox(expected).tolist()
-    assert Enlarger((12, 16), original).encode(mask[:, :2], 0, 0) is None
+    assert Enlarger((12, 16), original, (0, 0, *original[::-1])).encode(mask[:, :2], 0, 0) is None
 
 
 def test_the_silhouette_is_scikit_learn_s():
@@ -141,3 +143,36 @@ def test_auto_finds_the_number_of_groups(groups):
 
 def test_auto_takes_a_single_image_and_copies():
     assert [len(fit_clusters(np.ones((count, 4), np.float32), "auto", 0)) for count in (1, 20)] == [1, 1]
+
+
+def test_spans_cover_a_length_with_their_overlap():
+    for length, side, overlap in itertools.product(range(1, 40), (2, 7, 12), (1, 4, 30)):
+        found = spans(length, side, overlap)
+        assert (found[0].start, found[-1].stop) == (0, length)
+        assert {each.stop - each.start for each in found} == {min(side, length)}
+        assert all(a.stop - b.start >= min(overlap, side // 2) for a, b in itertools.pairwise(found))
+
+
+@pytest.mark.parametrize("radius", [6, 14])
+def test_the_thickness_of_discs_is_their_diameter(radius):
+    y, x = np.indices((120, 160)) % 40 - 19.5
+    assert thickness(torch.tensor(np.hypot(y, x) < radius).float()) == pytest.approx(2 * radius / FINE, rel=0.1)
+
+
+def test_a_heap_s_labels_are_those_of_its_pixels():
+    cutouts = [
+        pasting.Cutout(torch.full((3, *shape), level), torch.ones(shape))
+        for level, shape in [(100.0, (20, 30)), (200.0, (30, 14))]
+    ]
+    picture, owner = pasting.heaped(torch.zeros(3, 90, 120, dtype=torch.uint8), cutouts, np.random.default_rng(0))
+    assert not picture[:, owner == 0].any() and owner.max() > ndimage.label(owner > 0)[1]  # some touch
+    for number in range(1, owner.max() + 1):
+        level = picture[0, owner == number].mode().values.item()
+        assert (owner == number).sum() >= (1 - pasting.HIDDEN) * {100: 600, 200: 420}[level]
+
+
+def test_a_head_learns_what_no_linear_layer_can():
+    rows = randn(2000, 2)
+    targets = torch.nn.functional.one_hot((rows.prod(1) > 0).long()).float()
+    weight, bias, output = fit_head(rows, 0 * targets, targets, torch.ones(2000) / 2000, 32)
+    assert (((rows @ weight + bias).relu() @ output).argmax(1) == targets.argmax(1)).float().mean() > 0.9

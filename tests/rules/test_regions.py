@@ -23,6 +23,7 @@ from hstorch.images.decoding import Photo
 from hstorch.rules.regions.grid import Grid
 from hstorch.rules.regions.learn import corpus, training
 from hstorch.rules.regions.learn.em import HardEM
+from hstorch.rules.regions.reading import Reader
 from hstorch.sklearn import RuleEmbedder
 
 CROWD = [(TALL, 2, 4), (TALL, 5, 4), (TALL, 8, 5), (WIDE, 13, 2), (WIDE, 13, 5)]  # in two clumps
@@ -141,8 +142,8 @@ def grid_of(model, image):
 
 def test_training_keeps_an_even_sample_of_a_crowded_photo_s_objects(model):
     def strengths(images):
-        grids = [(0, grid_of(model, photo(CROWD)))]
-        return corpus.describe(grids, model.rules.detector, images, model.settings, model.solver)[1].strength.tolist()
+        grid = grid_of(model, photo(CROWD))
+        return corpus.examples_of(0, grid, model.rules.detector, images, model.settings, model.solver).strength.tolist()
 
     every = strengths(1)
     assert len(set(every)) == 5 and every == sorted(every, reverse=True)
@@ -155,7 +156,9 @@ def test_a_photo_that_is_all_foreground_stands_out_from_nothing(model):
         return detector.detect(grid, detector.foreground.fine(grid), None, model.settings, model.solver).instances[0]
 
     grid = grid_of(model, photo([(TALL, 4, 4)]))
-    filled = Grid(grid.tokens[4:11, 4:7], grid.attention[4:11, 4:7], grid.class_token, grid.colours[16:44, 16:28])
+    filled = replace(
+        grid, tokens=grid.tokens[4:11, 4:7], attention=grid.attention[4:11, 4:7], colours=grid.colours[16:44, 16:28]
+    )
     whole, framed = found(filled), found(grid)
     assert len(whole.tokens) == 21 and whole.contrast < 0.01 < model.rules.gate.least_contrast < framed.contrast
 
@@ -167,6 +170,54 @@ def test_a_subject_that_the_foreground_misses_has_its_words_counted(model):
     (subject,) = matched(parse, [(TALL, 4, 4)])
     assert subject.score <= 0.5 < usual.objects[0].score
     assert parse.descriptors["words"].sum() == 21 and np.array_equal(*(p.descriptors["words"] for p in (parse, usual)))
+
+
+def strewn(shape, seed):
+    """Figures all over a large photo, and so across the borders of its tiles."""
+    random = np.random.default_rng(seed)
+    left, top = random.integers(1, 6, 2).tolist()
+    corners = [(x, y) for x in range(left, shape[1] - 7, 9) for y in range(top, shape[0] - 8, 9)]
+    placed = [(int(random.integers(2)), x + int(random.integers(2)), y + int(random.integers(2))) for x, y in corners]
+    return photo(placed, seed, shape), placed
+
+
+@pytest.mark.parametrize("shape", [(15, 120), (60, 80), (100, 20)])
+def test_the_figures_of_a_large_photo_are_found_whole(model, shape):
+    image, placed = strewn(shape, 0)
+    [parse] = model.parse(image)
+    kinds = {(each.kind, kind) for each, (kind, *_) in zip(matched(parse, placed), placed, strict=True)}
+    assert len(kinds) == 2 and np.allclose(parse.descriptors["embedding"], model([image])[0], atol=1e-6)
+
+
+def test_an_enlarged_photo_is_read_once(model, monkeypatch):
+    monkeypatch.setattr(Reader, "closer", None)
+    [parse] = model.parse(Image.fromarray(photo(PAIR)).resize((1600, 1200), Image.Resampling.NEAREST))
+    assert len(parse.objects) == 2
+
+
+def test_a_collection_of_small_figures_is_read_closely(model, tmp_path):
+    small = learn([strewn((30, 40), seed)[0] for seed in range(8)], iterations=1)
+    assert "objects are small" in small.summary()["notes"][0] and not model.summary()["notes"]
+    image, placed = strewn((30, 40), 9)
+    matched(hstorch.load(small.save(tmp_path), "cpu").parse(image)[0], placed)
+
+
+@pytest.mark.parametrize(("left", "top"), [(80, 0), (0, 100)])
+def test_bars_change_nothing_but_the_coordinates(model, left, top):
+    plain, padded = model.parse([photo(CROWD), np.pad(photo(CROWD), [(top, top), (left, left), (0, 0)])])
+    assert len(plain.objects) == len(CROWD)
+    for ours, theirs in zip(*(sorted(p.objects, key=lambda o: sum(o.box)) for p in (padded, plain)), strict=True):
+        assert ours.kind == theirs.kind and ours.mask.shape == (120 + 2 * top, 160 + 2 * left)
+        assert ours.box == pytest.approx(np.add(theirs.box, [left, top] * 2), abs=2)
+    assert padded.leaves.xy.mean(0) == pytest.approx(plain.leaves.xy.mean(0) + np.array([left, top]), abs=2)
+
+
+def test_what_stays_the_same_in_one_view_is_ground():
+    fixed = (RARE, 14, 8)
+    model = learn([photo([fixed, (TALL, 1 + n % 9, 1 + n % 7)]) for n in range(16)], burst_likeness=1)
+    visited, empty = model.parse([photo([fixed, (TALL, 6, 2)]), photo([fixed])])
+    matched(visited, [(TALL, 6, 2)])
+    assert not empty.objects and "stays the same" in model.summary()["notes"][0]
 
 
 def test_photos_with_nothing_give_no_model():
@@ -257,7 +308,7 @@ def test_a_stopped_run_goes_on_to_the_same_model(model, tmp_path, monkeypatch, o
     with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
         patch.setattr(owner, step, stop)
         learn(state=tmp_path)
-    monkeypatch.setattr(figures.Colours, "extract", None)  # no photo is read again
+    monkeypatch.setattr(training, "_grids", None)  # no photo passes through the network again
     resumed = learn(state=tmp_path)
     assert (resumed.model_id, resumed.summary()) == (model.model_id, model.summary())
 
@@ -286,7 +337,10 @@ def test_the_commands_learn_revise_and_infer(tmp_path, monkeypatch, capsys):
         (tmp_path / folder).mkdir()
         for number, image in enumerate(images):
             Image.fromarray(image).save(tmp_path / folder / f"{number}.png")
-    keys = [f"model.{key}={value}" for key, value in figures.SETTINGS.items()] + ["features.image_size=160"]
+    keys = [f"model.{key}={value}" for key, value in figures.SETTINGS.items()] + [
+        "features.image_size=160",
+        "features.tokens=300",
+    ]
     assert train.main(["features=dinov2", "data.root=photos", "out=a", *keys, *COMMON]) == 0
     assert train.main(["checkpoint=a", "names.0=<toy>", "drop=[1]", "out=b", *COMMON]) == 0
     assert infer.main(["checkpoint=b", "data.root=new", "clusters=auto", "export_dags=true", "out=c", *COMMON]) == 0

@@ -69,9 +69,10 @@ class Detector:
         owner = _continued(np.where(things, solved.owner.reshape(grid.shape), -1), things, tokens).ravel()
         # With one mean token added, a photo that is all foreground is compared with itself, and doesn't stand out.
         rest, instances = flat[to_torch(~things.ravel(), CPU)].sum(0) + flat.mean(0), []
-        for number in np.unique(owner[owner >= 0]):
-            own = to_torch(np.flatnonzero(owner == number), CPU)
-            gains = to_torch(solved.token_gains * (solved.owner == number), CPU).float()[own]
+        token_gains = to_torch(solved.token_gains * (solved.owner == owner), CPU).float()
+        for number, (indices,) in sorted(ndimage.value_indices(owner, ignore_value=-1).items()):
+            own = to_torch(indices, CPU)
+            gains = token_gains[own]
             vector = F.normalize(weighted[own].sum(0), dim=0)
             contrast = 1 - float(F.cosine_similarity(flat[own].sum(0), rest, dim=0))
             gain = float(solved.gains[number])

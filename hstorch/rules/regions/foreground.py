@@ -7,6 +7,7 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.ops.flat import saved
+from hstorch.ops.selection import spread_out
 from hstorch.rules.regions.grid import FINE, Grid
 from hstorch.runtime.arrays import CPU, to_numpy, to_torch
 
@@ -15,6 +16,7 @@ REACH = 3.0  # tokens: the deviation of the window in which colours are counted
 PRIOR_CELLS = 8  # added to each side's counts, so that a colour seen a few times says little
 SURE = 1.5  # the most log-odds that the probe may put against the colours; twice this, to keep a token out
 ROUNDS = 3
+MOST_KIN = 2048
 KINSHIP = 0.1  # of cosine: a token that is this much less alike counts 1/e as much
 
 
@@ -35,7 +37,8 @@ class Foreground:
 def smoothed(logits: Tensor, tokens: Tensor) -> Tensor:
     """(rows, columns) Each log-odds as the mean over the photo's tokens (rows, columns, D) that are like its own."""
     unit = F.normalize(tokens.flatten(0, 1))
-    means = [(some @ unit.T / KINSHIP).softmax(1) @ logits.flatten() for some in unit.split(1024)]
+    kin = spread_out(len(unit), MOST_KIN, CPU)
+    means = [(some @ unit[kin].T / KINSHIP).softmax(1) @ logits.flatten()[kin] for some in unit.split(1024)]
     return torch.cat(means).view_as(logits)
 
 

@@ -12,6 +12,7 @@ from hstorch.rules.regions.detector import Instance
 @dataclass(frozen=True)
 class Gate:
     varied: Tensor = saved("varied")  # () many of the training photos were of one-offs
+    one_view: Tensor = saved("one_view")  # () what stands out in a photo may be its fixed ground
     usual_area: Tensor = saved("usual_area")  # () tokens, the median over the photos' strongest objects
     usual_strength: Tensor = saved("usual_strength")  # () likewise
     least_contrast: Tensor = saved("least_contrast")  # ()

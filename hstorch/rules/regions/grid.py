@@ -1,5 +1,6 @@
 """One photo as the region rules see it."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Self
@@ -22,6 +23,8 @@ class Grid:
     attention: Tensor = saved("attention")  # (rows, columns) of the class token
     class_token: Tensor = saved("class_token")  # (D,)
     colours: Tensor = saved("colours")  # (FINE * rows, FINE * columns, 3) uint8
+    size: Tensor = saved("size")  # (2,) the width and height of the original
+    box: Tensor = saved("box")  # (4,) the pixels of it that the grid covers
 
     @classmethod
     def each(cls, photos: Sequence[Photo], features: Features) -> list[Self]:
@@ -37,6 +40,8 @@ class Grid:
                 attention[number, :count].view(shape).clone(),
                 batch.class_token[number].clone(),
                 colours.round().byte().permute(1, 2, 0).contiguous(),
+                torch.tensor([photo.width, photo.height], device=CPU),
+                torch.tensor([0, 0, photo.width, photo.height], device=CPU),
             )
             grids.append(grid)
         return grids
@@ -44,6 +49,11 @@ class Grid:
     @property
     def shape(self) -> tuple[int, int]:
         return self.tokens.shape[0], self.tokens.shape[1]
+
+    @property
+    def pitch(self) -> float:
+        """Pixels of the original to a token's side."""
+        return math.sqrt((self.box[2:] - self.box[:2]).prod() / self.attention.numel())
 
     @property
     def places(self) -> Tensor:
@@ -57,6 +67,12 @@ class Grid:
         tokens = self.tokens.clone()
         tokens[among] = tokens[among][torch.randperm(int(among.sum()), generator=generator, device=CPU)]
         return replace(self, tokens=tokens)
+
+
+def spans(length: int, side: int, overlap: int) -> list[slice]:
+    """The fewest of one `side` that cover a length, evenly spread, with at least that `overlap` or half the side."""
+    count = math.ceil((length - side) / (side - min(overlap, side // 2))) if length > side else 0
+    return [slice(start := n * (length - side) // max(count, 1), min(start + side, length)) for n in range(count + 1)]
 
 
 def has_content(photo: Photo, contrast: float) -> Tensor:

@@ -25,13 +25,17 @@ class Layout:
     projection: Projection = saved("projection")  # blind to a token's place in the photo
     weight: Tensor = saved("weight")  # (d, CELLS²)
     bias: Tensor = saved("bias")  # (CELLS²,)
+    hidden: Tensor = saved("hidden")  # (d, H) a layer beside that linear one
+    hidden_bias: Tensor = saved("hidden_bias")  # (H,)
+    output: Tensor = saved("output")  # (H, CELLS²)
     log_prior: Tensor = saved("log_prior")  # (CELLS²,) the share of the objects' tokens in each cell
     size_cost: Tensor = saved("size_cost")  # (SIZE_STEPS, SIZE_STEPS) what a box pays, by its height and width
     typical_area: Tensor = saved("typical_area")  # () tokens of a typical object
 
     def evidence(self, projected: Tensor) -> Tensor:
         """(..., CELLS, CELLS) log p(token | cell) - log p(token), for projected tokens (..., d)."""
-        return ((projected @ self.weight + self.bias).log_softmax(-1) - self.log_prior).unflatten(-1, (CELLS, CELLS))
+        logits = projected @ self.weight + self.bias + (projected @ self.hidden + self.hidden_bias).relu() @ self.output
+        return (logits.log_softmax(-1) - self.log_prior).unflatten(-1, (CELLS, CELLS))
 
     def cost(self, heights: Tensor, widths: Tensor) -> Tensor:
         """(H, W) For heights (H,) and widths (W,) in tokens."""

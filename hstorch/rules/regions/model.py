@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hstorch.features.base import Extractor, Features
+from hstorch.images.collection import Source
 from hstorch.images.decoding import Photo, on_host
 from hstorch.images.masks import Enlarger
 from hstorch.ops.flat import rebuilt
@@ -20,6 +21,7 @@ from hstorch.rules.regions.embedding import photo_vectors
 from hstorch.rules.regions.foreground import per_token, refined, smoothed
 from hstorch.rules.regions.grid import Grid, has_content
 from hstorch.rules.regions.outlines import find_outlines
+from hstorch.rules.regions.reading import Reader
 from hstorch.rules.regions.records import assemble, draw
 from hstorch.rules.regions.rules import RegionRules
 from hstorch.rules.regions.salience import find_subject
@@ -65,19 +67,32 @@ class RegionModel(RuleModel):
         grid, rules = features.grid, self.rules
         assert grid is not None
         attention = grid.valid.float() if grid.attention is None else grid.attention
-        vectors = photo_vectors(grid.tokens[:, -1], attention, grid.class_token, rules.detector.foreground)
+        vectors = photo_vectors(
+            grid.tokens[:, -1], attention, grid.class_token, (rules.scale or rules.detector).foreground
+        )
         return rules.embedding(vectors) * self._valid(photos, vectors.device)[:, None]
 
     def _valid(self, photos: list[Photo], device: torch.device) -> Tensor:
         return torch.stack([sent(has_content(photo, self.extractor.settings.contrast), device) for photo in photos])
 
-    def parse_batch(self, photos: list[Photo], features: Features, request: Request, job: Job) -> list[Parse]:
+    def parse_batch(
+        self, sources: list[Source], photos: list[Photo], features: Features, request: Request, job: Job
+    ) -> list[Parse]:
         rules = self.derived("host rules", lambda: rebuilt(RegionRules, fetched(self.tensors)))
         grammar = self.derived("host grammar", rules.grammar)
         (embeddings, features), photos = fetched((self.embed(photos, features, job), features)), on_host(photos)
-        valid = self._valid(photos, CPU).tolist()
-        rows = zip(photos, Grid.each(photos, features), valid, to_numpy(embeddings), strict=True)
-        return [self._parse(*row, rules, grammar, request) for row in rows]
+        valid, reader = self._valid(photos, CPU).tolist(), Reader(self.extractor, job, self.device)
+
+        def as_needed(source: Source, photo: Photo, grid: Grid) -> tuple[Photo, Grid]:
+            if rules.scale is None:
+                return photo, grid
+            photo, grid = reader.unpadded(source, photo, grid)
+            return reader.closer(source, grid, zoom) if (zoom := rules.scale.zoom(grid)) > 1 else (photo, grid)
+
+        rows = zip(
+            map(as_needed, sources, photos, Grid.each(photos, features)), valid, to_numpy(embeddings), strict=True
+        )
+        return [self._parse(*read, shown, vector, rules, grammar, request) for read, shown, vector in rows]
 
     def _parse(
         self,
@@ -104,12 +119,14 @@ class RegionModel(RuleModel):
         kinds = zip(found.instances, map(kind_of, found.instances), strict=True)
         kept = [(each, kind) for each, kind in kinds if rules.gate.passes(each, kind == stars.one_off)]
         kept.sort(key=lambda each: -rules.gate.score(each[0]))
-        if valid and not kept and (subject := find_subject(grid, detector.place_axes)):
+        if valid and not (kept or rules.gate.one_view) and (subject := find_subject(grid, detector.place_axes)):
             kept, fine = [(subject[0], kind_of(subject[0]))], subject[1]
             things = per_token(fine) > 0.5
 
         projected = detector.layout.projection(placeless(grid.tokens, detector.place_axes))
-        enlarger = Enlarger((photo.pixels.shape[1], photo.pixels.shape[2]), (photo.height, photo.width))
+        enlarger = Enlarger(
+            (photo.pixels.shape[1], photo.pixels.shape[2]), (photo.height, photo.width), grid.box.tolist()
+        )
         outlines = find_outlines([each.tokens for each, _ in kept], grid.shape, fine, photo.pixels) if kept else ()
         every = (draw(*each, outline, projected, stars, enlarger) for each, outline in zip(kept, outlines, strict=True))
         drawn = [each for each in every if each is not None]
@@ -117,7 +134,7 @@ class RegionModel(RuleModel):
         groups = rules.groups.find(stars.part.new_tensor([each.kind for each in drawn]), boxes, request.solver)
         words = rules.vocabulary.words(projected)
         scores = [rules.gate.score(each.instance) for each in drawn]
-        objects, parts, leaves = assemble(drawn, groups, scores, stars, words, photo)
+        objects, parts, leaves = assemble(drawn, groups, scores, stars, words, grid.box.tolist())
 
         symbols = np.append(to_numpy(words[things]), [grammar.words + part.rule for part in parts]).astype(np.int64)
         counts = np.bincount(symbols, minlength=grammar.symbols).astype(np.float32)

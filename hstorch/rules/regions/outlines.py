@@ -28,11 +28,12 @@ class Outline:
     top: int
     left: int
     mask: NDArray[np.bool_]  # (h, w)
+    window: tuple[slice, slice]  # the rows and columns of tokens under the crop
     down: Tensor  # (h, rows) the weight of each row of tokens in each row of pixels
     across: Tensor  # (w, columns)
 
     def split(self, affinity: Tensor) -> NDArray[np.int64]:
-        """(h, w) The part that suits each pixel best, from the tokens' affinities (rows, columns, parts)."""
+        """(h, w) The part that suits each pixel best, from the window's affinities (rows, columns, parts)."""
         by_row = torch.einsum("hr,rcp->hcp", self.down, affinity)
         return np.asarray(to_numpy(self.across @ by_row).argmax(2))
 
@@ -43,16 +44,17 @@ def find_outlines(objects: Sequence[Tensor], shape: tuple[int, int], fine: Tenso
     down, across = (_weights(*sides) for sides in zip(things.shape, shape, strict=True))
     best, owner, windows = np.full(things.shape, REACH, np.float32), np.full(things.shape, -1), []
     for number, tokens in enumerate(objects):
-        member = fine.new_zeros(shape[0] * shape[1]).index_fill_(0, tokens, 1).view(shape)
-        window = _span(tokens // shape[1], shape[0], len(down)), _span(tokens % shape[1], shape[1], len(across))
-        claim = to_numpy(down[window[0]] @ member @ across[window[1]].T)
-        owner[window][claim > best[window]] = number
-        np.maximum(best[window], claim, out=best[window])
-        windows.append(window)
-    for number, window in enumerate(windows):
-        own = owner[window] == number
-        mask = _filled(_without_slivers(own & things[window], best[window])) & own
-        yield Outline(window[0].start, window[1].start, mask, down[window[0]], across[window[1]])
+        y, x = tokens // shape[1], tokens % shape[1]
+        (rows, tall), (columns, wide) = _span(y, shape[0], len(down)), _span(x, shape[1], len(across))
+        weights = down[tall, rows], across[wide, columns]
+        claim = to_numpy(weights[0][:, y - rows.start] @ weights[1][:, x - columns.start].T)
+        owner[tall, wide][claim > best[tall, wide]] = number
+        np.maximum(best[tall, wide], claim, out=best[tall, wide])
+        windows.append(((tall, wide), (rows, columns), weights))
+    for number, (crop, window, weights) in enumerate(windows):
+        own = owner[crop] == number
+        mask = _filled(_without_slivers(own & things[crop], best[crop])) & own
+        yield Outline(crop[0].start, crop[1].start, mask, window, *weights)
 
 
 def _along_edges(fine: Tensor, pixels: Tensor) -> Tensor:
@@ -71,9 +73,10 @@ def _weights(pixels: int, tokens: int) -> Tensor:
     return weights * (weights > 1e-6)  # subnormal numbers slow a matrix product tenfold
 
 
-def _span(places: Tensor, tokens: int, pixels: int) -> slice:
+def _span(places: Tensor, tokens: int, pixels: int) -> tuple[slice, slice]:
+    """In tokens and in pixels."""
     start, stop = max(int(places.min()) - MARGIN, 0), min(int(places.max()) + 1 + MARGIN, tokens)
-    return slice(start * pixels // tokens, -(-stop * pixels // tokens))
+    return slice(start, stop), slice(start * pixels // tokens, -(-stop * pixels // tokens))
 
 
 def _without_slivers(mask: NDArray[np.bool_], claim: NDArray[np.float32]) -> NDArray[np.bool_]:

@@ -8,7 +8,6 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from hstorch.images.decoding import Photo
 from hstorch.images.masks import Box, Enlarger, Rle, union
 from hstorch.rules.regions.detector import Instance
 from hstorch.rules.regions.groups import Group
@@ -42,8 +41,9 @@ def draw(
 
     if (whole := node(len(stars.words) + kind, 2, outline.mask, instance.gain)) is None:
         return None
-    affinity = stars.affinity(kind, projected - projected.flatten(0, 1)[instance.tokens].mean(0))
-    slots = affinity.flatten(0, 1)[instance.tokens].argmax(1)
+    own = projected.flatten(0, 1)[instance.tokens]
+    affinity = stars.affinity(kind, projected[outline.window] - own.mean(0))
+    slots = stars.affinity(kind, own - own.mean(0)).argmax(1)
     filled = slots.unique()
     nearest, parts = outline.split(affinity[..., filled]), {}
     for number, slot in enumerate(filled.tolist()):
@@ -54,9 +54,14 @@ def draw(
 
 
 def assemble(
-    drawn: Sequence[Drawn], groups: Sequence[Group], scores: Sequence[float], stars: Stars, words: Tensor, photo: Photo
+    drawn: Sequence[Drawn],
+    groups: Sequence[Group],
+    scores: Sequence[float],
+    stars: Stars,
+    words: Tensor,
+    box: Sequence[int],
 ) -> tuple[tuple[Object, ...], tuple[Part, ...], Leaves]:
-    """Numbers the nodes, the highest gain first. `words` (rows, columns) are those of the photo's tokens."""
+    """Numbers the nodes, the highest gain first. `words` (rows, columns) are those of the tokens, within `box`."""
     nodes, parents = [each.whole for each in drawn], dict[int, int]()
     node_of = list[dict[int, int]]()  # for each object, by slot
     for number, each in enumerate(drawn):
@@ -84,7 +89,8 @@ def assemble(
             leaves.append(torch.stack([own, torch.full_like(own, id_of[node]), torch.zeros_like(own)], 1))
     token, part, slot_in_part = to_numpy(torch.cat(leaves)).T
     rows, columns = words.shape
-    xy = (np.stack([token % columns, token // columns], 1) + 0.5) * [photo.width / columns, photo.height / rows]
+    xy = (np.stack([token % columns, token // columns], 1) + 0.5) / [columns, rows]
+    xy = box[:2] + xy * np.subtract(box[2:], box[:2])
     sizes, word = np.zeros(len(token), np.float32), to_numpy(words).ravel()[token]
     return tuple(objects), tuple(parts), Leaves(xy.round(1).astype(np.float32), sizes, word, part, slot_in_part)
 

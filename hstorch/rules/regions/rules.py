@@ -15,6 +15,7 @@ from hstorch.rules.regions.detector import Detector
 from hstorch.rules.regions.embedding import Embedding
 from hstorch.rules.regions.gate import Gate
 from hstorch.rules.regions.groups import Groups
+from hstorch.rules.regions.scale import Scale
 from hstorch.rules.regions.stars import NONE, Stars
 
 
@@ -26,6 +27,7 @@ class RegionRules:
     gate: Gate = saved("gate")
     embedding: Embedding = saved("embedding")
     vocabulary: Vocabulary = saved("vocabulary")  # for the `words` descriptor and the leaves
+    scale: Scale | None = saved("scale")  # None in format 2, which read every photo on the usual grid
 
     def grammar(self) -> Grammar:
         """For drawing and counting. A part has no slots: it takes any number of tokens."""

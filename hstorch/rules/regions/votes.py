@@ -4,6 +4,8 @@ A token's vote for a box is its gain there. The map is separable, so two matrix 
 """
 
 import functools
+import itertools
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -12,6 +14,7 @@ import torch.nn.functional as F
 from scipy import ndimage
 from torch import Tensor
 
+from hstorch.rules.regions.grid import spans
 from hstorch.rules.regions.layout import Layout, cell_weights
 from hstorch.runtime.arrays import CPU, to_numpy, to_torch
 
@@ -19,6 +22,8 @@ TOKEN_GAIN = 1.0  # of a foreground token that an object explains, apart from it
 AREA_COST = 0.5  # for each token of a box, so that a box pays for what it leaves empty
 CUT_COST = 0.5  # for each pair of like tokens that a side of a box parts, as in a Potts model
 GAP = 2  # tokens: foreground that lies within twice this may be one object
+ISLAND = 1024  # tokens that one vote map may cover
+REACH = 3.0  # of a long object, in sides of a typical one
 LENGTH_STEP = 1.06  # from one side of a box to the next longer one, if that is more than a token
 
 
@@ -38,17 +43,29 @@ def find_candidates(projected: Tensor, foreground: Tensor, layout: Layout, limit
     votes = foreground[..., None, None] * (TOKEN_GAIN + layout.evidence(projected))
     directions = F.normalize(projected, dim=2) * foreground[..., None]
     index = torch.arange(foreground.numel(), device=CPU).view_as(foreground)
-    labels, _ = ndimage.label(ndimage.maximum_filter(to_numpy(foreground) > 0.5, 2 * GAP + 1))
     found = []
-    for label, window in enumerate(ndimage.find_objects(labels), 1):
+    for window, own in _islands(foreground, math.ceil(REACH * layout.typical_area.sqrt())):
         top, left = window[0].start, window[1].start
-        own = to_torch(labels[window] == label, CPU)[..., None]
         vote_map = VoteMap(votes[window] * own[..., None], directions[window] * own, layout)
         for peak in dict.fromkeys(_peaks(vote_map, limit)):
             (x1, y1, x2, y2), gains = vote_map.box(peak), vote_map.gains(peak)
             box, cost = (x1 + left, y1 + top, x2 + left, y2 + top), float(vote_map.cost[peak])
             found.append(Candidate(box, cost, index[window][gains > 0], gains[gains > 0]))
     return found
+
+
+def _islands(foreground: Tensor, reach: int) -> Iterator[tuple[tuple[slice, slice], Tensor]]:
+    """Each one's window and its tokens there (h, w, 1).
+
+    The boxes of a map grow with the square of its area, so a larger island is cut into windows that overlap by `reach`.
+    """
+    labels, _ = ndimage.label(ndimage.maximum_filter(to_numpy(foreground) > 0.5, 2 * GAP + 1))
+    for label, box in enumerate(ndimage.find_objects(labels), 1):
+        side = math.ceil(2.5 * reach) if labels[box].size > ISLAND else ISLAND
+        cuts = (spans(each.stop - each.start, side, reach) for each in box)
+        for pieces in itertools.product(*cuts):
+            down, across = (slice(a.start + b.start, a.start + b.stop) for a, b in zip(box, pieces, strict=True))
+            yield (down, across), to_torch(labels[down, across] == label, CPU)[..., None]
 
 
 Peak = tuple[int, int]  # a box, by the numbers of its span of rows and its span of columns

@@ -12,6 +12,7 @@ from hstorch.ops.flat import saved
 from hstorch.ops.selection import spread_out
 from hstorch.rules.regions.detector import Detector, Instance, placeless
 from hstorch.rules.regions.embedding import photo_vectors
+from hstorch.rules.regions.foreground import Foreground
 from hstorch.rules.regions.grid import Grid
 from hstorch.rules.regions.learn.repeats import signatures
 from hstorch.rules.regions.learn.stars import Examples
@@ -30,19 +31,21 @@ class Photos(Batch):
     thumbnail: Tensor = saved("thumbnail")  # (B, T)
 
 
-def describe(
-    grids: Sequence[tuple[int, Grid]], detector: Detector, images: int, settings: RuleSettings, solver: SolverSettings
-) -> tuple[Photos, Examples]:
-    """What learning keeps of some photos, each with its index among the collection's `images`."""
-    vectors, examples = [], []
-    for index, grid in grids:
-        flat = grid.tokens.flatten(0, 1)[None], grid.attention.flatten()[None], grid.class_token[None]
-        vectors.append(photo_vectors(*flat, detector.foreground))
-        found = detector.detect(grid, detector.foreground.fine(grid), None, settings, solver).instances
-        kept = spread_out(len(found), max(OBJECTS // images, 1), CPU)
-        examples.append(_examples(index, grid, [found[each] for each in kept.tolist()], detector))
+def photos_of(grids: Sequence[tuple[int, Grid]], foreground: Foreground) -> Photos:
+    """From their usual grids, each with its index in the collection."""
+    flat = ((g.tokens.flatten(0, 1)[None], g.attention.flatten()[None], g.class_token[None]) for _, g in grids)
+    vectors = torch.cat([photo_vectors(*each, foreground) for each in flat])
     indices = torch.tensor([index for index, _ in grids], device=CPU)
-    return Photos(indices, torch.cat(vectors), signatures([grid for _, grid in grids])[1]), Examples.cat(examples)
+    return Photos(indices, vectors, signatures([grid for _, grid in grids])[1])
+
+
+def examples_of(
+    index: int, grid: Grid, detector: Detector, images: int, settings: RuleSettings, solver: SolverSettings
+) -> Examples:
+    """The objects that learning keeps of one of so many `images`."""
+    found = detector.detect(grid, detector.foreground.fine(grid), None, settings, solver).instances
+    kept = spread_out(len(found), max(OBJECTS // images, 1), CPU)
+    return _examples(index, grid, [found[each] for each in kept.tolist()], detector)
 
 
 def _examples(index: int, grid: Grid, found: Sequence[Instance], detector: Detector) -> Examples:

@@ -4,7 +4,7 @@ Each half of the photos is parsed with the layout of the other half. A layout th
 as one object, and confirm it for ever.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 import torch
@@ -13,11 +13,11 @@ from torch import Tensor
 from hstorch.errors import LearningError
 from hstorch.ops.flat import flattened, rebuilt, saved
 from hstorch.rules.regions.detector import Detector, Instance
-from hstorch.rules.regions.foreground import per_token
+from hstorch.rules.regions.foreground import Foreground, per_token
 from hstorch.rules.regions.grid import Grid
 from hstorch.rules.regions.layout import Layout
-from hstorch.rules.regions.learn.foreground import learn_foreground, learn_place_axes
-from hstorch.rules.regions.learn.layout import connected_regions, fit_layout
+from hstorch.rules.regions.learn.foreground import learn_place_axes
+from hstorch.rules.regions.learn.layout import Labelled, connected_regions, fit_layout
 from hstorch.rules.regions.learn.peers import rank_among_peers
 from hstorch.runtime.arrays import CPU
 from hstorch.runtime.progress import progress_bar
@@ -35,7 +35,6 @@ class Progress:
 
     even: Detector = saved("even")  # for one half of the photos; after the last iteration, for all
     odd: Detector = saved("odd")
-    plain: Tensor = saved("plain")  # () the objects are silhouettes on a plain backdrop
     curve: Tensor = saved("curve")  # (iterations, 2) the gain and the objects of a photo
     score: Tensor = saved("score")  # (1,) on the held-out photos, or (0,)
 
@@ -58,11 +57,13 @@ class HardEM:
     solver: SolverSettings
     workers: Workers
     state: State
+    paste: Callable[[Sequence[tuple[int, Labelled]]], list[Labelled]]  # from photos with their numbers
 
-    def run(self, grids: Sequence[Grid], held_out: Sequence[bool], show: bool) -> Progress:
+    def run(self, grids: Sequence[Grid], held_out: Sequence[bool], foreground: Foreground, show: bool) -> Progress:
         """The held-out photos join for the last iteration."""
         kept, steps = self.state.read("detector", CPU), self.settings.iterations
-        progress = self._start(grids, held_out) if self.workers.agreed(kept is None) else self._agreed(kept or {})
+        fresh = self.workers.agreed(kept is None)
+        progress = self._start(grids, held_out, foreground) if fresh else self._agreed(kept or {})
         if len(progress.curve) == steps:
             return progress
         photos = [Example(number, grid, progress.even.foreground.fine(grid)) for number, grid in enumerate(grids)]
@@ -75,22 +76,24 @@ class HardEM:
                 some = [photo for photo in photos if last or not held_out[photo.number]]
                 found = self._expect(progress, some)
                 point = progress.curve.new_tensor([[_mean_gain(found), sum(map(len, found)) / len(found)]])
-                layouts = self._maximise(
-                    some, _best_fitting(found, self.settings.kind_likeness), progress.even.place_axes, last
+                best = _best_fitting(found, self.settings.kind_likeness)
+                layouts = (
+                    [self._taught(progress, some, best)] * 2
+                    if last
+                    else self._maximise(some, best, progress.even.place_axes)
                 )
                 even, odd = (replace(progress.even, layout=layout) for layout in layouts)
                 progress = self._kept(replace(progress, even=even, odd=odd, curve=torch.cat([progress.curve, point])))
                 bar.update()
         return progress
 
-    def _start(self, grids: Sequence[Grid], held_out: Sequence[bool]) -> Progress:
-        """The score is about the layout, so the foreground may learn from the held-out photos too."""
-        (foreground, plain), place_axes = learn_foreground(grids), learn_place_axes(grids)
+    def _start(self, grids: Sequence[Grid], held_out: Sequence[bool], foreground: Foreground) -> Progress:
+        place_axes = learn_place_axes(grids)
         photos = [Example(n, grid, foreground.fine(grid)) for n, grid in enumerate(grids) if not held_out[n]]
-        layouts = self._maximise(photos, [connected_regions(photo.fine) for photo in photos], place_axes, False)
+        layouts = self._maximise(photos, [connected_regions(photo.fine) for photo in photos], place_axes)
         even, odd = (Detector(foreground, layout, place_axes) for layout in layouts)
         new = place_axes.new_zeros
-        return self._kept(Progress(even, odd, torch.tensor(plain, device=CPU), new(0, 2), new(0)))
+        return self._kept(Progress(even, odd, new(0, 2), new(0)))
 
     def _expect(self, progress: Progress, photos: Sequence[Example]) -> list[list[Instance]]:
         def parse(some: Sequence[Example]) -> list[list[Instance]]:
@@ -100,18 +103,24 @@ class HardEM:
         return [found for batch in self.workers.map(parse, photos) for found in batch]
 
     def _maximise(
-        self, photos: Sequence[Example], objects: Sequence[Sequence[Tensor]], place_axes: Tensor, last: bool
+        self, photos: Sequence[Example], objects: Sequence[Sequence[Tensor]], place_axes: Tensor
     ) -> list[Layout]:
         """The layouts for the even half and for the odd one."""
+        shown = _labelled(photos, objects)
+        halves = [[each for photo, each in shown if photo.half != half] for half in (0, 1)]
+        if min(map(len, halves)) < HALF_PHOTOS:
+            return [fit_layout([each for _, each in shown], place_axes, self.settings)] * 2
+        return [fit_layout(each, place_axes, self.settings) for each in halves]
 
-        def fitted(some: list[tuple[Example, Sequence[Tensor]]]) -> Layout:
-            grids, found = [photo.grid for photo, _ in some], [own for _, own in some]
-            return fit_layout(grids, found, place_axes, self.settings)
-
-        if not (pairs := [(photo, own) for photo, own in zip(photos, objects, strict=True) if own]):
-            raise nothing_found()
-        halves = [[pair for pair in pairs if pair[0].half != half] for half in (0, 1)]
-        return [fitted(pairs)] * 2 if last or min(map(len, halves)) < HALF_PHOTOS else list(map(fitted, halves))
+    def _taught(self, progress: Progress, photos: Sequence[Example], objects: Sequence[Sequence[Tensor]]) -> Layout:
+        """A deep layout, from the photos and from heaps of their objects; and again, from what that one finds."""
+        shown, place_axes = _labelled(photos, objects), progress.even.place_axes
+        heaps = self.paste([(photo.number, each) for photo, each in shown])
+        first = fit_layout([each for _, each in shown] + heaps, place_axes, self.settings, deep=True)
+        detector = replace(progress.even, layout=first)
+        found = self._expect(self._agreed(flattened(replace(progress, even=detector, odd=detector))), photos)
+        shown = _labelled(photos, _best_fitting(found, self.settings.kind_likeness))
+        return fit_layout([each for _, each in shown] + heaps, place_axes, self.settings, deep=True)
 
     def _score(self, progress: Progress, photos: Sequence[Example]) -> Tensor:
         """(1,) The mean gain, less what the photos still gain with the tokens of their foreground shuffled."""
@@ -126,6 +135,13 @@ class HardEM:
 
     def _agreed(self, tensors: dict[str, Tensor]) -> Progress:
         return rebuilt(Progress, {key: tensor.to(CPU) for key, tensor in self.workers.agreed(tensors).items()})
+
+
+def _labelled(photos: Sequence[Example], objects: Sequence[Sequence[Tensor]]) -> list[tuple[Example, Labelled]]:
+    """Those that have objects."""
+    if not (shown := [(photo, (photo.grid, own)) for photo, own in zip(photos, objects, strict=True) if own]):
+        raise nothing_found()
+    return shown
 
 
 def _best_fitting(found: Sequence[Sequence[Instance]], likeness: float) -> list[list[Tensor]]:

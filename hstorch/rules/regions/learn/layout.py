@@ -14,8 +14,8 @@ from hstorch.rules.regions.foreground import per_token
 from hstorch.rules.regions.grid import FINE, Grid
 from hstorch.rules.regions.layout import SIZE_STEP, SIZE_STEPS, Layout, cell_weights, size_costs
 from hstorch.rules.regions.learn.peers import mean_of_peers
-from hstorch.rules.regions.learn.regression import fit_softmax
-from hstorch.rules.regions.learn.seeds import compactness, touches_border
+from hstorch.rules.regions.learn.regression import fit_head, fit_softmax
+from hstorch.rules.regions.learn.seeds import Mask, compactness, touches_border
 from hstorch.runtime.arrays import CPU, to_numpy, to_torch
 from hstorch.settings.rules import RuleSettings
 
@@ -27,6 +27,9 @@ OPENING_SHARE = 0.25
 COMPACT = 8  # the power of its compactness by which an object counts
 BULK = 2.0  # times a typical object's tokens: a larger box pays more for an odd size
 SPECK = 0.15  # of a typical object's area: less is no example
+HIDDEN = 256
+
+Labelled = tuple[Grid, Sequence[Tensor]]  # with the tokens (n,) of each of its objects
 
 
 def connected_regions(fine: Tensor) -> list[Tensor]:
@@ -44,23 +47,28 @@ def fit_projection(tokens: Tensor, dimensions: int) -> Projection:
     return Projection(projection.mean, (projection.axes / deviation).contiguous())
 
 
-def fit_layout(
-    grids: Sequence[Grid], objects: Sequence[Sequence[Tensor]], place_axes: Tensor, settings: RuleSettings
-) -> Layout:
-    """`objects` has, for each photo, the tokens (n,) of each of its objects; there must be one at least.
+def mask_of(tokens: Tensor, shape: tuple[int, int]) -> tuple[Mask, tuple[slice, slice]]:
+    """An object's mask (h, w) in its window of a grid, from its tokens (n,)."""
+    y, x = np.unravel_index(to_numpy(tokens), shape)
+    mask = np.zeros((np.ptp(y) + 1, np.ptp(x) + 1), bool)
+    mask[y - y.min(), x - x.min()] = True
+    return mask, (slice(y.min(), y.max() + 1), slice(x.min(), x.max() + 1))
+
+
+def fit_layout(photos: Sequence[Labelled], place_axes: Tensor, settings: RuleSettings, deep: bool = False) -> Layout:
+    """There must be one object at least. Only a `deep` layout has a hidden layer, which would remember any clump.
 
     Among objects that look alike the compact ones count most, because a clump of several is seldom compact.
     """
-    pairs = [(grid, own) for grid, found in zip(grids, objects, strict=True) for own in found]
+    pairs = [(grid, own) for grid, found in photos for own in found]
     areas = torch.tensor([len(own) for _, own in pairs], device=CPU).float().sort().values
     typical = areas[torch.searchsorted(areas.sqrt().cumsum(0), areas.sqrt().sum() / 2)]  # specks are many, but small
     pairs = [(grid, own) for grid, own in pairs if len(own) >= min(SPECK * float(typical), 6)]
-    most = max(TOKENS // len(pairs), 16)
+    most = max((1 + deep) * TOKENS // len(pairs), 16)
     tokens, cells, shapes = [], [], []
     for grid, own in pairs:
-        mask = np.zeros(grid.shape, bool)
-        mask.flat[to_numpy(own)] = True
-        down, across = window = ndimage.find_objects(mask.astype(np.int8))[0]
+        mask, window = mask_of(own, grid.shape)
+        down, across = window
         some = own[torch.linspace(0, len(own) - 1, min(len(own), most), device=CPU).long()]
         row = cell_weights(some // grid.shape[1] + 0.5, down.start, down.stop)
         column = cell_weights(some % grid.shape[1] + 0.5, across.start, across.stop)
@@ -76,9 +84,13 @@ def fit_layout(
     share = F.normalize((trust * area.sqrt() / kept).repeat_interleave(kept.long()), p=1, dim=0)
     projection = fit_projection(rows, settings.dimensions)
     weight, bias = fit_softmax(projection(rows), targets, share, PENALTY)
+    head = fit_head(projection(rows), projection(rows) @ weight + bias, targets, share, HIDDEN * deep)
     costs = size_costs(table[:, :2], trust)
     # An odd size is paid for by the area, or a box around a whole clump would cost less than one for each member.
     sides = (torch.arange(SIZE_STEPS, device=CPU) * SIZE_STEP).exp()
-    costs = costs * (sides[:, None] * sides / (BULK * typical)).clamp(min=1)
+    share_of_typical = sides[:, None] * sides / typical
+    costs = costs * (share_of_typical / BULK).clamp(min=1)
     costs = (costs + OPENING_COST) * (OPENING_SHARE * typical / OPENING_COST).clamp(max=1)
-    return Layout(projection, weight, bias, (share @ targets + 1e-3).log(), costs, typical)
+    # A small object has few tokens to pay with, as where the photo's border cuts it.
+    costs = costs * share_of_typical.clamp(max=1).where(share_of_typical >= SPECK, 1)
+    return Layout(projection, weight, bias, *head, (share @ targets + 1e-3).log(), costs, typical)

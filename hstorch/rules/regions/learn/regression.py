@@ -1,8 +1,10 @@
-"""Logistic regression to soft targets, with few enough passes that it can run inside EM."""
+"""Classifiers of soft targets, with few enough passes that they can run inside EM."""
 
 import torch
 import torch.nn.functional as F
 from torch import Tensor
+
+from hstorch.runtime.arrays import CPU
 
 
 def fit_logistic(rows: Tensor, targets: Tensor, penalty: float, steps: int = 6) -> tuple[Tensor, Tensor]:
@@ -32,3 +34,25 @@ def fit_softmax(rows: Tensor, targets: Tensor, share: Tensor, penalty: float, st
         previous, weight = weight, ahead - inverse @ gradient
         ahead = weight + step / (step + 3) * (weight - previous)
     return weight[:-1], weight[-1]
+
+
+def fit_head(
+    rows: Tensor, logits: Tensor, targets: Tensor, share: Tensor, units: int, steps: int = 400
+) -> tuple[Tensor, Tensor, Tensor]:
+    """A hidden layer that corrects `logits` (N, C): its weight (d, H), its bias (H,) and its output's weight (H, C)."""
+    generator, (length, classes) = torch.Generator(CPU).manual_seed(0), (rows.shape[1], targets.shape[1])
+    scale = rows.std(0, correction=0).sqrt() + 1e-6  # half whitened
+    scale = scale * (rows / scale).std(correction=0) + 1e-6
+    with torch.inference_mode(False), torch.enable_grad():
+        rows, logits, targets = rows / scale, logits.clone(), targets.clone()
+        weight = torch.randn(length, units, generator=generator, device=CPU) / length**0.5
+        bias, output = rows.new_zeros(units), rows.new_zeros(units, classes)
+        optimiser = torch.optim.AdamW([each.requires_grad_() for each in (weight, bias, output)], weight_decay=0.1)
+        for step in range(steps if units else 0):
+            optimiser.param_groups[0]["lr"] = 0.01 * (1 - step / steps)
+            some = torch.multinomial(share, min(len(rows), 1024), True, generator=generator)
+            noisy = rows[some] + 0.3 * torch.randn(len(some), length, generator=generator, device=CPU)
+            optimiser.zero_grad()
+            F.cross_entropy(logits[some] + (noisy @ weight + bias).relu() @ output, targets[some]).backward()
+            optimiser.step()
+    return weight.detach() / scale[:, None], bias.detach(), output.detach()

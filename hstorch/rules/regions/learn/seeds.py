@@ -1,14 +1,18 @@
 """A first guess at the foreground, from cues that need no model."""
 
+import statistics
 from collections.abc import Sequence
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from scipy import ndimage
 from skimage.filters import threshold_otsu
 from torch import Tensor
 
+from hstorch.ops.filters import blur
+from hstorch.rules.regions.foreground import per_token
 from hstorch.rules.regions.grid import FINE, Grid
 from hstorch.rules.regions.salience import SHARPNESS, salient_threshold
 from hstorch.runtime.arrays import to_numpy
@@ -16,6 +20,9 @@ from hstorch.runtime.arrays import to_numpy
 Mask = NDArray[np.bool_]
 
 RIDGE = 0.01
+VIEWS = 16  # that show what stays the same
+ONE_VIEW = 0.4  # the correlation of two photos' detail; unrelated ones have 0
+NEW = 0.4  # the cosine distance from what was there of a thing that has come, which no variant of a product reaches
 NOISE = 8.0  # levels of colour within which a backdrop is the same
 PLAIN = 0.15  # the share of a photo that a plain backdrop covers at least
 CONVEX = 0.9  # the least `compactness` of a blob
@@ -31,6 +38,35 @@ def salient_direction(tokens: Tensor, salient: Tensor, classes: int) -> tuple[Te
     covariance.diagonal().add_(RIDGE)
     weight = torch.linalg.solve(covariance, centred.T @ salient / len(tokens))
     return SHARPNESS * weight, -SHARPNESS * (mean @ weight + salient_threshold(centred @ weight, classes))
+
+
+def changes(grids: Sequence[Grid]) -> dict[int, Tensor]:
+    """By each photo's number, how unlike each token (rows, columns) is to what most photos have around its place.
+
+    Empty unless the photos show one view, in which things come and go.
+    """
+    shape = statistics.mode(grid.shape for grid in grids)
+    numbers = [number for number, grid in enumerate(grids) if grid.shape == shape]
+    others = [grids[number] for number in numbers[:: -(-len(numbers) // VIEWS)]]
+    if 2 * len(numbers) < len(grids) or len(others) < 3:
+        return {}
+    grey = torch.stack([per_token(grid.colours.float().mean(2)) for grid in others])
+    detail = F.normalize((grey - blur(grey, 1.5)).flatten(1))
+    if (1 - F.pdist(detail).square() / 2).median() < ONE_VIEW:
+        return {}
+    (rows, columns), theirs = (
+        shape,
+        F.pad(torch.stack([grid.tokens for grid in others], 2).float(), (0, 0) * 2 + (1, 1) * 2),
+    )
+
+    def change(grid: Grid) -> Tensor:
+        own = grid.tokens.float()[..., None]
+        around = [theirs[y : y + rows, x : x + columns] @ own for y in range(3) for x in range(3)]
+        return 1 - torch.stack(around).amax(0)[..., 0].quantile(0.5, 2, interpolation="lower")
+
+    found = {number: change(grids[number]) for number in numbers}
+    highest = torch.stack([each.flatten().topk(min(4, each.numel())).values[-1] for each in found.values()])
+    return found if highest.quantile(0.8) > NEW else {}
 
 
 def silhouette(grid: Grid) -> Mask:
@@ -52,6 +88,7 @@ def silhouette(grid: Grid) -> Mask:
         return np.zeros(distance.shape, bool)
     # The logarithm keeps one vivid object from setting the threshold for the faint ones.
     mask: Mask = np.log(distance + NOISE) > max(threshold_otsu(np.log(distance + NOISE)), np.log(2 * NOISE))
+    mask &= 2 * distance > ndimage.maximum_filter(distance, FINE + 1)  # a blurred edge lies at half its height
     holes, _ = ndimage.label(ndimage.binary_fill_holes(mask) & ~mask)
     return mask | ((holes > 0) & (np.bincount(holes.ravel())[holes] < HOLE))
 

@@ -1,5 +1,6 @@
 """From a collection of images to a RegionModel."""
 
+import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -10,24 +11,32 @@ from hstorch.errors import LearningError
 from hstorch.features.base import Features
 from hstorch.features.vocabulary import Vocabulary
 from hstorch.images.collection import Source
-from hstorch.images.decoding import Photo
+from hstorch.images.decoding import Photo, on_host
 from hstorch.ops.flat import flattened, rebuilt, saved
+from hstorch.ops.selection import spread_out
 from hstorch.rules.learn.corpus import FEWEST_IMAGES
 from hstorch.rules.learn.run import Run
 from hstorch.rules.regions.embedding import Embedding
+from hstorch.rules.regions.foreground import Foreground
 from hstorch.rules.regions.gate import Gate
 from hstorch.rules.regions.grid import Grid, has_content
-from hstorch.rules.regions.learn.corpus import Photos, describe
+from hstorch.rules.regions.learn.corpus import Photos, examples_of, photos_of
 from hstorch.rules.regions.learn.em import HardEM, Progress, nothing_found
+from hstorch.rules.regions.learn.foreground import Cue, learn_closely, learn_foreground
 from hstorch.rules.regions.learn.groups import learn_groups
+from hstorch.rules.regions.learn.layout import Labelled
+from hstorch.rules.regions.learn.pasting import pasted
 from hstorch.rules.regions.learn.repeats import originals, signatures
 from hstorch.rules.regions.learn.stars import Examples, learn_stars
 from hstorch.rules.regions.model import RegionModel
+from hstorch.rules.regions.reading import Reader
 from hstorch.rules.regions.rules import RegionRules
+from hstorch.rules.regions.scale import Scale
 from hstorch.rules.regions.stars import Stars
 from hstorch.runtime.arrays import CPU
 
 DETECTOR_TOKENS = 200_000  # the detector is learnt from the photos that have about this many
+FEWEST_PHOTOS = 32
 CONTRAST = 0.15  # under this, a region of noise or of a texture stands out as much
 AKIN = 0.6  # of `kind_likeness`: a one-off this like something seen is an odd member of its sort
 MAX_SEEN = 4096
@@ -38,6 +47,8 @@ VARIED = 0.15  # where this share of the photos' strongest objects are one-offs,
 class Corpus:
     photos: Photos = saved("photos")
     examples: Examples = saved("examples")
+    scale: Scale = saved("scale")
+    cue: Tensor = saved("cue")  # () a Cue
     unreadable: Tensor = saved("unreadable")  # (U,) indices in the collection
 
 
@@ -48,7 +59,7 @@ def learn_regions(run: Run) -> RegionModel:
     original = original.where((original < 0).sum() >= run.fewest_distinct, -1)
     photos = corpus.photos[original < 0]
     examples = corpus.examples[torch.isin(corpus.examples.photo, photos.index)]
-    rules = _learn_rules(run, photos, examples, fitted)
+    rules = _learn_rules(run, replace(corpus, photos=photos, examples=examples), fitted)
     tensors = flattened(rules) | {"cluster_centres": run.cluster_centres(rules.embedding(photos.vectors))}
     tensors = run.workers.agreed({key: tensor.to(run.device) for key, tensor in tensors.items()})
 
@@ -56,20 +67,19 @@ def learn_regions(run: Run) -> RegionModel:
     count = len(rules.grammar())
     curve = [(count, gain, objects) for gain, objects in fitted.curve.tolist()]
     record = run.record(run.images_drawn - len(corpus.unreadable), curve, fitted.score, dict(pairs))
-    record["notes"] += _notes(run, rules, bool(fitted.plain))
+    record["notes"] += _notes(run, rules, Cue(int(corpus.cue)))
     return RegionModel(run.extractor, settings, run.solver, tensors, record)
 
 
 def _read(run: Run) -> tuple[Corpus, Progress]:
     """Learns the detector from a sample, and then finds the objects of every photo with it."""
     settings, state, job = run.settings, run.state, run.job
-    em = HardEM(settings, run.solver, run.workers, state)
     order = torch.randperm(len(run.images), generator=run.generator(0), device=CPU)[: settings.max_images].tolist()
-    if (kept := state.read("corpus", CPU)) is not None and state.read("detector", CPU) is not None:
+    if (kept := state.read("corpus", CPU)) is not None and (fit := state.read("detector", CPU)) is not None:
         _report_again(run, kept["unreadable"].tolist())
-        return rebuilt(Corpus, kept), em.run([], [], False)
+        return rebuilt(Corpus, kept), rebuilt(Progress, fit)
 
-    sample_size = max(DETECTOR_TOKENS // (run.extractor.settings.tokens or 1), 32)
+    sample_size = max(DETECTOR_TOKENS // (run.extractor.settings.tokens or 1), FEWEST_PHOTOS)
     first, rest = sorted(order[:sample_size]), sorted(order[sample_size:])
     readable, sample = _read_sample(run, first)
     if len(sample) < FEWEST_IMAGES:
@@ -79,12 +89,22 @@ def _read(run: Run) -> tuple[Corpus, Progress]:
         )
     repeated = originals(*signatures([grid for _, grid in sample]), settings.burst_likeness) >= 0
     distinct = [each for each, repeat in zip(sample, repeated.tolist(), strict=True) if not repeat]
-    held_out = run.held_out(len(run.images))[[index for index, _ in distinct]]
+    scale, cue, foreground, grids = _learn_scale(run, dict(distinct))
+    held_out = run.held_out(len(run.images))[list(grids)]
     held_out &= (~held_out).sum() >= FEWEST_IMAGES
-    fitted = em.run([grid for _, grid in distinct], held_out.tolist(), job.progress)
 
-    def summarised(grids: Sequence[tuple[int, Grid]]) -> list[tuple[Photos, Examples]]:
-        return [describe(grids, fitted.even, len(order), settings, run.solver)] if grids else []
+    def paste(photos: Sequence[tuple[int, Labelled]]) -> list[Labelled]:
+        sources = run.images.sources(grids)
+        return pasted([(sources[number], each) for number, each in photos], foreground, _reader(run), run.workers)
+
+    fitted = HardEM(settings, run.solver, run.workers, state, paste).run(
+        list(grids.values()), held_out.tolist(), foreground, job.progress
+    )
+
+    def summarised(usual: Sequence[tuple[int, Grid]]) -> list[tuple[Photos, Examples]]:
+        read = ((index, grids.get(index) or _as_needed(run, scale, index, grid)) for index, grid in usual)
+        examples = [examples_of(*each, fitted.even, len(order), settings, run.solver) for each in read]
+        return [(photos_of(usual, scale.foreground), Examples.cat(examples))] if usual else []
 
     def work(
         sources: list[Source], photos: list[Photo], features: Features
@@ -97,9 +117,35 @@ def _read(run: Run) -> tuple[Corpus, Progress]:
             readable, batches = readable + indices, batches + batch
     photos, examples = Photos.cat([each.to(CPU) for each, _ in batches]), Examples.cat([e.to(CPU) for _, e in batches])
     unreadable = photos.index.new_tensor(sorted(set(order) - set(readable)))
-    corpus = Corpus(photos[photos.index.argsort()], examples[examples.photo.argsort(stable=True)], unreadable)
+    photos, examples = photos[photos.index.argsort()], examples[examples.photo.argsort(stable=True)]
+    corpus = Corpus(photos, examples, scale, torch.tensor(cue, device=CPU), unreadable)
     state.write("corpus", flattened(corpus))
     return corpus, fitted
+
+
+def _learn_scale(run: Run, usual: dict[int, Grid]) -> tuple[Scale, Cue, Foreground, dict[int, Grid]]:
+    """With the foreground at that scale, and some photos' grids at it, by their indices."""
+    foreground, cue = learn_foreground(list(usual.values()))
+    agreed, cue = run.workers.agreed((flattened(Scale.learn(foreground, list(usual.values()))), cue))
+    if not (scale := rebuilt(Scale, {key: tensor.to(CPU) for key, tensor in agreed.items()})).small:
+        return scale, cue, scale.foreground, usual
+    tokens = statistics.mean(scale.zoom(grid) ** 2 * grid.attention.numel() for grid in usual.values())
+    chosen = spread_out(len(usual), max(round(DETECTOR_TOKENS / tokens), FEWEST_PHOTOS), CPU)
+    indices = torch.tensor(list(usual), device=CPU)[chosen].tolist()
+    read = replace(run.workers, batch_size=1).map(lambda one: _as_needed(run, scale, one[0], usual[one[0]]), indices)
+    close = list(read)
+    foreground = learn_closely([usual[index] for index in indices], close, scale.foreground, cue)
+    return scale, cue, foreground, dict(zip(indices, close, strict=True))
+
+
+def _as_needed(run: Run, scale: Scale, index: int, grid: Grid) -> Grid:
+    if not scale.small or (zoom := scale.zoom(grid)) == 1:
+        return grid
+    return _reader(run).closer(run.images.sources([index])[0], grid, zoom)[1]
+
+
+def _reader(run: Run) -> Reader:
+    return Reader(run.extractor, run.job, run.device)
 
 
 def _read_sample(run: Run, indices: list[int]) -> tuple[list[int], list[tuple[int, Grid]]]:
@@ -126,8 +172,9 @@ def _read_sample(run: Run, indices: list[int]) -> tuple[list[int], list[tuple[in
 
 
 def _grids(run: Run, sources: list[Source], photos: list[Photo], features: Features) -> list[tuple[int, Grid]]:
-    rows = zip(sources, photos, Grid.each(photos, features), strict=True)
-    return [(source.index, grid) for source, photo, grid in rows if has_content(photo, run.extractor.settings.contrast)]
+    rows = zip(sources, on_host(photos), Grid.each(photos, features), strict=True)
+    reader, contrast = _reader(run), run.extractor.settings.contrast
+    return [(row[0].index, reader.unpadded(*row)[1]) for row in rows if has_content(row[1], contrast)]
 
 
 def _report_again(run: Run, unreadable: list[int]) -> None:
@@ -136,10 +183,11 @@ def _report_again(run: Run, unreadable: list[int]) -> None:
     list(quiet.process("", run.images.sources(unreadable), run.extractor, run.device, lambda *_: None))
 
 
-def _learn_rules(run: Run, photos: Photos, examples: Examples, fitted: Progress) -> RegionRules:
+def _learn_rules(run: Run, corpus: Corpus, fitted: Progress) -> RegionRules:
+    photos, examples = corpus.photos, corpus.examples
     settings, min_images = run.settings, run.settings.images_needed(len(photos))
     # A silhouette has stood out by its colour already, however like its backdrop its tokens are.
-    faint = float(examples.contrast.quantile(0.02)) / 2 if fitted.plain and len(examples) else CONTRAST
+    faint = float(examples.contrast.quantile(0.02)) / 2 if corpus.cue != Cue.SALIENCE and len(examples) else CONTRAST
     examples = examples[examples.contrast >= (least_contrast := min(faint, CONTRAST))]
     if not len(examples):
         raise nothing_found()
@@ -150,14 +198,18 @@ def _learn_rules(run: Run, photos: Photos, examples: Examples, fitted: Progress)
     groups = learn_groups(
         examples.photo[grouped], kind[grouped], examples.box[grouped], min_images, settings.significance
     )
-    gate = _learn_gate(examples, stars, kind == stars.one_off, least_contrast, settings.kind_likeness)
-    return RegionRules(fitted.even, stars, groups, gate, Embedding.learn(photos.vectors), _vocabulary(run, examples))
+    gate = _learn_gate(examples, stars, kind == stars.one_off, least_contrast, settings.kind_likeness, corpus.cue)
+    embedding, vocabulary = Embedding.learn(photos.vectors), _vocabulary(run, examples)
+    return RegionRules(fitted.even, stars, groups, gate, embedding, vocabulary, corpus.scale)
 
 
-def _learn_gate(examples: Examples, stars: Stars, one_off: Tensor, least_contrast: float, likeness: float) -> Gate:
+def _learn_gate(
+    examples: Examples, stars: Stars, one_off: Tensor, least_contrast: float, likeness: float, cue: Tensor
+) -> Gate:
     strongest = examples.photo.diff(prepend=examples.photo[:1] - 1) > 0
     return Gate(
         varied=one_off[strongest].float().mean() >= VARIED,
+        one_view=cue == Cue.CHANGES,
         usual_area=examples.area[strongest].median(),
         usual_strength=examples.strength[strongest].median(),
         least_contrast=examples.contrast.new_tensor(least_contrast),
@@ -174,9 +226,13 @@ def _vocabulary(run: Run, examples: Examples) -> Vocabulary:
     return Vocabulary.learn(sample, words, settings.dimensions, settings.vocabulary_iterations, generator)
 
 
-def _notes(run: Run, rules: RegionRules, plain: bool) -> list[str]:
+def _notes(run: Run, rules: RegionRules, cue: Cue) -> list[str]:
     notes = []
-    if plain:
+    if rules.scale and rules.scale.small:
+        notes.append("The objects are small, so each photo is read again in tiles, which takes longer.")
+    if cue == Cue.CHANGES:
+        notes.append("The photos show one view, so what stays the same in it is ground.")
+    if cue == Cue.SILHOUETTES:
         notes.append("The objects lie on a plain backdrop, so the foreground was learnt from their silhouettes.")
     if rules.gate.varied:
         notes.append("Little recurs in these photos, so objects unlike any in them are reported too.")

@@ -5,11 +5,14 @@ its arc to each node is that node's `root_cost`. Two constraints go beyond a pla
 one arc, and a part in the tree has at least one child.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
+from scipy.sparse import coo_array
+from scipy.sparse.csgraph import connected_components
 
 from hstorch.runtime.compiled import compiled
 
@@ -44,6 +47,17 @@ class Dag:
     def gains(self) -> tuple[Floats, Floats]:
         """What each root arc (nodes,) and each other arc (arcs,) saves over the tree that has no parts."""
         return _gains(self.terminals, self.root_cost, self.head, self.cost)
+
+    def pieces(self, size: int) -> Iterator[tuple["Dag", Ints, Ints]]:
+        """DAGs that only the root joins, of about `size` nodes where it falls apart, each with its nodes and arcs."""
+        links = coo_array((np.ones(len(self.tail)), (self.tail, self.head)), (self.nodes,) * 2)
+        component = connected_components(links, directed=False)[1]
+        piece = (np.bincount(component).cumsum() // size)[component]
+        for number in np.unique(piece):
+            nodes, arcs = np.flatnonzero(piece == number), np.flatnonzero(piece[self.tail] == number)
+            ends = nodes.searchsorted(self.tail[arcs]), nodes.searchsorted(self.head[arcs])
+            terminals = int(nodes.searchsorted(self.terminals))
+            yield Dag(terminals, self.root_cost[nodes], ends[0], ends[1], self.slot[arcs], self.cost[arcs]), nodes, arcs
 
 
 @dataclass(frozen=True)

@@ -17,6 +17,7 @@ from hstorch.steiner.dag import ROOT, UNUSED, Dag, Floats, Graph, Ints, Tree
 
 EMPTY = -1
 EPSILON = 1e-9
+PIECE = 1000  # nodes that are searched at once, since the time grows with their square
 
 
 class State(NamedTuple):
@@ -27,7 +28,12 @@ class State(NamedTuple):
 
 def solve_greedy(dag: Dag, rounds: int) -> Tree:
     """`rounds` limits the passes of local search, which also ends when a pass gains nothing."""
-    return Tree.of(dag, _search(Graph.of(dag), rounds))
+    if dag.nodes <= 2 * PIECE:
+        return Tree.of(dag, _search(Graph.of(dag), rounds))
+    arc = np.empty(dag.nodes, np.int64)
+    for piece, nodes, arcs in dag.pieces(PIECE):
+        arc[nodes] = np.append(arcs, [UNUSED, ROOT])[_search(Graph.of(piece), rounds)]
+    return Tree.of(dag, arc)
 
 
 @compiled

@@ -3,6 +3,7 @@ import pytest
 from steiner_cases import cost_if_valid, optimum, random_dag
 
 from hstorch.settings.rules import SolverSettings
+from hstorch.steiner import greedy
 from hstorch.steiner.dag import ROOT, UNUSED, Dag, Graph
 from hstorch.steiner.solve import solve
 
@@ -43,6 +44,15 @@ def test_a_graph_lists_the_arcs_of_each_slot_and_into_each_node(cases):
             assert np.array_equal(
                 graph.entries[slice(*graph.first_entry[node : node + 2])], np.flatnonzero(dag.head == node)
             )
+
+
+def test_a_dag_that_is_solved_in_pieces_gives_as_good_a_tree(cases, monkeypatch):
+    monkeypatch.setattr(greedy, "PIECE", 1)
+    assert any(len(list(dag.pieces(1))) > 1 for dag, _ in cases)
+    for dag, _ in cases:
+        tree = solve(dag, SOLVERS["greedy"])
+        assert tree.cost == pytest.approx(cost_if_valid(dag, tree.arc.tolist()))
+    assert share_of_best_gain(cases, SOLVERS["greedy"]) > 0.98
 
 
 def test_exact_proves_the_optimum(cases):

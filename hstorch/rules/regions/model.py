@@ -87,7 +87,7 @@ class RegionModel(RuleModel):
             if rules.scale is None:
                 return photo, grid
             photo, grid = reader.unpadded(source, photo, grid)
-            return reader.closer(source, grid, zoom) if (zoom := rules.scale.zoom(grid)) > 1 else (photo, grid)
+            return reader.enlarged(source, grid, rules.scale) or (photo, grid)
 
         rows = zip(
             map(as_needed, sources, photos, Grid.each(photos, features)), valid, to_numpy(embeddings), strict=True

@@ -15,6 +15,7 @@ from hstorch.images.collection import Source
 from hstorch.images.decoding import Photo, on_host, resized
 from hstorch.pipeline import Job
 from hstorch.rules.regions.grid import FINE, Grid, spans
+from hstorch.rules.regions.scale import Scale
 from hstorch.runtime.arrays import CPU
 
 OVERLAP = 4  # tokens that neighbouring tiles share at least
@@ -33,6 +34,14 @@ class Reader:
         if (box := picture_box(photo)) == grid.box.tolist():
             return photo, grid
         return self.closer(source, replace(grid, box=grid.box.new_tensor(box)), 1)
+
+    def enlarged(self, source: Source, usual: Grid, scale: Scale) -> tuple[Photo, Grid] | None:
+        """None where the usual grid will do. It blurs tiny objects together, so a finer one may ask for more."""
+        zoom = 1.0
+        read: tuple[Photo, Grid] | None = None
+        while (wanted := scale.zoom(read[1] if read else usual, zoom)) > zoom:
+            zoom, read = wanted, self.closer(source, usual, wanted)
+        return read
 
     def closer(self, source: Source, usual: Grid, zoom: float) -> tuple[Photo, Grid]:
         """With `zoom` times the usual tokens along each side."""

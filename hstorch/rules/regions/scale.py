@@ -26,7 +26,7 @@ class Scale:
     foreground: Foreground = saved("foreground")  # on the usual grid
     thickness: Tensor = saved("thickness")  # () tokens, to which objects are enlarged
     finest: Tensor = saved("finest")  # () the least pitch
-    small: Tensor = saved("small")  # () whether the training photos themselves were read closely
+    least: Tensor = saved("least")  # () the zoom of a usual photo. One that looks thicker may well show a heap
 
     @classmethod
     def learn(cls, foreground: Foreground, grids: Sequence[Grid]) -> Self:
@@ -34,15 +34,25 @@ class Scale:
         every = torch.tensor([thickness(foreground.fine(grid)) for grid in grids], device=CPU)
         usual, pitch = every.nanmedian().nan_to_num(THICKNESS), statistics.median(grid.pitch for grid in grids)
         small = LEAST_ZOOM * usual <= THICKNESS
-        return cls(foreground, usual.clamp(min=THICKNESS), usual.new_tensor(FINEST if small else pitch), small)
+        return cls(
+            foreground,
+            usual.clamp(min=THICKNESS),
+            usual.new_tensor(FINEST if small else pitch),
+            (THICKNESS / usual).where(small, 1),
+        )
 
-    def zoom(self, grid: Grid) -> float:
-        """The factor on the sides of a photo's usual grid."""
-        if (most := min(grid.pitch / float(self.finest), MOST_ZOOM)) < LEAST_ZOOM:
-            return 1.0
+    @property
+    def small(self) -> bool:
+        """Whether the training photos themselves were read closely."""
+        return bool(self.least > 1)
+
+    def zoom(self, grid: Grid, so_far: float = 1.0) -> float:
+        """The factor on the sides of a photo's usual grid, by what a grid at the zoom `so_far` shows."""
+        if (most := min(grid.pitch / float(self.finest), MOST_ZOOM / so_far)) < LEAST_ZOOM:
+            return so_far
         shown = thickness(self.foreground.fine(grid))
         wanted = float(self.thickness) / (1 if math.isnan(shown) else shown)  # a thing may hide within a token
-        return min(wanted, most) if wanted >= LEAST_ZOOM else 1.0
+        return min(so_far * most, max(so_far * (wanted if wanted >= LEAST_ZOOM else 1), float(self.least)))
 
 
 def thickness(fine: Tensor) -> float:

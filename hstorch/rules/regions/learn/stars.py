@@ -16,7 +16,7 @@ from hstorch.rules.regions.stars import NONE, Stars, nearest_kind, word_affinity
 from hstorch.runtime.arrays import CPU, to_numpy, to_torch
 from hstorch.settings.rules import RuleSettings
 
-TOKENS_A_PART = 8  # a small object gets fewer parts
+TOKENS_A_PART = 6  # a small object gets fewer parts
 WORD_SAMPLE = 12_000  # tokens of a family
 FAMILY_LIKENESS = 0.35
 SPREAD = 0.08  # added to a slot's deviation, as a share of the box
@@ -117,7 +117,7 @@ def _learn_words(members: Examples, min_images: int, most: int, seed: int) -> Te
     if len(members) < min_images or distinct < 2:
         return tokens.new_zeros(1, tokens.shape[1])
     count = min(max(round(float(members.area.median()) / TOKENS_A_PART), 2), most, distinct)
-    return to_torch(fit_clusters(to_numpy(tokens), count, seed, to_numpy(weights), restarts=4), CPU)
+    return to_torch(fit_clusters(to_numpy(tokens), count, seed, to_numpy(weights)), CPU)
 
 
 def _fit_star(members: Examples, words: Tensor) -> tuple[Tensor, Tensor, Tensor]:

@@ -139,9 +139,8 @@ def _learn_scale(run: Run, usual: dict[int, Grid]) -> tuple[Scale, Cue, Foregrou
 
 
 def _as_needed(run: Run, scale: Scale, index: int, grid: Grid) -> Grid:
-    if not scale.small or (zoom := scale.zoom(grid)) == 1:
-        return grid
-    return _reader(run).closer(run.images.sources([index])[0], grid, zoom)[1]
+    read = _reader(run).enlarged(run.images.sources([index])[0], grid, scale) if scale.small else None
+    return read[1] if read else grid
 
 
 def _reader(run: Run) -> Reader:

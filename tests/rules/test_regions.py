@@ -181,7 +181,7 @@ def strewn(shape, seed):
     return photo(placed, seed, shape), placed
 
 
-@pytest.mark.parametrize("shape", [(15, 120), (60, 80), (100, 20), (120, 160)])
+@pytest.mark.parametrize("shape", [(15, 120), (60, 80), (100, 20), (180, 240)])
 def test_the_figures_of_a_large_photo_are_found_whole(model, shape):
     image, placed = strewn(shape, 0)
     [parse] = model.parse(image)

@@ -26,6 +26,7 @@ class Scale:
     foreground: Foreground = saved("foreground")  # on the usual grid
     thickness: Tensor = saved("thickness")  # () tokens, to which objects are enlarged
     finest: Tensor = saved("finest")  # () the least pitch
+    pitch: Tensor = saved("pitch")  # () of a usual photo, before its zoom
     least: Tensor = saved("least")  # () the zoom of a usual photo. One that looks thicker may well show a heap
 
     @classmethod
@@ -34,12 +35,8 @@ class Scale:
         every = torch.tensor([thickness(foreground.fine(grid)) for grid in grids], device=CPU)
         usual, pitch = every.nanmedian().nan_to_num(THICKNESS), statistics.median(grid.pitch for grid in grids)
         small = LEAST_ZOOM * usual <= THICKNESS
-        return cls(
-            foreground,
-            usual.clamp(min=THICKNESS),
-            usual.new_tensor(FINEST if small else pitch),
-            (THICKNESS / usual).where(small, 1),
-        )
+        finest, least = usual.new_tensor(FINEST if small else pitch), (THICKNESS / usual).where(small, 1)
+        return cls(foreground, usual.clamp(min=THICKNESS), finest, usual.new_tensor(pitch), least)
 
     @property
     def small(self) -> bool:
@@ -52,7 +49,9 @@ class Scale:
             return so_far
         shown = thickness(self.foreground.fine(grid))
         wanted = float(self.thickness) / (1 if math.isnan(shown) else shown)  # a thing may hide within a token
-        return min(so_far * most, max(so_far * (wanted if wanted >= LEAST_ZOOM else 1), float(self.least)))
+        least = float(self.least) * min(1, so_far * grid.pitch / float(self.pitch))  # a crop is enlarged already
+        wanted = max(wanted, least / so_far)
+        return so_far * min(wanted, most) if wanted >= LEAST_ZOOM else so_far
 
 
 def thickness(fine: Tensor) -> float:

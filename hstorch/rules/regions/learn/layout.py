@@ -83,8 +83,9 @@ def fit_layout(photos: Sequence[Labelled], place_axes: Tensor, settings: RuleSet
     trust = uncut * compact / mean_of_peers(compact, vectors, settings.kind_likeness)
     share = F.normalize((trust * area.sqrt() / kept).repeat_interleave(kept.long()), p=1, dim=0)
     projection = fit_projection(rows, settings.dimensions)
-    weight, bias = fit_softmax(projection(rows), targets, share, PENALTY)
-    head = fit_head(projection(rows), projection(rows) @ weight + bias, targets, share, HIDDEN * deep)
+    projected = projection(rows)
+    weight, bias = fit_softmax(projected, targets, share, PENALTY)
+    head = fit_head(projected, projected @ weight + bias, targets, share, HIDDEN * deep)
     costs = size_costs(table[:, :2], trust)
     # An odd size is paid for by the area, or a box around a whole clump would cost less than one for each member.
     sides = (torch.arange(SIZE_STEPS, device=CPU) * SIZE_STEP).exp()

@@ -72,21 +72,22 @@ class Job:
     ) -> Iterator[Result]:
         """Likewise, for work that extracts the features itself."""
 
-        def batch(some: Sequence[Source]) -> tuple[int, list[tuple[str, str]], Any]:
-            readable, photos, errors = [], [], []
-            for source in some:
-                try:
-                    photos.append(extractor.read(source))
-                    readable.append(source)
-                except ImageError as error:
-                    errors.append((source.name, str(error)))
+        def batch(pairs: Sequence[tuple[Source, Source]]) -> tuple[int, list[tuple[str, str]], Any]:
+            some, ready = zip(*pairs, strict=True)
+            read = list(zip(some, extractor.read_each(ready, device), strict=True))
+            errors = [(source.name, str(each)) for source, each in read if isinstance(each, ImageError)]
+            readable = [source for source, each in read if isinstance(each, Photo)]
+            photos = [each for _, each in read if isinstance(each, Photo)]
             result = work(readable, photos) if photos else None
             return len(some), errors, result
+
+        def in_turn(some: Sequence[Source]) -> list[tuple[Source, Source]]:
+            return [(source, source.in_turn()) for source in some]  # `work` gets the first, which holds no pixels
 
         workers = self.workers(device, extractor.image_size)
         groups = sources.arrivals if isinstance(sources, Feed) and sources.live and not workers.shared else [sources]
         with progress_bar(self.progress, title, len(sources) if isinstance(sources, Sized) else None) as bar:
-            for count, errors, result in chain.from_iterable(workers.map(batch, each) for each in groups):
+            for count, errors, result in chain.from_iterable(workers.map(batch, each, in_turn) for each in groups):
                 for name, cause in errors:
                     if self.on_error is None:
                         raise ImageError(f"cannot read image {name}: {cause}")

@@ -1,4 +1,4 @@
-"""A GPU for machines without one. Its tensors stay on the CPU, but say that they are on `cuda:0`, and obey its rules.
+"""A GPU for machines without one. Its tensors stay on the CPU, but say that they are on a GPU, and obey its rules.
 
 Code takes its GPU branches, tensors of the two devices don't mix, and each wait for the GPU's queue is counted. It
 watches the calling thread only.
@@ -15,7 +15,7 @@ from device_checks import one_thread
 from torch.overrides import TorchFunctionMode
 from torch.utils._pytree import tree_leaves
 
-GPU, CPU = torch.device("cuda", 0), torch.device("cpu")
+GPU, CPU = torch.device("cuda", 15), torch.device("cpu")  # not a real one's index, whose constants are cached
 READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__complex__", "__index__", "equal", "allclose"}
 # Their results' shapes depend on values, or they check their results on the host.
 WAITING = {"nonzero", "argwhere", "masked_select", "unique", "unique_consecutive", "bincount"}
@@ -48,6 +48,9 @@ class PretendGpu(TorchFunctionMode):
             facts = {"device": GPU, "is_cpu": False, "is_cuda": True}
             if (attribute := getattr(function.__self__, "__name__", "")) in facts:
                 return facts[attribute]
+        if name == "is_pinned":
+            return False
+        kwargs.pop("pin_memory", None)
         if name in ("to", "cpu", "cuda"):
             return self._moved(name, args, kwargs)
         tensors = [leaf for leaf in tree_leaves([args, kwargs]) if isinstance(leaf, torch.Tensor)]
@@ -111,8 +114,8 @@ def pretend_gpu():
     """Gives the mode, whose `waits` may be read and cleared."""
     mode, autocast = PretendGpu(), torch.autocast
     cuda = {
-        "device_count": lambda: 1,
-        "current_device": lambda: 0,
+        "device_count": lambda: GPU.index + 1,
+        "current_device": lambda: GPU.index,
         "get_device_capability": lambda _: (9, 0),
         "current_stream": lambda _: SimpleNamespace(synchronize=mode.wait, record_event=mode.event),
     }

@@ -66,7 +66,7 @@ def processes(device: str) -> Iterator[Processes]:
     own = group.device(device)
     if own.type == "cuda":
         torch.cuda.set_device(own)
-    dist.init_process_group("nccl" if own.type == "cuda" else "gloo", timeout=PATIENCE)
+    dist.init_process_group("nccl" if own.type == "cuda" and dist.is_nccl_available() else "gloo", timeout=PATIENCE)
     try:
         yield group
     finally:

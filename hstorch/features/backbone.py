@@ -1,25 +1,27 @@
 """Any of timm's vision transformers as a grid of tokens."""
 
 import math
-from collections import defaultdict
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 import timm
 import torch
 import torch.nn.functional as F
-from timm.layers.attention import Attention
 from torch import Tensor
+from torch.nn.utils.rnn import pad_sequence
+from torch.overrides import TorchFunctionMode
 from torchvision.transforms.v2.functional import resize
 
 from hstorch.errors import HstorchError, SettingError
 from hstorch.features.base import Extractor, Features, TokenGrid
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo, fitted
+from hstorch.images.resizing import Shape, changed_each, resampled
+from hstorch.ops.cells import Cells
 from hstorch.ops.constants import values_on
 from hstorch.runtime.arrays import sent, to_torch
 from hstorch.runtime.precision import token_dtype
@@ -49,6 +51,8 @@ class Backbone(Extractor):
         self.blocks = sorted({block % depth for block in blocks})
         if not settings.blocks:  # so that a saved model does not depend on the default
             self.settings = replace(settings, blocks=tuple(self.blocks))
+        self.network.blocks[self.blocks[-1]].attn.fused_attn = True  # where _ClassLogits sees it
+        self._placed: dict[tuple[Shape, int], list[Tensor]] = {}
         self.area = (settings.tokens or 0) * self.patch**2
         if not settings.tokens:
             self.network.set_input_size(img_size=(self.side * self.patch,) * 2)
@@ -65,31 +69,29 @@ class Backbone(Extractor):
         """With its tokens still in float32."""
         if not self.settings.tokens:
             return self._on_square(photos, device)
-        groups = defaultdict(list)
-        for number, photo in enumerate(photos):
-            groups[grid_shape(photo.width, photo.height, self.settings.tokens)].append(number)
-        grids = [self._fitted([photos[n] for n in numbers], *shape, device) for shape, numbers in groups.items()]
-        if len(grids) == 1:
-            return grids[0]
-        return TokenGrid.cat(grids)[to_torch(np.concatenate(list(groups.values())).argsort(), device)]
+        shapes = [grid_shape(photo.width, photo.height, self.settings.tokens) for photo in photos]
+        sizes = [(rows * self.patch, columns * self.patch) for rows, columns in shapes]
 
-    def _fitted(self, photos: Sequence[Photo], rows: int, columns: int, device: torch.device) -> TokenGrid:
-        size = rows * self.patch, columns * self.patch
-        pixels = [
-            F.interpolate(sent(p.finest, device)[None] / 255, size, mode="bilinear", antialias=True) for p in photos
-        ]
+        def patches(stack: Tensor, numbers: list[int]) -> Tensor:
+            return self._patches(resampled(sent(stack, device) / 255, sizes[numbers[0]]))
+
+        # Grids of any shapes take one pass, as rows of one length. Only where they differ does that need a mask.
+        each, counts = changed_each([p.finest for p in photos], sizes, patches), np.prod(shapes, 1)
+        length = self.settings.tokens if np.ptp(counts) else int(counts[0])
         sides = np.array([(p.width, p.height) for p in photos])
         extent = to_torch(sides / sides.max(1, keepdims=True), device, torch.float32)
-        shape = to_torch(np.array([(rows, columns)] * len(photos)), device)
-        tokens, class_token, attention = self.encode(torch.cat(pixels))
-        spare = (self.settings.tokens or 0) - rows * columns
-        attention = None if attention is None else F.pad(attention, (0, spare))
-        cell = extent / shape.flip(1)
-        return TokenGrid(F.pad(tokens, (0, 0, 0, spare)), shape, cell, class_token, attention)
+        shape = to_torch(np.array(shapes), device)
+        inside = Cells.of(shape, extent, length).valid if np.ptp(counts) else None
+        tokens, class_token, attention = self._encode(_padded(pad_sequence(each, True), length), shapes, inside)
+        tokens = tokens if inside is None else tokens * inside[:, None, :, None]
+        attention = None if attention is None else F.pad(attention, (0, self.settings.tokens - length))
+        return TokenGrid(_padded(tokens, self.settings.tokens), shape, extent / shape.flip(1), class_token, attention)
 
     def _on_square(self, photos: Sequence[Photo], device: torch.device) -> TokenGrid:
         size = self.side * self.patch
-        scaled = [replace(p, pixels=resize(p.pixels, fitted(p.width, p.height, size), antialias=True)) for p in photos]
+        scaled = [
+            replace(p, pixels=resize(p.pixels, [*fitted(p.width, p.height, size)], antialias=True)) for p in photos
+        ]
         canvas = Canvas.of(scaled, size, device)
         covered = (torch.arange(self.side, device=device) + 0.5) * self.patch < canvas.extent.clamp(min=self.patch)[
             ..., None
@@ -107,36 +109,86 @@ class Backbone(Extractor):
 
         Only the patches `inside` (B, N) are attended to, so padding changes no token.
         """
+        shape = pixels.shape[2] // self.patch, pixels.shape[3] // self.patch
+        return self._encode(self._patches(pixels), [shape] * len(pixels), inside)
+
+    def _patches(self, pixels: Tensor) -> Tensor:
+        """(B, N, 3 patch²) Row by row, from (B, 3, H, W)."""
+        squares = pixels.unflatten(2, (-1, self.patch)).unflatten(4, (-1, self.patch))
+        return squares.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
+
+    def _encode(
+        self, patches: Tensor, shapes: Sequence[Shape], inside: Tensor | None
+    ) -> tuple[Tensor, Tensor, Tensor | None]:
+        """timm's own pass takes one shape of grid, so its steps are taken here, with each grid's own positions."""
         network, prefix, last = self.network, self.network.num_prefix_tokens, self.blocks[-1]
         mean, deviation = (
-            values_on(tuple(network.pretrained_cfg[key]), pixels.device, pixels.dtype)[:, None, None]
+            values_on(tuple(network.pretrained_cfg[key]), patches.device, patches.dtype)[:, None]
             for key in ("mean", "std")
         )
-        mask = None
-        if inside is not None:
-            mask = torch.where(F.pad(inside, (prefix, 0), value=True), 0.0, -torch.inf)[:, None, None]
-        wanted = sorted({*self.blocks, max(last - 1, 0)})
-        reduced = self.dtype_on(pixels.device) == torch.bfloat16
-        with torch.autocast(pixels.device.type, torch.bfloat16) if reduced else nullcontext():
-            outputs = network.forward_intermediates(
-                (pixels - mean) / deviation,
-                wanted,
-                return_prefix_tokens=prefix > 0,
-                stop_early=True,
-                output_fmt="NLC",
-                intermediates_only=True,
-                attn_mask=mask,
-            )
-        joined = (torch.cat(each[::-1], 1) if prefix else each for each in outputs)
-        raw = {number: each.float() for number, each in zip(wanted, joined, strict=True)}
-        tokens = F.normalize(network.norm(torch.stack([raw[block] for block in self.blocks], 1)), dim=3)
-        if not prefix:
-            weight = 1 if inside is None else inside[..., None]
-            return tokens, F.normalize((tokens[:, -1] * weight).sum(1)), None
-        attention = (
-            _class_attention(network.blocks[last], raw[last - 1], prefix, mask) if last and self.attends else None
+        patches = ((patches.unflatten(2, (3, -1)) - mean) / deviation).flatten(2)
+        start, *rotary = (
+            torch.stack(each) if len(set(shapes)) > 1 else each[0][None]
+            for each in zip(*(self._positions(shape, patches.shape[1]) for shape in shapes), strict=True)
         )
+        mask = None if inside is None else F.pad(inside, (prefix, 0), value=True)[:, None, None]
+        embed, chosen, logits = network.patch_embed, [], list[Tensor]()
+        reduced = self.dtype_on(patches.device) == torch.bfloat16
+        with torch.autocast(patches.device.type, torch.bfloat16) if reduced else nullcontext():
+            x = embed.norm(F.linear(patches, embed.proj.weight.flatten(1), embed.proj.bias))
+            x = network.norm_pre(start + F.pad(x, (0, 0, prefix, 0)))
+            for number, block in enumerate(network.blocks[: last + 1]):
+                # Some networks turn each head of each block by angles of its own.
+                rope = {"rope": rotary[0][:, number if rotary[0].ndim > 3 else None]} if rotary else {}
+                with _ClassLogits(logits) if number == last and self.attends else nullcontext():
+                    x = block(x, attn_mask=mask, **rope)
+                chosen += [x] * (number in self.blocks)
+        tokens = F.normalize(network.norm(torch.stack(chosen, 1).float()), dim=3)
+        if network.cls_token is None:
+            patch_tokens, weight = tokens[:, :, prefix:], 1 if inside is None else inside[..., None]
+            return patch_tokens, F.normalize((patch_tokens[:, -1] * weight).sum(1)), None
+        attention = logits[0][..., prefix:].softmax(2).mean(1) if logits else None
         return tokens[:, :, prefix:], tokens[:, -1, 0], attention
+
+    def _positions(self, shape: Shape, length: int) -> list[Tensor]:
+        """What a grid's tokens start from (prefix + length, D), and their rotary embedding (..., length, d) if any."""
+        if (found := self._placed.get((shape, length))) is None:
+            network = self.network
+            blank = network.patch_embed.proj.weight.new_zeros(1, *shape, network.embed_dim)
+            start, rotary = placed if isinstance(placed := network._pos_embed(blank), tuple) else (placed, None)
+            found = [_padded(start[0], network.num_prefix_tokens + length)]
+            found += [] if rotary is None else [_padded(rotary, length)]
+            if not torch.compiler.is_compiling():
+                self._placed[shape, length] = found
+        return found
+
+    def _apply(self, fn: Callable[[Tensor], Tensor], recurse: bool = True) -> Self:
+        self._placed = {}
+        return super()._apply(fn, recurse)  # type: ignore[no-untyped-call]
+
+    def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
+        self._placed = {}
+        super()._load_from_state_dict(*arguments, **options)
+
+
+class _ClassLogits(TorchFunctionMode):
+    """Keeps the class token's logits (B, heads, N) from this thread's attention, whose fused form hides them."""
+
+    def __init__(self, logits: list[Tensor]) -> None:
+        super().__init__()
+        self.logits = logits
+
+    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
+        if function is F.scaled_dot_product_attention:
+            (query, keys, _), mask = args, kwargs.get("attn_mask")
+            logits = (query[:, :, :1].float() * keys).sum(3) * query.shape[3] ** -0.5
+            self.logits.append(logits if mask is None else logits.masked_fill(~mask[:, 0], -torch.inf))
+        return function(*args, **(kwargs or {}))
+
+
+def _padded(rows: Tensor, length: int) -> Tensor:
+    """(..., length, D)"""
+    return rows if rows.shape[-2] == length else F.pad(rows, (0, 0, 0, length - rows.shape[-2]))
 
 
 def grid_shape(width: int, height: int, tokens: int) -> tuple[int, int]:
@@ -148,19 +200,6 @@ def grid_shape(width: int, height: int, tokens: int) -> tuple[int, int]:
 def _usual_blocks(depth: int) -> list[int]:
     """The middle ones see faults of texture best, and the last knows parts and objects."""
     return [max(depth * twelfths // 12 - 1, 0) for twelfths in (3, 6, 8, 10, 12)]
-
-
-def _class_attention(block: Any, x: Tensor, prefix: int, mask: Tensor | None) -> Tensor | None:
-    """(B, N) Each patch's share, from the block's input (B, prefix + N, D). Fused attention hides its weights."""
-    if type(getattr(block, "attn", None)) is not Attention:
-        return None
-    attention, x = block.attn, block.norm1(x)
-    query = attention.q_norm(attention.qkv(x[:, :1]).unflatten(2, (3, attention.num_heads, -1))[:, :, 0])
-    weight, bias = attention.qkv.weight.chunk(3)[1], attention.qkv.bias
-    bias = None if bias is None else bias.chunk(3)[1]
-    keys = attention.k_norm(F.linear(x, weight, bias).unflatten(2, (attention.num_heads, -1)))
-    logits = (query * keys).sum(3).mT * attention.scale
-    return (logits if mask is None else logits + mask[:, 0])[..., prefix:].softmax(2).mean(1)
 
 
 def _create(settings: FeatureSettings, pretrained: bool) -> Any:

@@ -8,11 +8,13 @@ from torch import Tensor, nn
 
 from hstorch.errors import ImageError
 from hstorch.images.collection import Source
-from hstorch.images.decoding import Photo
+from hstorch.images.decoding import Photo, Sizes, within
 from hstorch.images.levels import Levels
+from hstorch.images.reading import read_onto
 from hstorch.ops.batch import Batch
 from hstorch.ops.cells import Cells
 from hstorch.ops.flat import saved
+from hstorch.runtime.threads import side_by_side
 from hstorch.settings.features import FeatureSettings
 
 REVISION = 3  # raise it when an extractor changes, so that cached features are not reused
@@ -72,6 +74,7 @@ class Extractor(nn.Module):
     takes_points = False
     area = 0  # the pixels that it can use of a photo of any shape
     close = 0  # the longer side of a copy that a model cuts its crops from
+    exact = False  # whether a JPEG must have the same pixels on any device, where a GPU's decoder rounds otherwise
     region: list[float] | None = None
     levels = Levels()  # by which photos are read
 
@@ -89,6 +92,21 @@ class Extractor(nn.Module):
         """The photo as this extractor takes it, or with its longer side at another `size`."""
         area, close = (0, 0) if size else (self.area, self.close)
         return source.read(size or self.image_size, area, self.levels, close).within(self.region)
+
+    def read_each(self, sources: Sequence[Source], device: torch.device) -> list[Photo | ImageError]:
+        """A batch, with an error in place of each photo that can't be read."""
+
+        def attempt(source: Source) -> Photo | ImageError:
+            try:
+                return self.read(source)
+            except ImageError as error:
+                return error
+
+        if device.type == "cpu" or not self.area:  # points move with the rounding of a resize, so that stays the host's
+            return side_by_side(device, attempt, sources)
+        read = read_onto(device, sources, Sizes(self.image_size, self.area, self.close), self.levels, self.exact)
+        inside = iter(within([each for each in read if isinstance(each, Photo)], self.region))
+        return [next(inside) if isinstance(each, Photo) else each for each in read]
 
     def restrict(self, region: Sequence[float]) -> None:
         """Makes photos grey outside a box, in shares of the longer side, so that nothing there counts or is kept."""

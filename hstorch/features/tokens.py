@@ -20,6 +20,7 @@ class SiftAndTokens(Backbone):
     """Tokens know an object from any side, but only SIFT's points are exact enough for geometry."""
 
     attends = False
+    exact = True
     finds_points = True
 
     def __init__(self, settings: FeatureSettings, pretrained: bool) -> None:

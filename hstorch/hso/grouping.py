@@ -16,6 +16,7 @@ from hstorch.ops.batch import Batch
 from hstorch.ops.geometry import Pose
 from hstorch.runtime.arrays import to_numpys, to_torch
 from hstorch.runtime.compiled import compiled
+from hstorch.runtime.threads import side_by_side
 from hstorch.settings.hso import HsoSettings
 
 POWER_STEPS = 6
@@ -68,8 +69,9 @@ def spectral_groups(matches: Matches, count: int, settings: HsoSettings, one_to_
     method = _Method(settings.shortlist, *lengths, turns, settings.min_matches, one_to_one)
     turn, shift = np.ones((len(matches), count), np.complex64), np.zeros((len(matches), count), np.complex64)
     size, label = np.zeros(turn.shape, np.int64), np.full_like(columns[0], -1)
-    for number, row in enumerate(zip(*columns, strict=True)):
-        _take_groups(_Row(*row), method, turn[number], shift[number], size[number], label[number])
+    side_by_side(
+        matches.ratio.device, _take_groups, map(_Row, *columns), [method] * len(size), turn, shift, size, label
+    )
     found = [to_torch(each, matches.ratio.device) for each in (turn, shift, size, label)]
     return Groups(Pose(*found[:2]), *found[2:])
 

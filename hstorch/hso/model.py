@@ -34,7 +34,7 @@ from hstorch.hso.results import Expectation, Finding, Tree, WatchedArea
 from hstorch.hso.tuning import Tuning, checked_threshold
 from hstorch.hso.upgrade import upgraded
 from hstorch.images.collection import Collection, Images, Source, as_batch, in_full_batches, sources_of
-from hstorch.images.decoding import Photo, on_host
+from hstorch.images.decoding import Photo, on_host, relit, within
 from hstorch.images.levels import Levels
 from hstorch.images.names import without_folders
 from hstorch.model import LearntModel
@@ -208,7 +208,7 @@ class SceneModel(LearntModel):
             usual = self.derived("usual", lambda: UsualConditions(good, self.structure.region, busy))
             conditions = list(map(usual, shown))
         if inspector.dense is not None:  # the check on pixels fits its own light
-            photos = [p.relit(shot.gain).within(extractor.region) for p, shot in zip(photos, conditions, strict=True)]
+            photos = within(relit(photos, [shot.gain for shot in conditions]), extractor.region)
         features = job.features(extractor, photos, self.device)
         batch = PhotoBatch.unseen(photos, features, extractor.image_size, inspector.scene.projection)
         batch = batch if held_out is None else replace(batch, held_out=held_out)

@@ -10,6 +10,7 @@ from kornia.color import rgb_to_grayscale
 from torch import Tensor
 
 from hstorch.images.decoding import Photo
+from hstorch.images.resizing import changed_each
 from hstorch.ops.batch import Batch
 from hstorch.runtime.arrays import sent, to_torch
 
@@ -24,10 +25,11 @@ class Canvas(Batch):
     @classmethod
     def of(cls, photos: Sequence[Photo], size: int, device: torch.device) -> "Canvas":
         shapes = [(photo.pixels.shape[2], photo.pixels.shape[1]) for photo in photos]
-        squares = [
-            sent(F.pad(photo.pixels, (0, size - width, 0, size - height), "replicate"), device)
-            for photo, (width, height) in zip(photos, shapes, strict=True)
-        ]
+
+        def square(stack: Tensor, _: list[int]) -> Tensor:
+            return sent(F.pad(stack, (0, size - stack.shape[3], 0, size - stack.shape[2]), "replicate"), device)
+
+        squares = changed_each([photo.pixels for photo in photos], shapes, square)
         return cls(torch.stack(squares) / 255, to_torch(np.array(shapes, np.float32), device))
 
     @property

@@ -5,7 +5,7 @@ import os
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 from typing import Any, cast
@@ -17,7 +17,7 @@ from torch.utils.data import Dataset, IterableDataset, Subset
 
 from hstorch.errors import ImageError, SettingError
 from hstorch.images.arrays import check_unambiguous
-from hstorch.images.decoding import EACH_ITS_OWN, Photo, draft_for, load
+from hstorch.images.decoding import EACH_ITS_OWN, Photo, Sizes, load
 from hstorch.images.files import Frame, Refusal
 from hstorch.images.formats import DOCUMENT, IMAGES, LISTED, VIDEOS, is_document, suffix_of
 from hstorch.images.items import arrivals, is_feed, is_one_image, unlabelled, unpacked
@@ -49,10 +49,17 @@ class Source:
     name: str
     fetch: Callable[[], Any]
     time: float | None = None  # in its video, in seconds
+    file: Any = None  # the path or the content of its file, if that is known without fetching it
 
     @classmethod
     def of(cls, index: int, name: str, item: Any) -> "Source":
-        return cls(index, name, lambda: item, item.time if isinstance(item, Frame) else None)
+        file = item if isinstance(item, str | os.PathLike | bytes) else None
+        return cls(index, name, lambda: item, item.time if isinstance(item, Frame) else None, file)
+
+    def in_turn(self) -> "Source":
+        """With a video's frame decoded already. Each builds on the last, so one thread must take them, in order."""
+        frame = None if self.time is None else self.fetch().decoded()
+        return self if frame is None else replace(self, fetch=lambda: frame)
 
     @property
     def clip(self) -> str | None:
@@ -128,7 +135,7 @@ class Collection:
         def rasters() -> Iterator[Raster]:
             for source in self.sources(spread_out(len(self), LEVELS_SAMPLE, CPU).tolist()):
                 with suppress(ImageError):  # the pass over all photos reports it
-                    stored = load(source.image(), EACH_ITS_OWN, draft_for(SAMPLE_SIDE // 2, 0))
+                    stored = load(source.image(), EACH_ITS_OWN, Sizes(SAMPLE_SIDE // 2).draft)
                     yield stored if isinstance(stored, Raster) else Raster(to_numpy(stored.permute(1, 2, 0)))
 
         return Levels.fit(rasters())

@@ -5,7 +5,7 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import lru_cache, partial
 from pathlib import Path
 from typing import BinaryIO
@@ -29,6 +29,16 @@ class Frame:
     number: int
     read: Callable[[], Raster]
     time: float | None = None  # in a video, in seconds
+    decode: Callable[[], Callable[[], Raster]] | None = (
+        None  # a video's: the first step of `read`, which gives the rest
+    )
+
+    def decoded(self) -> "Frame | Refusal":
+        try:
+            with worded():
+                return self if self.decode is None else replace(self, read=self.decode(), decode=None)
+        except ImageError as error:
+            return Refusal(str(error))
 
 
 @dataclass(frozen=True)
@@ -109,7 +119,10 @@ def _video_frames(video: Video) -> list[Frame]:
     def refuse() -> Raster:
         raise ImageError("the video is cut short, or can't be decoded from here on")
 
-    frames = [Frame(video.path, n, partial(video.read, n), round(time, 4)) for n, time in enumerate(video.times)]
+    frames = [
+        Frame(video.path, number, partial(video.read, number), round(time, 4), partial(video.decode, number))
+        for number, time in enumerate(video.times)
+    ]
     return frames if frames and not video.cut else [*frames, Frame(video.path, len(frames), refuse)]
 
 

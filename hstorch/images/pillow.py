@@ -1,5 +1,6 @@
 """Every format but TIFF, by way of Pillow."""
 
+import io
 import struct
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -9,12 +10,13 @@ from typing import Any, BinaryIO
 import numpy as np
 from numpy.typing import NDArray
 from PIL import ExifTags, Image, UnidentifiedImageError
+from PIL.JpegImagePlugin import JpegImageFile
 
 from hstorch.errors import ImageError
 from hstorch.images.formats import MAX_PIXELS, TOO_LARGE
 from hstorch.images.gamma import stated_gamma
 from hstorch.images.listing import DRAWN
-from hstorch.images.profiles import adobe_rgb, to_srgb
+from hstorch.images.profiles import adobe_rgb, is_srgb, to_srgb
 from hstorch.images.raster import Raster
 from hstorch.runtime.overrides import Override
 
@@ -48,6 +50,25 @@ def read_frame(file: BinaryIO, frame: int, draft: Draft | None) -> tuple[Raster,
         deep = _deep_colour(file, image)
         raster = _stored(image) if deep is None else Raster.of(deep, profile=_profile(image))
         return replace(raster.stating(gamma), original=size).upright(_tag(image, ExifTags.Base.Orientation)), count
+
+
+def is_plain_jpeg(content: bytes, most_pixels: int, draft: Draft | None) -> bool:
+    """Whether decoding is all there is to do: it is whole, upright, sRGB or grey, and `draft` would keep all."""
+    if not (content.startswith(b"\xff\xd8") and content.endswith(b"\xff\xd9")):
+        return False
+    try:
+        image = JpegImageFile(io.BytesIO(content))
+        size, info = image.size, image.info
+        if draft is not None:
+            image.draft(None, draft(*size))
+    except Exception:  # reading it as any other file names the cause
+        return False
+    whole = (
+        image.size == size and size[0] * size[1] <= most_pixels and "mp" not in info and info.get("comment") != DRAWN
+    )
+    colours = image.mode in ("L", "RGB") and is_srgb(_profile(image), len(image.mode))
+    upright = not info.keys() & {"exif", "xmp"} or _tag(image, ExifTags.Base.Orientation) in (None, 1)
+    return whole and colours and upright and info.get("adobe_transform", 1) == 1  # or it holds RGB in place of YCbCr
 
 
 def from_image(image: Image.Image) -> Raster:

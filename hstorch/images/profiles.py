@@ -19,6 +19,10 @@ def to_srgb(samples: NDArray[np.uint8], profile: bytes | None) -> NDArray[np.uin
     return np.asarray(_image(samples).convert("RGB") if transform is None else transform.apply(_image(samples)))
 
 
+def is_srgb(profile: bytes | None, channels: int) -> bool:
+    return not profile or _transform(profile, channels) is None
+
+
 @functools.cache
 def adobe_rgb() -> bytes:
     import imagecodecs

@@ -4,10 +4,11 @@ import bisect
 import itertools
 import struct
 import threading
-from collections.abc import Generator, Iterator
+from collections.abc import Callable, Generator, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from fractions import Fraction
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -73,7 +74,10 @@ class Video:
             return cls(path, [number / rate for number in range(len(stamps))], stamps, aspects, [], damaged, cut)
 
     def read(self, number: int) -> Raster:
-        """Quick for frames that are asked for in order, however many threads take turns at them."""
+        return self.decode(number)()
+
+    def decode(self, number: int) -> Callable[[], Raster]:
+        """Quick for frames that one thread asks for in order. Any thread may then turn the frame into RGB."""
         if number in self.damaged:
             raise ImageError("the frame is damaged or cut short")
         key = self.keys[at - 1] if (at := bisect.bisect(self.keys, number)) else 0
@@ -84,7 +88,7 @@ class Video:
         if frame is None:
             raise ImageError("the video has changed since it was listed")
         CURSOR.video, CURSOR.next = self, number + 1
-        return _shown(frame, self.aspects[number])
+        return partial(_shown, frame, self.aspects[number])
 
     def _frames(self, start: int) -> Generator[Any]:
         """From a key frame on."""

@@ -15,8 +15,7 @@ def blur(images: Tensor, sigma: float) -> Tensor:
     padded = F.pad(images, (math.ceil(3 * sigma),) * 4, "replicate")
     if images.is_cpu:
         return _down_columns(_down_columns(padded, sigma).mT.contiguous(), sigma).mT.contiguous()
-    kernel = _kernels(sigma, 1, images.device, images.dtype)
-    return F.conv2d(F.conv2d(padded[:, None], kernel), kernel.mT)[:, 0]
+    return _along_rows(_along_rows(padded.mT.contiguous(), sigma).mT.contiguous(), sigma)
 
 
 def _down_columns(images: Tensor, sigma: float) -> Tensor:
@@ -24,6 +23,12 @@ def _down_columns(images: Tensor, sigma: float) -> Tensor:
     count, height, width = images.shape
     columns = images.view(count, height, 1, width).permute(0, 3, 1, 2)
     return F.conv2d(columns, _kernels(sigma, width, images.device, images.dtype), groups=width)[..., 0].mT
+
+
+def _along_rows(images: Tensor, sigma: float) -> Tensor:
+    """Likewise each row, for a GPU. torch's depthwise kernel needs no plan for each shape, and never rounds to TF32."""
+    height = images.shape[1]
+    return F.conv2d(images[:, :, None], _kernels(sigma, height, images.device, images.dtype).mT, groups=height)[:, :, 0]
 
 
 @constant

@@ -14,6 +14,7 @@ from hstorch.ops.batch import Batch
 Value = TypeVar("Value")
 
 CPU = torch.device("cpu")
+STAGED = 2**16  # bytes up to which the driver itself copies an upload aside
 
 
 def to_numpy(tensor: Tensor) -> NDArray[Any]:
@@ -25,8 +26,12 @@ def to_torch(array: NDArray[Any], device: torch.device, dtype: torch.dtype | Non
 
 
 def sent(tensor: Tensor, device: torch.device) -> Tensor:
-    """A copy to a GPU need not wait for its queue. One to the host must, or it could be read before it is there."""
-    return tensor.to(device, non_blocking=device.type != "cpu")
+    """To a GPU without waiting for its queue, by way of pinned memory of our own, since the user may refill theirs."""
+    if device.type == "cpu" or not tensor.is_cpu:
+        return tensor.to(device)
+    if tensor.nbytes > STAGED or tensor.is_pinned():
+        tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
+    return tensor.to(device, non_blocking=True)
 
 
 def fetched(value: Value) -> Value:

@@ -29,9 +29,9 @@ def resolve_device(name: Device) -> torch.device:
 
 
 def resolve_batch_size(batch_size: int | None, device: torch.device, image_size: int) -> int:
-    """By default, 0.8 million pixels on a CPU, where more only misses the cache, and 6 million on a GPU."""
+    """By default, 0.8 million pixels on a CPU, where more only misses the cache, and on a GPU 64 photos of 640."""
     if batch_size is None:
-        return max(1, (810_000 if device.type == "cpu" else 6_000_000) // image_size**2)
+        return max(1, 810_000 // image_size**2 if device.type == "cpu" else 64 * 640**2 // max(image_size, 640) ** 2)
     if batch_size < 1:
         raise SettingError(f"batch_size must be at least 1, not {batch_size}")
     return batch_size

@@ -4,7 +4,7 @@ import functools
 import os
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Any
+from typing import Any, ClassVar
 
 import torch
 
@@ -15,38 +15,33 @@ VARIABLE = "HSTORCH_PRECISION"
 PRECISIONS = {"float32": torch.float32, "bfloat16": torch.bfloat16}
 
 
-class _OlderFlags:
-    """torch has two sets of flags for TF32. Reading the older fails while they disagree, so we keep both in step."""
+class _Flags:
+    """torch has an older flag for TF32 in matrix products, and newer ones that may inherit. They must agree.
+
+    cuDNN's flags are left alone, since their default can't be written back. No exact step is a convolution of cuDNN's.
+    """
+
+    backends: Any = torch.backends
+    parents: ClassVar[dict[Any, Any]] = {backends.cuda.matmul: backends.cudnn} | dict.fromkeys(
+        (backends.mkldnn.matmul, backends.mkldnn.conv), backends.mkldnn
+    )
 
     @property
-    def convolutions(self) -> bool:
-        with suppress(RuntimeError):
-            return bool(torch.backends.cudnn.allow_tf32)
-        return True
+    def all(self) -> list[str]:
+        older = "highest"
+        with suppress(RuntimeError):  # where they disagree
+            older = torch.get_float32_matmul_precision()
+        pairs = ((own.fp32_precision, parent.fp32_precision) for own, parent in self.parents.items())
+        return [older, *("none" if own == inherited else own for own, inherited in pairs)]
 
-    @convolutions.setter
-    def convolutions(self, allowed: bool) -> None:
-        torch.backends.cudnn.allow_tf32 = allowed
-
-    @property
-    def products(self) -> str:
-        with suppress(RuntimeError):
-            return torch.get_float32_matmul_precision()
-        return "highest"
-
-    @products.setter
-    def products(self, precision: str) -> None:
-        torch.set_float32_matmul_precision(precision)
+    @all.setter
+    def all(self, values: list[str]) -> None:
+        torch.set_float32_matmul_precision(values[0])
+        for operator, value in zip(self.parents, values[1:], strict=True):
+            operator.fp32_precision = value
 
 
-_backends: Any = torch.backends
-_operators = _backends.cudnn.conv, _backends.cudnn.rnn, _backends.cuda.matmul, _backends.mkldnn.matmul
-# cuDNN rounds float32 to TF32 by default, and a host program may ask the same of matrix products.
-IEEE = Override(
-    (_OlderFlags(), "convolutions", False),
-    (_OlderFlags(), "products", "highest"),
-    *((operator, "fp32_precision", "ieee") for operator in _operators),
-)
+IEEE = Override((_Flags(), "all", ["highest", *["ieee"] * len(_Flags.parents)]))
 
 
 @contextmanager

@@ -4,6 +4,7 @@ import itertools
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import Future, wait
+from contextlib import AbstractContextManager, nullcontext
 from dataclasses import dataclass, replace
 from typing import Any, TypeVar
 
@@ -21,7 +22,7 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 Records = TypeVar("Records", bound=Batch)
 
-GPU_THREADS = 6  # enough to keep a GPU fed; more only hold memory and wait for the interpreter's lock
+GPU_BATCHES = 3  # at once. More threads would only contend for the interpreter's lock; the other cores help these
 BATCHES_A_ROUND = 16  # that each process does between exchanges
 LARGE_PASS = 256  # records, from which a pass leaves enough holes in the heap to be worth trimming
 
@@ -43,11 +44,17 @@ class Workers:
         with trimmed_heap(len(records) >= LARGE_PASS):
             return list(self.map(lambda rows: work(records[rows.start : rows.stop]), range(len(records))))
 
-    def map(self, work: Callable[[Any], Result], items: Iterable[Any]) -> Iterator[Result]:
-        """The results for consecutive batches of the items, in order, with only a few under way at once."""
+    def map(
+        self, work: Callable[[Any], Result], items: Iterable[Any], first: Callable[[Any], Any] = lambda batch: batch
+    ) -> Iterator[Result]:
+        """The results for consecutive batches of the items, in order, with only a few under way at once.
+
+        Each batch passes through `first` in the caller's thread, and so in its turn.
+        """
         if not self.shared:
-            return itertools.chain.from_iterable(self._in_threads(work, self._batches(items)))
-        return self._across_processes(work, self._batches(items))
+            return itertools.chain.from_iterable(self._in_threads(work, map(first, self._batches(items))))
+        own = itertools.islice(self._batches(items), dist.get_rank(), None, dist.get_world_size())
+        return self._across_processes(self._in_threads(work, map(first, own)))
 
     def _batches(self, items: Iterable[Any]) -> Iterator[Sequence[Any]]:
         """Slices of a sequence, so that a range gives ranges; lists from anything else."""
@@ -61,19 +68,24 @@ class Workers:
         if not self.shared:
             return value
         box = [_moved(value, CPU)]
-        dist.broadcast_object_list(box, 0)
+        with self._current():
+            dist.broadcast_object_list(box, 0)
         return _moved(box[0], self.device)
 
     @property
     def first(self) -> bool:
         return not self.shared or dist.get_rank() == 0
 
-    def _across_processes(self, work: Callable[[Any], Result], batches: Iterable[Any]) -> Iterator[Result]:
-        rank, world = dist.get_rank(), dist.get_world_size()
-        own = self._in_threads(work, itertools.islice(batches, rank, None, world))
+    def _current(self) -> AbstractContextManager[Any]:
+        """NCCL sends objects from the current GPU, which is the first in every process unless the user chose."""
+        return torch.cuda.device(self.device) if self.device.type == "cuda" else nullcontext()
+
+    def _across_processes(self, own: Iterator[list[Result]]) -> Iterator[Result]:
         while True:
-            shares: list[Any] = [None] * world
-            dist.all_gather_object(shares, _moved(list(itertools.islice(own, BATCHES_A_ROUND)), CPU))
+            shares: list[Any] = [None] * dist.get_world_size()
+            ours = _moved(list(itertools.islice(own, BATCHES_A_ROUND)), CPU)
+            with self._current():
+                dist.all_gather_object(shares, ours)
             for turn in itertools.zip_longest(*_moved(shares, self.device), fillvalue=()):
                 yield from itertools.chain.from_iterable(turn)
             if len(shares[0]) < BATCHES_A_ROUND:  # the first process has the most
@@ -81,14 +93,14 @@ class Workers:
 
     def _in_threads(self, work: Callable[[Any], Result], batches: Iterable[Any]) -> Iterator[list[Result]]:
         cores = torch.get_num_threads()
-        threads = cores if self.device.type == "cpu" else min(cores, GPU_THREADS)
+        threads = cores if self.device.type == "cpu" else min(cores, GPU_BATCHES)
         batches, turns = iter(batches), Turns()
         first = list(itertools.islice(batches, 2))
         if threads == 1 or len(first) <= 1:
             yield from (self._halving(work, batch, turns) for batch in itertools.chain(first, batches))
             return
         prepare(self.device)
-        pool, on_stream = pool_of(threads), callers_stream(self.device)
+        pool, on_stream = pool_of(threads, cores), callers_stream(self.device)
 
         def run(batch: Any) -> list[Result]:
             with on_stream():
@@ -98,7 +110,7 @@ class Workers:
         try:
             for batch in itertools.chain(first, batches):
                 pending.append(pool.submit(run, batch))
-                if len(pending) > 2 * threads:
+                if len(pending) > threads * (2 if self.device.type == "cpu" else 1):  # a GPU's batches are large
                     yield pending.popleft().result()
             while pending:
                 yield pending.popleft().result()

@@ -152,7 +152,7 @@ def test_a_variant_that_is_matched_less_well_is_given_leeway_and_the_rest_none(d
     photos = Patches.cat([noisy(common, 1, 0.2, 4), noisy(rare, 1, 0.5, 5)])
     strict = replace(memory, leeway=torch.ones_like(memory.leeway))
     scores, before = (each.scores_of(matched(each.bank, photos), photos.cells)[:, 1] for each in (memory, strict))
-    assert scores[0] == pytest.approx(before[0].item(), rel=0.05)
+    assert scores[0].item() == pytest.approx(before[0].item(), rel=0.05)
     assert scores[1] < 2 * scores[0] < before[1] / 2
 
 

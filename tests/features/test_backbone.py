@@ -33,32 +33,58 @@ def normalised(image, network, device):
 
 
 @pytest.mark.parametrize(
-    "name", [NETWORK, "vit_tiny_patch16_224", "deit_tiny_distilled_patch16_224", "vit_small_patch16_dinov3"]
+    "name",
+    [
+        NETWORK,
+        "vit_tiny_patch16_224",
+        "deit_tiny_distilled_patch16_224",
+        "vit_small_patch16_dinov3",
+        "vit_small_patch16_rope_mixed_224",
+    ],
 )
 def test_tokens_are_those_of_timm(name, device):
     ours = backbone(device, network=name, tokens=24, blocks=(3, -1))
     theirs = timm.create_model(name, dynamic_img_size=True, num_classes=0).eval().to(device)
     theirs.load_state_dict(ours.network.state_dict())
-    images = [photo(rows * ours.patch, columns * ours.patch) for rows, columns in ((4, 6), (6, 4), (4, 6))]
+    images = [photo(rows * ours.patch, columns * ours.patch) for rows, columns in ((4, 6), (6, 4), (2, 12))]
+    images.append(photo(7 * ours.patch, 3 * ours.patch))
     with torch.no_grad():
         grid = ours(images, device).grid
-        assert grid.shape.tolist() == [[4, 6], [6, 4], [4, 6]]
+        assert grid.shape.tolist() == [[4, 6], [6, 4], [2, 12], [7, 3]]
         for image, found in zip(images, grid.split(1), strict=True):
             pixels = normalised(image, theirs, device)
             last = F.normalize(theirs.forward_features(pixels), dim=2)
             early = theirs.forward_intermediates(pixels, [3], norm=True, output_fmt="NLC", intermediates_only=True)[0]
             expected = torch.stack([F.normalize(early, dim=2), last[:, theirs.num_prefix_tokens :]], 1)
-            torch.testing.assert_close(found.tokens.float(), expected, atol=1e-3, rtol=0)
+            torch.testing.assert_close(found.tokens[:, :, found.valid[0]].float(), expected, atol=1e-3, rtol=0)
             torch.testing.assert_close(found.class_token, last[:, 0], atol=1e-4, rtol=0)
 
 
-def test_attention_is_that_of_the_unfused_block(device):
-    ours, image, weights = backbone(device, tokens=24), photo(56, 84), []
+@pytest.mark.parametrize("name", [NETWORK, "vit_small_patch16_dinov3", "eva02_tiny_patch14_224"])
+def test_attention_is_that_of_the_unfused_block(name, device):
+    ours, weights = backbone(device, network=name, tokens=24), []
+    image, prefix = photo(4 * ours.patch, 6 * ours.patch), ours.network.num_prefix_tokens
     attention = ours.network.blocks[-1].attn
+    found = ours([image, photo(42, 98)], device).grid.attention[:1]
     attention.fused_attn = False
     attention.attn_drop.register_forward_hook(lambda _, __, output: weights.append(output))
-    found = ours([image], device).grid.attention
-    torch.testing.assert_close(found, F.normalize(weights[0][:, :, 0, 5:], p=1, dim=2).mean(1))
+    ours.network(normalised(image, ours.network, device))
+    torch.testing.assert_close(found, F.normalize(weights[0][:, :, 0, prefix:], p=1, dim=2).mean(1))
+
+
+def test_a_register_is_not_taken_for_a_class_token():
+    ours = backbone(network="vit_wee_patch16_reg1_gap_256", tokens=24)
+    grid = ours([photo(64, 96)], torch.device("cpu")).grid
+    assert ours.network.num_prefix_tokens == 1 and grid.attention is None
+    torch.testing.assert_close(grid.class_token, F.normalize(grid.tokens[:, -1].float().sum(1)), atol=1e-3, rtol=0)
+
+
+def test_photos_of_any_shapes_take_one_pass_of_few_shapes():
+    ours, shapes = backbone(tokens=60, blocks=(0,)), []
+    ours.network.blocks[0].register_forward_pre_hook(lambda _, inputs: shapes.append(inputs[0].shape))
+    for start in range(3):
+        ours([photo(100, width) for width in range(60 + start, 180, 10)], torch.device("cpu"))
+    assert shapes == [(12, 65, 384)] * 3
 
 
 @pytest.mark.parametrize("tokens", [0, 50])

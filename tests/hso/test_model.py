@@ -181,7 +181,7 @@ def test_a_scene_is_learnt_on_a_gpu_under_deterministic_algorithms(random):
 
 def test_waits_and_operators_do_not_grow_with_the_batch(cards_model, random):
     photos, counts = [cards_on_clutter(two_pairs_and_a_rover(random), random) for _ in range(4)], []
-    model = copy.deepcopy(cards_model)
+    model = copy.deepcopy(cards_model).cpu()
     with pretend_gpu() as gpu:
         model.to("cuda")
         assert all(model.inspect(photos[0], context=context)[0].ok for context in ("hso", "full", "greedy"))

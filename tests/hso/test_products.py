@@ -185,8 +185,8 @@ def test_a_product_on_its_head_is_turned_and_no_component_is_called_misplaced(bo
 
 
 def test_a_gpu_gives_the_same_verdicts_in_bfloat16_with_few_waits(bottles, random, monkeypatch):
-    photos, model = [bottle(random), bottle(random, cap=False)], copy.deepcopy(bottles)
-    expected = bottles(photos).tolist()
+    photos, model = [bottle(random), bottle(random, cap=False)], copy.deepcopy(bottles).cpu()
+    expected = model(photos).tolist()
     with pretend_gpu() as gpu:
         model.to("cuda").inspect(photos[1])
         gpu.waits.clear()

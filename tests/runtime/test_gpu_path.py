@@ -1,6 +1,8 @@
 """What a GPU would meet, checked without one."""
 
 import copy
+import subprocess
+import sys
 import threading
 from contextlib import contextmanager, nullcontext
 from types import SimpleNamespace
@@ -110,20 +112,26 @@ def test_workers_use_the_callers_gpu_and_stream_after_it_has_loaded_the_solvers(
     assert seen == {("of cuda:1", threading.current_thread())}
 
 
-@pytest.mark.parametrize("asked", ["highest", "high"])
-def test_tf32_is_off_in_our_work_and_as_it_was_afterwards(asked):
-    def flags(_=None):
-        backends = torch.backends
-        newer = backends.cudnn.conv.fp32_precision, backends.cuda.matmul.fp32_precision
-        return backends.cudnn.allow_tf32, torch.get_float32_matmul_precision(), *newer
-
-    torch.set_float32_matmul_precision(asked)
-    try:
-        before = flags()
-        assert list(Workers(CPU, 1).map(flags, [0])) == [(False, "highest", "ieee", "ieee")]
-        assert flags() == before and before[:2] == (True, asked)
-    finally:
-        torch.set_float32_matmul_precision("highest")
+@pytest.mark.parametrize(
+    "asked", ["pass", "torch.set_float32_matmul_precision('high')", "torch.backends.fp32_precision = 'tf32'"]
+)
+def test_tf32_is_off_in_our_work_and_the_users_flags_act_as_they_would_have(asked):
+    """In processes of their own, since torch's defaults can't be written back."""
+    script = f"""
+import os, torch
+from hstorch.runtime.precision import frozen_float32
+b = torch.backends
+flags = lambda: [each.fp32_precision for each in (b.cuda.matmul, b.mkldnn.matmul, b.cudnn.conv, b.cudnn.rnn)]
+{asked}
+if os.fork():
+    os.wait()
+    with frozen_float32(torch.device("cpu")):
+        assert flags()[:2] == ["ieee"] * 2 and torch.get_float32_matmul_precision() == "highest"
+before, b.fp32_precision = flags(), "ieee"
+print(before, flags(), flush=True)
+"""
+    untouched, after_ours = subprocess.check_output([sys.executable, "-c", script], text=True).splitlines()
+    assert after_ours == untouched
 
 
 def test_a_device_that_is_not_supported_is_refused_before_anything_moves(rule_model):

@@ -12,6 +12,7 @@ from hstorch.rules.parse.candidates import candidates_among, find_candidates
 from hstorch.rules.parse.dags import ImageDag, build_dags
 from hstorch.runtime.arrays import to_torch
 from hstorch.runtime.compiled import compiled
+from hstorch.runtime.threads import side_by_side
 from hstorch.settings.rules import RuleSettings, SolverSettings
 from hstorch.steiner.dag import ROOT, UNUSED, Dag, Floats, Ints, Tree
 from hstorch.steiner.solve import solve
@@ -39,7 +40,7 @@ def parse_views(views: Nodes, grammar: Grammar, settings: RuleSettings, solver: 
     images, count, words = views.symbol.shape
     nodes, levels = find_candidates(views.map(lambda tensor: tensor.flatten(0, 1)), grammar, settings)
     dags = build_dags(nodes, levels, grammar, words)
-    trees = [solve(image.dag, solver) for image in dags]
+    trees = side_by_side(views.symbol.device, lambda image: solve(image.dag, solver), dags)
 
     view = np.array([tree.gain for tree in trees]).reshape(images, count).argmax(1)
     rows = np.arange(images) * count + view

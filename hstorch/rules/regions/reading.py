@@ -12,7 +12,8 @@ from hstorch.features.backbone import grid_shape
 from hstorch.features.base import Extractor
 from hstorch.images.bars import picture_box
 from hstorch.images.collection import Source
-from hstorch.images.decoding import Photo, on_host, resized
+from hstorch.images.decoding import Photo, on_host
+from hstorch.images.resizing import resized
 from hstorch.pipeline import Job
 from hstorch.rules.regions.grid import FINE, Grid, spans
 from hstorch.rules.regions.scale import Scale

@@ -43,7 +43,7 @@ def fit_head(
     generator, (length, classes) = torch.Generator(CPU).manual_seed(0), (rows.shape[1], targets.shape[1])
     scale = rows.std(0, correction=0).sqrt() + 1e-6  # half whitened
     scale = scale * (rows / scale).std(correction=0) + 1e-6
-    with torch.inference_mode(False), torch.enable_grad():
+    with torch.inference_mode(False), torch.enable_grad(), CPU:  # Adam may count its steps on the default device
         rows, logits, targets = rows / scale, logits.clone(), targets.clone()
         weight = torch.randn(length, units, generator=generator, device=CPU) / length**0.5
         bias, output = rows.new_zeros(units), rows.new_zeros(units, classes)

@@ -9,7 +9,8 @@ from scipy import ndimage
 
 from hstorch.images.collection import sources_of
 from hstorch.pipeline import Job
-from hstorch.rules.regions.grid import FINE, Grid
+from hstorch.rules.regions.grid import FINE
+from hstorch.rules.regions.reading import Reader
 
 SETS = ["pedestrians", "candy", "cells", "nuclei", "chess", "voc-instances", "everyday", "birds", "caltech50"]
 SPECK = 4 * FINE**2  # a smaller connected component is no detection
@@ -17,7 +18,7 @@ SPECK = 4 * FINE**2  # a smaller connected component is no detection
 
 def from_grids(options, model, paths, work):
     def batch(_, photos, features):
-        return list(map(work, photos, Grid.each(photos, features)))
+        return list(map(work, photos, Reader(model.extractor, Job(), model.device).each(photos, features.grid)))
 
     batches = Job(cache=options.cache).process("", sources_of(paths), model.extractor, model.device, batch)
     return [each for some in batches for each in some]

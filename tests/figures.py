@@ -61,9 +61,11 @@ class Colours(Extractor):
             torch.randn(rows, DEPTH, generator=generator, device="cpu").to(device) for rows in (5, 2, 2)
         )
         sides = grid_shape(photo.width, photo.height, self.settings.tokens)
-        # From each patch's middle, since a mix of two colours would be a third kind.
-        colours = F.interpolate(photo.pixels[None].to(device) / 255, sides, mode="nearest-exact")
-        place, blue = colours.flatten(2).mT.split([2, 1], 2)
+        # From each patch's middle. On an edge its blue is that of either side, since a mix would be a third kind.
+        pixels = photo.pixels[None].to(device) / 255
+        low, high = (sign * F.max_pool2d(sign * pixels[:, 2:], 5, 1, 2) for sign in (-1, 1))
+        pixels = torch.cat([pixels[:, :2], high.where(2 * pixels[:, 2:] > low + high, low)], 1)
+        place, blue = F.interpolate(pixels, sides, mode="nearest-exact").flatten(2).mT.split([2, 1], 2)
         kind = ((blue[..., 0] * 255 - 60) / 60).round().long().clamp(0, 3)
         detail = torch.where(kind[..., None] > 0, ((place - 0.5) @ waves * 2).sin(), 0.2 * (place @ waves * 40).sin())
         where = torch.cartesian_prod(*(torch.linspace(-0.15, 0.15, side, device=device) for side in sides))

@@ -43,3 +43,16 @@ class Batch:
             return torch.cat(column, dim) if isinstance(column[0], Tensor) else column[0].cat(column, dim)
 
         return cls(*map(joined, zip(*(batch.values() for batch in batches), strict=True)))
+
+
+def alike(shapes: Sequence[Sequence[int]], cost: Callable[[int, int], int], budget: int) -> Iterator[list[int]]:
+    """Groups of similar heights and widths, as indices, whose `cost` stays within a budget once they are padded."""
+    group, height, width = list[int](), 0, 0
+    for number in sorted(range(len(shapes)), key=shapes.__getitem__):  # type: ignore[arg-type]
+        height, width = max(height, shapes[number][0]), max(width, shapes[number][1])
+        if group and (len(group) + 1) * cost(height, width) > budget:
+            yield sorted(group)
+            group, (height, width) = [], shapes[number]
+        group.append(number)
+    if group:
+        yield sorted(group)

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 import yaml
 from PIL import Image
+from pycocotools import mask as coco
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
 from torchvision.datasets import CocoDetection, wrap_dataset_for_transforms_v2
@@ -13,7 +14,6 @@ from hstorch.exports.dataset import splits
 from hstorch.exports.export import run_exports
 from hstorch.exports.yolo import Yolo
 from hstorch.images.collection import Collection, Source
-from hstorch.images.masks import Enlarger
 from hstorch.storage.files import files_under
 from hstorch.storage.results import write_lines
 
@@ -22,7 +22,8 @@ pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # pycocot
 KINDS = {0: "no", 3: "caméra"}  # the others were merged or dropped
 MASK = np.zeros((40, 60), bool)
 MASK[5:25, 10:20] = MASK[20:25, 10:40] = True
-RLE, BOX = Enlarger(MASK.shape, MASK.shape, (0, 0, *MASK.shape[::-1])).encode(MASK, 0, 0)
+COUNTS = coco.encode(np.asfortranarray(MASK))["counts"].decode()
+RLE, BOX = {"size": [40, 60], "counts": COUNTS}, (10.0, 5.0, 40.0, 25.0)
 OBJECTS = [
     {"kind": 3, "name": "caméra", "score": 0.9, "box": BOX, "mask": RLE},
     {"kind": 0, "name": "no", "score": 0.5, "box": [50, -4, 70, 10], "mask": None},

@@ -7,15 +7,16 @@ import pytest
 from PIL import Image
 from skimage import data
 
-from hstorch.images.bars import picture_box
+from hstorch.images.bars import picture_boxes
 from hstorch.images.decoding import Photo
+from hstorch.runtime.arrays import CPU
 
 CAT = data.chelsea()[:300, :400]
 
 
 def box_of(pixels):
     Image.fromarray(pixels).save(file := io.BytesIO(), "JPEG", quality=90)
-    return picture_box(Photo.read(file.getvalue(), 320))
+    return picture_boxes([Photo.read(file.getvalue(), 320)], CPU)[0]
 
 
 @pytest.mark.parametrize("level", [0, 255])

@@ -5,26 +5,32 @@ import itertools
 import numpy as np
 import pytest
 import torch
+import torch.nn.functional as F
+from kornia.filters import guided_blur
 from pycocotools import mask as coco
 from scipy import ndimage
 from sklearn.linear_model import LogisticRegression
 from sklearn.metrics import silhouette_score
 from sklearn.preprocessing import normalize
 
-from hstorch.images.masks import Enlarger, decode
+from hstorch.images.masks import Frame, Runs, decode, encode
+from hstorch.images.resizing import padded
 from hstorch.ops.pca import Projection
 from hstorch.rules.clusters import fit_clusters, silhouette
-from hstorch.rules.regions import votes
-from hstorch.rules.regions.foreground import refined
+from hstorch.rules.regions import outlines, votes
+from hstorch.rules.regions.foreground import refined, smoothed
 from hstorch.rules.regions.grid import FINE, Grid, spans
+from hstorch.rules.regions.grids import Grids, Regions
 from hstorch.rules.regions.layout import CELLS, SIZE_STEPS, Layout, cell_weights
 from hstorch.rules.regions.learn import pasting, seeds
 from hstorch.rules.regions.learn.peers import mean_of_peers, rank_among_peers
 from hstorch.rules.regions.learn.regression import fit_head, fit_logistic, fit_softmax
+from hstorch.rules.regions.salience import salience
 from hstorch.rules.regions.scale import thickness
 from hstorch.rules.regions.stars import log_normal
-from hstorch.rules.regions.tree import Hypothesis, solve_tree
-from hstorch.rules.regions.votes import Candidate, VoteMap
+from hstorch.rules.regions.tree import Hypotheses, continued, solve_tree
+from hstorch.rules.regions.votes import VoteMaps
+from hstorch.runtime.arrays import CPU
 from hstorch.settings.rules import SolverSettings
 
 
@@ -50,18 +56,21 @@ def test_the_vote_map_finds_the_best_of_all_boxes(seed):
         return float(gain)
 
     spans = itertools.product(itertools.combinations(range(7), 2), itertools.combinations(range(6), 2))
-    vote_map = VoteMap(cast, directions, layout)
-    assert vote_map.box(vote_map.best(taken)) == max(((x1, y1, x2, y2) for (x1, x2), (y1, y2) in spans), key=total)
+    wider = [F.pad(each, (0, 0) * (each.ndim - 2) + (0, 3, 0, seed))[None] for each in (cast, directions, taken)]
+    maps = VoteMaps.of(*wider[:2], torch.tensor([[5, 6]]), layout)
+    [found] = maps.box(maps.best(wider[2])[0]).tolist()
+    assert tuple(found) == max(((x1, y1, x2, y2) for (x1, x2), (y1, y2) in spans), key=total)
 
 
 @pytest.mark.parametrize("solver", ["greedy", "exact"])
 @pytest.mark.parametrize("seed", range(4))
 def test_the_tree_opens_the_best_set_of_objects(seed, solver):
     gains, costs = randn(6, 20, seed=seed).relu().double(), 2 + randn(6, seed=seed).abs().double()
-    candidates = [
-        Candidate((0, 0, 1, 1), float(c), g.nonzero()[:, 0], g[g > 0]) for g, c in zip(gains, costs, strict=True)
-    ]
-    solved = solve_tree([Hypothesis.whole(each) for each in candidates], 20, SolverSettings(solver))
+    owner, token = gains.numpy().nonzero()
+    hypotheses = Hypotheses(
+        costs.numpy(), np.zeros((6, 1)), owner.copy(), 0 * owner, token.copy(), gains.numpy()[owner, token]
+    )
+    solved = solve_tree(hypotheses, 20, SolverSettings(solver))
     subsets = [list(each) for size in range(1, 7) for each in itertools.combinations(range(6), size)]
     best = max(subsets, key=lambda each: gains[each].amax(0).sum() - costs[each].sum())
     assert np.flatnonzero(solved.gains).tolist() == best
@@ -73,9 +82,9 @@ def test_colours_take_the_halo_off_and_keep_a_thin_limb():
     truth = torch.zeros(64, 64, dtype=torch.bool)
     truth[18:42, 22:38] = truth[42:56, 28:31] = True
     colours = (torch.where(truth[..., None], 190, 70) + 8 * randn(64, 64, 3)).byte()
-    swollen = torch.nn.functional.max_pool2d(truth[None].float(), 4)[0]
+    swollen = F.max_pool2d(truth[None].float(), 4)[0]
     assert (swollen.repeat_interleave(4, 0).repeat_interleave(4, 1).bool() != truth).sum() == 182
-    mask = refined(6 * swollen - 3, colours) > 0.5
+    mask = refined(6 * swollen[None] - 3, Grids(swollen[None, ..., None], None, colours[None], [(16, 16)]))[0] > 0.5
     assert (mask != truth).sum() < 100 and mask[truth].all()
 
 
@@ -117,17 +126,87 @@ def test_log_normal_is_the_gaussian_density():
 
 @pytest.mark.parametrize("original", [(12, 16), (31, 50), (5, 7)])
 @pytest.mark.parametrize("share", [0.3, 0.9, 1.0])
-def test_a_crop_is_encoded_as_the_whole_enlarged_mask(original, share):
-    mask = np.zeros((12, 16), bool)
-    mask[:, 3:] = np.random.default_rng(0).random((12, 13)) < share
-    whole = torch.nn.functional.interpolate(torch.tensor(mask).float()[None, None], original, mode="nearest-exact")[
-        0, 0
-    ]
-    expected = coco.encode(np.asfortranarray(whole.numpy(), np.uint8))
-    rle, (x1, y1, x2, y2) = Enlarger((12, 16), original, (0, 0, *original[::-1])).encode(mask[:, 2:], 0, 2)
-    assert rle["counts"] == expected["counts"].decode() and np.array_equal(decode(rle), whole)
-    assert [x1, y1, x2 - x1, y2 - y1] == coco.toBbox(expected).tolist()
-    assert Enlarger((12, 16), original, (0, 0, *original[::-1])).encode(mask[:, :2], 0, 0) is None
+def test_runs_are_encoded_as_their_whole_enlarged_masks(original, share):
+    random = np.random.default_rng(0)
+    labels = np.where(random.random((12, 16)) < share, 2 * (np.arange(16) > 2), 3)
+    x, y = (each.ravel() for each in np.indices((16, 12)))
+    found = encode(Runs(labels[y, x], x, y, y + 1), 4, Frame(12, 16, 0, 0, *original[::-1], *original))
+    whole = F.interpolate(torch.tensor(labels).float()[None, None], original, mode="nearest-exact")[0, 0].numpy()
+    assert found.shown.tolist() == np.unique(whole).tolist()
+    for label, rle, (x1, y1, x2, y2), part in zip(*found, strict=True):
+        expected = coco.encode(np.asfortranarray(whole == label))
+        assert rle["counts"] == expected["counts"].decode() and np.array_equal(decode(rle), whole == label)
+        assert [x1, y1, x2 - x1, y2 - y1] == coco.toBbox(expected).tolist() and part == (labels == label).mean()
+
+
+def random_grids(shapes):
+    """With a photo of blotches for each, at 8 pixels to a token."""
+    grids, photos = [], []
+    for seed, shape in enumerate(shapes):
+        pixels = F.interpolate(60 * randn(1, 3, *shape, seed=seed) + 128, scale_factor=8, mode="bicubic")[0].clamp(
+            0, 255
+        )
+        colours = F.avg_pool2d(pixels, 2).byte().permute(1, 2, 0)
+        grids.append(Grid(randn(*shape, 6, seed=seed).half(), randn(*shape).abs(), None, colours, None, None))
+        photos.append(pixels.byte())
+    return grids, photos
+
+
+def test_a_photo_s_maps_are_the_same_beside_photos_of_other_shapes(device):
+    def maps(grids, photos):
+        batch = Grids.stack(grids, device)
+        tokens = batch.tokens.float()
+        fine = refined(smoothed(3 * tokens[..., 0], tokens, batch), batch)
+        return fine, outlines._along_edges(fine, padded(photos, device), batch), salience(batch)
+
+    grids, photos = random_grids([(5, 9), (8, 4), (1, 3)])
+    together = maps(grids, photos)
+    for number in range(3):
+        for ours, (alone,) in zip(together, maps([grids[number]], [photos[number]]), strict=True):
+            torch.testing.assert_close(ours[number, : len(alone), : alone.shape[1]], alone, atol=2e-3, rtol=0)
+
+
+def test_the_guided_filter_is_kornia_s():
+    (grid,), _ = random_grids([(6, 7)])
+    guide, fine = grid.colours.permute(2, 0, 1)[None], randn(1, 24, 28).sigmoid()
+    found = outlines._along_edges(fine, guide, Grids.stack([grid], CPU))
+    expected = guided_blur(guide / 255, fine[None], 3, outlines.FLAT)[0]
+    torch.testing.assert_close(found[:, 2:-2, 2:-2], expected[:, 2:-2, 2:-2], atol=1e-3, rtol=0)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_masks_are_the_firmest_claims_without_slivers_and_holes(seed, device):
+    (grid,), (photo,) = random_grids([(9, 11)])
+    owner = np.random.default_rng(seed).integers(-1, 3, (3, 4)).repeat(3, 0).repeat(3, 1)[:, :11]
+    owner[0, :3] = range(3)
+    grids, fine = Grids.stack([grid], device), (3 * randn(1, 36, 44, seed=seed) + 1).sigmoid().to(device)
+    region, token = torch.tensor(owner.ravel() == np.arange(3)[:, None]).to(device).nonzero().T.contiguous()
+    [claimed] = outlines.find_outlines(Regions.of(region, token, 3), None, grids, fine, photo[None].to(device))
+    found = np.full((72, 88), -1)
+    for number, x, top, bottom in zip(*outlines.masks_of(claimed, found.shape, 1, 0), strict=True):
+        found[top:bottom, x] = number
+
+    def weights(side):
+        places, tokens = (np.arange(8 * side)[:, None] + 0.5) / 8 - 0.5, np.arange(-2, side + 2)
+        return normalize(np.exp(-0.5 * ((places - tokens) / outlines.BLUR) ** 2) * (abs(places - tokens) < 2.5), "l1")
+
+    claims = weights(9) @ (np.pad(owner, 2, "edge") == np.arange(3)[:, None, None]) @ weights(11).T
+    things, expected = outlines._along_edges(fine, photo[None].to(device), grids)[0].cpu().numpy() > 0.5, 0 * found - 1
+    for number, claim in enumerate(claims):
+        own = (2 - claims[::-1].round(6).argmax(0) == number) & (claim > outlines.REACH)
+        pieces, count = ndimage.label(own & things)
+        sums, sizes = (ndimage.sum(each, pieces, range(1, count + 1)) for each in (claim, pieces > 0))
+        mask = np.isin(pieces, 1 + np.flatnonzero((sums >= outlines.FIRM * sizes) | (sums == sums.max())))
+        expected[mask | (own & ~ndimage.binary_propagation(~own, mask=~mask, border_value=1))] = number
+    tied = np.diff(np.sort(claims, 0)[1:], axis=0)[0] < 1e-5
+    assert np.array_equal(found[~tied], expected[~tied]) and (~things & (found >= 0)).any()
+
+
+def test_a_limb_is_continued_along_like_tokens_as_far_as_its_object_reaches():
+    owner, things, likeness = np.full((5, 12), -1), np.zeros((5, 12), bool), np.ones((4, 5, 12), np.float32)
+    owner[:4, 4:8], things[:4, 4:8], things[1], likeness[0, 1, 2] = 0, True, True, 0
+    whole = continued(owner, things, likeness, 1)
+    assert whole[1].tolist() == [-1] * 3 + [0] * 8 + [-1] and (whole >= 0).sum() == 20
 
 
 def test_the_silhouette_is_scikit_learn_s():
@@ -156,7 +235,10 @@ def test_spans_cover_a_length_with_their_overlap():
 @pytest.mark.parametrize("radius", [6, 14])
 def test_the_thickness_of_discs_is_their_diameter(radius):
     y, x = np.indices((120, 160)) % 40 - 19.5
-    assert thickness(torch.tensor(np.hypot(y, x) < radius).float()) == pytest.approx(2 * radius / FINE, rel=0.1)
+    mask = np.hypot(y, x) < radius
+    assert thickness(mask) == pytest.approx(2 * radius / FINE, rel=0.1)
+    depths = ndimage.distance_transform_edt(np.pad(cut := mask[15:, 18:].copy(), 1))
+    assert thickness(cut) == pytest.approx(6 * (depths[depths > 0].mean() - 0.5) / FINE)
 
 
 def test_a_heap_s_labels_are_those_of_its_pixels():
@@ -173,6 +255,6 @@ def test_a_heap_s_labels_are_those_of_its_pixels():
 
 def test_a_head_learns_what_no_linear_layer_can():
     rows = randn(2000, 2)
-    targets = torch.nn.functional.one_hot((rows.prod(1) > 0).long()).float()
+    targets = F.one_hot((rows.prod(1) > 0).long()).float()
     weight, bias, output = fit_head(rows, 0 * targets, targets, torch.ones(2000) / 2000, 32)
     assert (((rows @ weight + bias).relu() @ output).argmax(1) == targets.argmax(1)).float().mean() > 0.9

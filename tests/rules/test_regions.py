@@ -2,6 +2,7 @@
 
 import copy
 import json
+from contextlib import nullcontext
 from dataclasses import replace
 
 import figures
@@ -20,10 +21,12 @@ import hstorch
 from hstorch.cli import infer, train
 from hstorch.errors import LearningError, SettingError
 from hstorch.images.decoding import Photo
-from hstorch.rules.regions.grid import Grid
+from hstorch.pipeline import Job
 from hstorch.rules.regions.learn import corpus, training
 from hstorch.rules.regions.learn.em import HardEM
+from hstorch.rules.regions.learn.finds import Finder
 from hstorch.rules.regions.reading import Reader
+from hstorch.runtime.arrays import CPU
 from hstorch.sklearn import RuleEmbedder
 
 CROWD = [(TALL, 2, 4), (TALL, 5, 4), (TALL, 8, 5), (WIDE, 13, 2), (WIDE, 13, 5)]  # in two clumps
@@ -65,14 +68,36 @@ def test_the_parse_splits_touching_figures(model, solver):
     assert kinds[0] == kinds[1] == kinds[2] != kinds[3] == kinds[4]
 
 
-def test_a_gpu_waits_once_for_a_batch(model):
-    images, moved = [photo(CROWD), photo(PAIR)], copy.deepcopy(model)
-    expected = rows(model, images)
+def mixed_photos():
+    """Of several shapes, with one that is empty, one in bars, and one that is read again."""
+    shaped = [photo([(TALL, 2, 3), (WIDE, 6, 9)], 1, shape) for shape in [(20, 15), (17, 17), (14, 21)]]
+    return [photo(CROWD), *shaped, photo([]), np.pad(photo(PAIR), [(0, 0), (80, 80), (0, 0)]), strewn((30, 40), 0)[0]]
+
+
+def assert_agree(parses, expected):
+    for ours, theirs in zip(parses, expected, strict=True):
+        assert [(each.kind, len(each.parts)) for each in ours.objects] == [
+            (o.kind, len(o.parts)) for o in theirs.objects
+        ]
+        for first, second in zip(ours.objects, theirs.objects, strict=True):
+            assert (first.mask != second.mask).sum() <= 0.04 * second.mask.sum()  # a GPU rounds a resize otherwise
+            assert first.score == pytest.approx(second.score, abs=0.01)
+
+
+def test_a_gpu_parses_a_batch_of_mixed_shapes_as_a_cpu_does_each_photo(model):
+    expected, moved = model.parse(mixed_photos()), copy.deepcopy(model)
+    with nullcontext() if torch.cuda.is_available() else pretend_gpu():
+        assert_agree(moved.to("cuda").parse(mixed_photos()), expected)
+
+
+def test_a_gpus_waits_do_not_grow_with_the_batch(model):
+    moved, waits = copy.deepcopy(model), []
     with pretend_gpu() as gpu:
-        rows(moved.to("cuda"), images[:1])
-        gpu.waits.clear()
-        assert rows(moved, images) == expected
-    assert [count for line, count in gpu.waits.items() if not line.startswith("features/")] == [1]  # the stand-in's
+        for images in [photo(CROWD)], [photo(CROWD)], [photo(CROWD), *[photo(PAIR)] * 7]:
+            gpu.waits.clear()
+            rows(moved.to("cuda") if not waits else moved, images)
+            waits.append(sum(count for line, count in gpu.waits.items() if not line.startswith("features/")))
+    assert waits[1] == waits[2] <= 20  # the stand-in extractor has its own
 
 
 def test_parts_tile_their_object_and_mean_the_same_in_each(model):
@@ -137,13 +162,15 @@ def test_a_photo_with_nothing_gets_nothing(model, image):
 
 def grid_of(model, image):
     photos = [Photo.read(image, model.extractor.image_size)]
-    return Grid.each(photos, model.extractor(photos, model.device))[0]
+    return Reader(model.extractor, Job(), CPU).each(photos, model.extractor(photos, CPU).grid)[0]
 
 
 def test_training_keeps_an_even_sample_of_a_crowded_photo_s_objects(model):
     def strengths(images):
         grid = grid_of(model, photo(CROWD))
-        return corpus.examples_of(0, grid, model.rules.detector, images, model.settings, model.solver).strength.tolist()
+        return corpus.examples_of(
+            [(0, grid)], model.rules.detector, images, Finder(model.settings, model.solver, CPU)
+        ).strength.tolist()
 
     every = strengths(1)
     assert len(set(every)) == 5 and every == sorted(every, reverse=True)
@@ -152,8 +179,7 @@ def test_training_keeps_an_even_sample_of_a_crowded_photo_s_objects(model):
 
 def test_a_photo_that_is_all_foreground_stands_out_from_nothing(model):
     def found(grid):
-        detector = model.rules.detector
-        return detector.detect(grid, detector.foreground.fine(grid), None, model.settings, model.solver).instances[0]
+        return Finder(model.settings, model.solver, CPU)(model.rules.detector, [grid])[0][0]
 
     grid = grid_of(model, photo([(TALL, 4, 4)]))
     filled = replace(
@@ -181,7 +207,7 @@ def strewn(shape, seed):
     return photo(placed, seed, shape), placed
 
 
-@pytest.mark.parametrize("shape", [(15, 120), (60, 80), (100, 20), (180, 240)])
+@pytest.mark.parametrize("shape", [(15, 120), (60, 80), (100, 20), (120, 160), (180, 240)])
 def test_the_figures_of_a_large_photo_are_found_whole(model, shape):
     image, placed = strewn(shape, 0)
     [parse] = model.parse(image)
@@ -296,7 +322,9 @@ def test_bad_requests_are_refused(model, call, cause):
 def test_results_depend_on_no_batch_file_or_default_device(model, tmp_path, device):
     images = [photo(CROWD), photo(PAIR), photo([])]
     with no_default_device():
-        assert rows(hstorch.load(model.save(tmp_path), device), images, batch_size=1) == rows(model, images)
+        loaded = hstorch.load(model.save(tmp_path), device)
+        assert_agree(loaded.parse(images), model.parse(images))
+        assert rows(loaded.cpu(), images, batch_size=1) == rows(model, images)
         assert learn(batch_size=5).model_id == model.model_id
 
 

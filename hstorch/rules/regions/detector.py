@@ -1,44 +1,32 @@
-"""From a photo's grid to its objects."""
+"""From a batch of grids to their objects."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
 import torch
 import torch.nn.functional as F
-from scipy import ndimage
 from torch import Tensor
 
 from hstorch.ops.flat import saved
 from hstorch.rules.regions.foreground import Foreground, per_token
-from hstorch.rules.regions.grid import Grid
+from hstorch.rules.regions.grids import Grids
+from hstorch.rules.regions.instances import Instances
 from hstorch.rules.regions.layout import Layout
 from hstorch.rules.regions.stars import Stars
-from hstorch.rules.regions.tree import Hypothesis, solve_tree
-from hstorch.rules.regions.votes import find_candidates
-from hstorch.runtime.arrays import CPU, to_numpy, to_torch
+from hstorch.rules.regions.tree import STEPS, Hypotheses, continued, solve_tree
+from hstorch.rules.regions.votes import Candidates, find_candidates, islands_of
+from hstorch.runtime.arrays import to_numpys
+from hstorch.runtime.threads import side_by_side
 from hstorch.settings.rules import RuleSettings, SolverSettings
-from hstorch.steiner.dag import Dag, Ints
-
-JOIN = 0.6  # the cosine of neighbouring tokens at which one continues the other
-LIMB = 0.8  # how far an object may be continued, over the square root of its area
-
-
-@dataclass(frozen=True)
-class Instance:
-    tokens: Tensor  # (n,) indices into the flat grid
-    gains: Tensor  # (n,) of each token; 0 for one that only continues the object
-    gain: float  # of its subtree
-    strength: float  # its gain for each token, less for an object that is smaller than is typical
-    vector: Tensor  # (D,) its mean token, of unit length
-    contrast: float  # with the tokens of the rest of the photo
+from hstorch.steiner.dag import Dag
 
 
 @dataclass(frozen=True)
 class Detection:
-    instances: list[Instance]  # the strongest first
-    dag: Dag
-    at_limit: bool  # there were more than `max_objects`
+    instances: Instances  # photo by photo, the strongest first
+    dags: list[Dag]
+    at_limit: list[bool]  # there were more than `max_objects`
+    projected: Tensor  # (B, R, C, d) the tokens
 
 
 @dataclass(frozen=True)
@@ -48,64 +36,70 @@ class Detector:
     place_axes: Tensor = saved("place_axes")  # (D, 2) the directions in which tokens tell their place in a photo
 
     def detect(
-        self, grid: Grid, fine: Tensor, stars: Stars | None, settings: RuleSettings, solver: SolverSettings
+        self, grids: Grids, fine: Tensor, stars: Stars | None, settings: RuleSettings, solver: SolverSettings
     ) -> Detection:
-        """`fine` is the photo's foreground. Without `stars`, objects are parsed as one part each."""
-        tokens, foreground = placeless(grid.tokens, self.place_axes), per_token(fine)
-        projected, flat = self.layout.projection(tokens), tokens.flatten(0, 1)
-        weighted = flat * grid.attention.flatten()[:, None].sqrt()
+        """`fine` (B, h, w) is the foreground. Without `stars`, objects are parsed as one part each."""
+        tokens, foreground = placeless(grids.tokens, self.place_axes), per_token(fine)
+        projected, size = self.layout.projection(tokens), foreground[0].numel()
+        things, valid, likeness = to_numpys(foreground > 0.5, grids.valid(), _likeness(tokens))
         # More than the limit are sought, so that it is known when a photo has more.
-        candidates = find_candidates(projected, foreground, self.layout, 2 * settings.max_objects)
-        candidates = [each for each in candidates if len(each.tokens)]
-        if stars is None or not candidates:
-            hypotheses = [Hypothesis.whole(each) for each in candidates]
+        found = find_candidates(projected, foreground, islands_of(things, valid), self.layout, 2 * settings.max_objects)
+        regions = found.regions
+        if stars is None:
+            dealt = found.cost, torch.zeros_like(found.cost)[:, None], torch.zeros_like(regions.token)
         else:
-            vectors = F.normalize(torch.stack([each.gains @ weighted[each.tokens] for each in candidates]))
-            kinds = zip(candidates, stars.kinds(vectors, settings.kind_likeness).tolist(), strict=True)
-            hypotheses = [Hypothesis.of_kind(each, kind, projected, stars) for each, kind in kinds]
-        solved = solve_tree(hypotheses, len(flat), solver)
+            vectors = F.normalize(regions.sums(tokens, found.gains * grids.attention.take(regions.token).sqrt()))
+            dealt = _dealt(found, stars.kinds(vectors, settings.kind_likeness), projected, stars)
+        cost, part_gains, slot, photo, *of_tokens = to_numpys(
+            *dealt, found.photo, regions.region, regions.token % size, found.gains
+        )
+        firsts = photo.searchsorted(np.arange(len(grids) + 1))
+        starts, owner, token_gains = (
+            of_tokens[0].searchsorted(firsts),
+            np.empty(things.shape, int),
+            np.empty(things.shape),
+        )
+        gains = np.empty(len(photo))
 
-        things = to_numpy(foreground) > 0.5
-        owner = _continued(np.where(things, solved.owner.reshape(grid.shape), -1), things, tokens).ravel()
-        # With one mean token added, a photo that is all foreground is compared with itself, and doesn't stand out.
-        rest, instances = flat[to_torch(~things.ravel(), CPU)].sum(0) + flat.mean(0), []
-        token_gains = to_torch(solved.token_gains * (solved.owner == owner), CPU).float()
-        for number, (indices,) in sorted(ndimage.value_indices(owner, ignore_value=-1).items()):
-            own = to_torch(indices, CPU)
-            gains = token_gains[own]
-            vector = F.normalize(weighted[own].sum(0), dim=0)
-            contrast = 1 - float(F.cosine_similarity(flat[own].sum(0), rest, dim=0))
-            gain = float(solved.gains[number])
-            strength = gain / math.sqrt(len(own) * (len(own) + float(self.layout.typical_area)))
-            instances.append(Instance(own, gains, gain, strength, vector, contrast))
-        instances.sort(key=lambda each: -each.strength)
-        return Detection(instances[: settings.max_objects], solved.dag, len(instances) > settings.max_objects)
+        def parse(number: int) -> Dag:
+            some, own = slice(*firsts[number : number + 2]), slice(*starts[number : number + 2])
+            region, token, gain = (each[own] for each in of_tokens)
+            hypotheses = Hypotheses(cost[some], part_gains[some], region - some.start, slot[own], token, gain)
+            dag, taken, own_gains, gains[some] = solve_tree(hypotheses, size, solver)
+            whole = continued(taken.reshape(things.shape[1:]), things[number], likeness[number], len(hypotheses.cost))
+            owner[number], token_gains[number] = whole + some.start * (whole >= 0), own_gains.reshape(whole.shape)
+            return dag
+
+        dags = side_by_side(grids.device, parse, range(len(grids)))
+        every = Instances.of(owner, token_gains, gains, self.layout.area, tokens, foreground <= 0.5, grids)
+        order, counts = every.ranked(every.strength), np.bincount(every.photo, minlength=len(grids))
+        rank = np.arange(len(order)) - (counts.cumsum() - counts)[every.photo[order]]
+        return Detection(
+            every[order[rank < settings.max_objects]], dags, (counts > settings.max_objects).tolist(), projected
+        )
 
 
 def placeless(tokens: Tensor, place_axes: Tensor) -> Tensor:
     """(..., D) Tokens without what tells their place in the photo."""
-    tokens = tokens.float()
-    return tokens - tokens @ place_axes @ place_axes.T
+    flat = tokens.flatten(0, -2).float()
+    return flat.addmm(flat @ place_axes, place_axes.T, alpha=-1).view(tokens.shape)
 
 
-def _continued(owner: Ints, things: np.ndarray, tokens: Tensor) -> Ints:
-    """(rows, columns) Gives each unexplained token of the foreground to the object of its likest neighbour, in turn.
+def _likeness(tokens: Tensor) -> Tensor:
+    """(B, 4, R, C) Each token's cosine with those at STEPS from it. At an edge it means nothing."""
+    unit, columns = F.normalize(tokens.flatten(0, 2)), tokens.shape[2]
+    steps = [min(max(down * columns + across, 1), len(unit)) for down, across in STEPS]
+    cosines = [F.pad((unit[:-step] * unit[step:]).sum(1), (0, step)) for step in steps]
+    return torch.stack([each.view(tokens.shape[:3]) for each in cosines], 1)
 
-    A thin limb doesn't pay for the box that would hold it, but is still the object's.
-    """
-    rows, columns = owner.shape
-    if not (ndimage.maximum_filter(owner >= 0, 3) & things & (owner < 0)).any():
-        return owner
-    shifts = [(slice(y, y + rows), slice(x, x + columns)) for y in range(3) for x in range(3) if (y, x) != (1, 1)]
-    unit = F.normalize(tokens, dim=2)
-    padded = F.pad(unit, (0, 0, 1, 1, 1, 1))
-    likeness = to_numpy(torch.stack([(padded[shift] * unit).sum(2) for shift in shifts]))
-    reach = LIMB * np.sqrt(np.bincount(owner[owner >= 0]))
-    for step in range(1, int(reach.max()) + 1):
-        around = np.pad(owner, 1, constant_values=-1)
-        neighbours = np.stack([around[shift] for shift in shifts])
-        offers = np.where((neighbours >= 0) & (reach[neighbours] >= step), likeness, -1)
-        if not (joining := things & (owner < 0) & (offers.max(0) > JOIN)).any():
-            break
-        owner = np.where(joining, np.take_along_axis(neighbours, offers.argmax(0)[None], 0)[0], owner)
-    return owner
+
+def _dealt(found: Candidates, kind: Tensor, projected: Tensor, stars: Stars) -> tuple[Tensor, Tensor, Tensor]:
+    """Each candidate's cost (K,) as one of a `kind` (K,), its parts' gains (K, S), and its tokens' slots (T,)."""
+    regions, (_, rows, columns, _), slots = found.regions, projected.shape, stars.part.shape[1]
+    slot, token = stars.slots(kind, regions, projected), regions.token
+    places = torch.stack([token % columns, token // columns % rows, torch.ones_like(token)], 1)
+    sums = places.new_zeros(len(kind) * slots, 3).index_add_(0, regions.region * slots + slot, places)
+    (xy, sizes), (low, high) = sums.view(-1, slots, 3).split([2, 1], 2), found.box[:, None].chunk(2, 2)
+    gains = stars.gains(kind, (xy / sizes + 0.5 - low) / (high - low) - 0.5).where(sizes[..., 0] > 0, 0.0)
+    # Only the tokens decide whether there is an object: the star can speak against a candidate, but not for it.
+    return found.cost + stars.absence_cost(kind).maximum(gains.sum(1)), gains, slot

@@ -2,17 +2,15 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
-from typing import Self
+from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 from torch import Tensor
 
-from hstorch.features.base import Features
-from hstorch.images.decoding import Photo, on_host
+from hstorch.images.decoding import Photo
+from hstorch.images.resizing import changed_each
 from hstorch.ops.flat import saved
-from hstorch.runtime.arrays import CPU, fetched
+from hstorch.runtime.arrays import CPU, sent
 
 FINE = 4  # cells of colour to a token's side
 
@@ -25,26 +23,6 @@ class Grid:
     colours: Tensor = saved("colours")  # (FINE * rows, FINE * columns, 3) uint8
     size: Tensor = saved("size")  # (2,) the width and height of the original
     box: Tensor = saved("box")  # (4,) the pixels of it that the grid covers
-
-    @classmethod
-    def each(cls, photos: Sequence[Photo], features: Features) -> list[Self]:
-        """On the CPU, from the last block of a batch."""
-        assert features.grid is not None
-        batch, grids = fetched(features.grid), []
-        attention = batch.valid.float() if batch.attention is None else batch.attention
-        for number, (photo, shape) in enumerate(zip(on_host(photos), batch.shape.tolist(), strict=True)):
-            count, size = shape[0] * shape[1], [FINE * side for side in shape]
-            colours = F.interpolate(photo.pixels[None].float(), size, mode="bilinear", antialias=True)[0]
-            grid = cls(
-                batch.tokens[number, -1, :count].unflatten(0, shape).clone(),
-                attention[number, :count].view(shape).clone(),
-                batch.class_token[number].clone(),
-                colours.round().byte().permute(1, 2, 0).contiguous(),
-                torch.tensor([photo.width, photo.height], device=CPU),
-                torch.tensor([0, 0, photo.width, photo.height], device=CPU),
-            )
-            grids.append(grid)
-        return grids
 
     @property
     def shape(self) -> tuple[int, int]:
@@ -61,13 +39,6 @@ class Grid:
         y, x = ((torch.arange(side, device=CPU) + 0.5) / side - 0.5 for side in self.shape)
         return torch.stack(torch.meshgrid(x, y, indexing="xy"), 2)
 
-    def shuffled(self, among: Tensor) -> Self:
-        """Deals the tokens in a mask (rows, columns) out again, in an order that depends on this photo alone."""
-        generator = torch.Generator(CPU).manual_seed(int(self.colours.sum()))
-        tokens = self.tokens.clone()
-        tokens[among] = tokens[among][torch.randperm(int(among.sum()), generator=generator, device=CPU)]
-        return replace(self, tokens=tokens)
-
 
 def spans(length: int, side: int, overlap: int) -> list[slice]:
     """The fewest of one `side` that cover a length, evenly spread, with at least that `overlap` or half the side."""
@@ -75,7 +46,11 @@ def spans(length: int, side: int, overlap: int) -> list[slice]:
     return [slice(start := n * (length - side) // max(count, 1), min(start + side, length)) for n in range(count + 1)]
 
 
-def has_content(photo: Photo, contrast: float) -> Tensor:
-    """() False for an image of one colour."""
-    low, high = photo.pixels.flatten(1).aminmax(dim=1)
-    return (high - low).amax() > 255 * contrast
+def has_content(photos: Sequence[Photo], contrast: float, device: torch.device) -> Tensor:
+    """(B,) False for an image of one colour."""
+    images = [photo.pixels for photo in photos]
+    ends = changed_each(
+        images, [None] * len(images), lambda stack, _: torch.stack([stack.amin((2, 3)), stack.amax((2, 3))], 1)
+    )
+    low, high = torch.stack([sent(each, device) for each in ends]).unbind(1)
+    return (high - low).amax(1) > 255 * contrast

@@ -11,6 +11,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
+from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
 from hstorch.ops.pca import Projection
 from hstorch.runtime.arrays import CPU
@@ -31,6 +32,12 @@ class Layout:
     log_prior: Tensor = saved("log_prior")  # (CELLS²,) the share of the objects' tokens in each cell
     size_cost: Tensor = saved("size_cost")  # (SIZE_STEPS, SIZE_STEPS) what a box pays, by its height and width
     typical_area: Tensor = saved("typical_area")  # () tokens of a typical object
+
+    @property
+    @kept
+    def area(self) -> float:
+        """`typical_area`, on the host."""
+        return float(self.typical_area)
 
     def evidence(self, projected: Tensor) -> Tensor:
         """(..., CELLS, CELLS) log p(token | cell) - log p(token), for projected tokens (..., d)."""

@@ -1,32 +1,29 @@
 """The rule model over the regions of a token grid."""
 
+import math
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
-import torch
-from numpy.typing import NDArray
 from torch import Tensor
 
-from hstorch.features.base import Extractor, Features
+from hstorch.features.base import Extractor, Features, TokenGrid
+from hstorch.images.bars import picture_boxes
 from hstorch.images.collection import Source
-from hstorch.images.decoding import Photo, on_host
-from hstorch.images.masks import Enlarger
+from hstorch.images.decoding import Photo
 from hstorch.ops.flat import rebuilt
 from hstorch.pipeline import Job
 from hstorch.rules.grammar import Grammar
 from hstorch.rules.kinds import Kinds
 from hstorch.rules.model import Request, RuleModel
-from hstorch.rules.regions.detector import Instance, placeless
 from hstorch.rules.regions.embedding import photo_vectors
-from hstorch.rules.regions.foreground import per_token, refined, smoothed
-from hstorch.rules.regions.grid import Grid, has_content
-from hstorch.rules.regions.outlines import find_outlines
+from hstorch.rules.regions.grid import FINE, Grid, has_content
+from hstorch.rules.regions.grids import PITCH, Grids, canvas_of, rows_of
+from hstorch.rules.regions.parser import Parser, Shot
 from hstorch.rules.regions.reading import Reader
-from hstorch.rules.regions.records import assemble, draw
 from hstorch.rules.regions.rules import RegionRules
-from hstorch.rules.regions.salience import find_subject
 from hstorch.rules.results import Parse
-from hstorch.runtime.arrays import CPU, fetched, sent, to_numpy
+from hstorch.runtime.arrays import fetched, to_numpys
 from hstorch.settings.rules import RuleSettings, SolverSettings
 
 
@@ -64,99 +61,47 @@ class RegionModel(RuleModel):
         return f"{self.settings.max_objects} objects (model.max_objects)"
 
     def embed(self, photos: list[Photo], features: Features, job: Job) -> Tensor:
-        grid, rules = features.grid, self.rules
-        assert grid is not None
-        attention = grid.valid.float() if grid.attention is None else grid.attention
-        vectors = photo_vectors(
-            grid.tokens[:, -1], attention, grid.class_token, (rules.scale or rules.detector).foreground
-        )
-        return rules.embedding(vectors) * self._valid(photos, vectors.device)[:, None]
+        assert features.grid is not None
+        return self._embed(features.grid) * self._valid(photos)[:, None]
 
-    def _valid(self, photos: list[Photo], device: torch.device) -> Tensor:
-        return torch.stack([sent(has_content(photo, self.extractor.settings.contrast), device) for photo in photos])
+    def _embed(self, grid: TokenGrid) -> Tensor:
+        rules, attention = self.rules, grid.valid.float() if grid.attention is None else grid.attention
+        foreground = (rules.scale or rules.detector).foreground
+        return rules.embedding(photo_vectors(grid.tokens[:, -1], attention, grid.class_token, foreground))
+
+    def _valid(self, photos: list[Photo]) -> Tensor:
+        return has_content(photos, self.extractor.settings.contrast, self.device)
 
     def parse_batch(
         self, sources: list[Source], photos: list[Photo], features: Features, request: Request, job: Job
     ) -> list[Parse]:
-        rules = self.derived("host rules", lambda: rebuilt(RegionRules, fetched(self.tensors)))
-        grammar = self.derived("host grammar", rules.grammar)
-        (embeddings, features), photos = fetched((self.embed(photos, features, job), features)), on_host(photos)
-        valid, reader = self._valid(photos, CPU).tolist(), Reader(self.extractor, job, self.device)
+        assert features.grid is not None
+        host, device = self.derived("host rules", lambda: rebuilt(RegionRules, fetched(self.tensors))), self.device
+        parser = Parser(self.rules, host, self.derived("host grammar", host.grammar), self.settings, request)
+        reader, parses = Reader(self.extractor, job, device), dict[int, Parse]()
+        scale = host.scale and self.rules.scale and replace(host.scale, foreground=self.rules.scale.foreground)
+        whole = [[0, 0, photo.width, photo.height] for photo in photos]
+        boxes, valid = picture_boxes(photos, device) if scale else whole, self._valid(photos)
+        shown, embeddings = to_numpys(valid, self._embed(features.grid) * valid[:, None])
+        shots = list(map(Shot, photos, boxes, shown.tolist(), embeddings))
 
-        def as_needed(source: Source, photo: Photo, grid: Grid) -> tuple[Photo, Grid]:
-            if rules.scale is None:
-                return photo, grid
-            photo, grid = reader.unpadded(source, photo, grid)
-            return reader.enlarged(source, grid, rules.scale) or (photo, grid)
+        def read_again(number: int, usual: Grid, zoom: float | None) -> Parse:
+            assert scale is not None
+            photo, grid = reader.unpadded(sources[number], photos[number], usual, boxes[number])
+            photo, grid = reader.enlarged(sources[number], grid, scale, zoom) or (photo, grid)
+            pitch = min(FINE * math.ceil(photo.pixels.shape[1] / grid.shape[0] / FINE), PITCH)
+            pixels = canvas_of([photo], [grid.shape], device, pitch)
+            return parser(Grids.stack([grid], device), pixels, [shots[number]])[0]
 
-        rows = zip(
-            map(as_needed, sources, photos, Grid.each(photos, features)), valid, to_numpy(embeddings), strict=True
-        )
-        return [self._parse(*read, shown, vector, rules, grammar, request) for read, shown, vector in rows]
-
-    def _parse(
-        self,
-        photo: Photo,
-        grid: Grid,
-        valid: bool,
-        embedding: NDArray[np.float32],
-        rules: RegionRules,
-        grammar: Grammar,
-        request: Request,
-    ) -> Parse:
-        detector, stars, settings = rules.detector, rules.stars, self.settings
-        logits = detector.foreground.logits(grid.tokens)
-        if rules.gate.varied:  # the collection has taught the probe little, so the photo's own tokens lend it support
-            logits = smoothed(logits, placeless(grid.tokens, detector.place_axes))
-        fine = refined(logits, grid.colours) * valid
-        things = per_token(fine) > 0.5
-        grid = grid.shuffled(things) if request.shuffle else grid
-        found = detector.detect(grid, fine, stars, settings, request.solver)
-
-        def kind_of(instance: Instance) -> int:
-            return int(stars.kinds(instance.vector[None], settings.kind_likeness))
-
-        kinds = zip(found.instances, map(kind_of, found.instances), strict=True)
-        kept = [(each, kind) for each, kind in kinds if rules.gate.passes(each, kind == stars.one_off)]
-        kept.sort(key=lambda each: -rules.gate.score(each[0]))
-        if valid and not (kept or rules.gate.one_view) and (subject := find_subject(grid, detector.place_axes)):
-            kept, fine = [(subject[0], kind_of(subject[0]))], subject[1]
-            things = per_token(fine) > 0.5
-
-        projected = detector.layout.projection(placeless(grid.tokens, detector.place_axes))
-        enlarger = Enlarger(
-            (photo.pixels.shape[1], photo.pixels.shape[2]), (photo.height, photo.width), grid.box.tolist()
-        )
-        outlines = find_outlines([each.tokens for each, _ in kept], grid.shape, fine, photo.pixels) if kept else ()
-        every = (draw(*each, outline, projected, stars, enlarger) for each, outline in zip(kept, outlines, strict=True))
-        drawn = [each for each in every if each is not None]
-        boxes = fine.new_tensor([each.whole.box for each in drawn]).view(-1, 4)
-        groups = rules.groups.find(stars.part.new_tensor([each.kind for each in drawn]), boxes, request.solver)
-        words = rules.vocabulary.words(projected)
-        scores = [rules.gate.score(each.instance) for each in drawn]
-        objects, parts, leaves = assemble(drawn, groups, scores, stars, words, grid.box.tolist())
-
-        symbols = np.append(to_numpy(words[things]), [grammar.words + part.rule for part in parts]).astype(np.int64)
-        counts = np.bincount(symbols, minlength=grammar.symbols).astype(np.float32)
-        slots = np.zeros(grammar.symbol.shape, np.float32)
-        for each in drawn:
-            slots[each.whole.rule, list(each.parts)] = 1
-        for group in groups:
-            slots[len(stars.extent) + group.rule, list(group.members)] = 1
-        descriptors = {"words": counts[: grammar.words], "rules": counts[grammar.words :], "words_rules": counts}
-        return Parse(
-            path="",
-            width=photo.width,
-            height=photo.height,
-            box=objects[0].box if objects else None,
-            cluster=None,
-            mirrored=False,
-            parts=parts,
-            valid=valid,
-            leaves=leaves,
-            descriptors=descriptors | {"tree": slots[to_numpy(grammar.filled)], "embedding": embedding},
-            dag=found.dag,
-            image=None,
-            objects=objects,
-            at_limit=found.at_limit,
-        )
+        for some, grids in reader.usual(photos, features.grid):
+            areas = np.prod([whole[number][2:] for number in some], 1) / np.prod(grids.shapes, 1)
+            zooms = scale.zooms(grids, np.sqrt(areas)) if scale else [1.0] * len(some)
+            rows = [row for row, number in enumerate(some) if zooms[row] == 1 and boxes[number] == whole[number]]
+            if numbers := [some[row] for row in rows]:
+                pixels = rows_of(canvas_of([photos[number] for number in some], grids.shapes, device), rows)
+                parses |= zip(numbers, parser(grids[rows], pixels, [shots[n] for n in numbers]), strict=True)
+            for row, number in enumerate(some):
+                if number not in parses:
+                    [usual] = grids[[row]].each([photos[number]], features.grid.class_token[number, None])
+                    parses[number] = read_again(number, usual, zooms[row] if boxes[number] == whole[number] else None)
+        return [parses[number] for number in range(len(photos))]

@@ -1,100 +1,115 @@
 """One photo's objects and groups as typed results, in pixels of the original."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
-from hstorch.images.masks import Box, Enlarger, Rle, union
-from hstorch.rules.regions.detector import Instance
-from hstorch.rules.regions.groups import Group
-from hstorch.rules.regions.outlines import Outline
-from hstorch.rules.regions.stars import Stars
+from hstorch.images.masks import Frame, Runs, encode, union
+from hstorch.rules.regions.rules import RegionRules
 from hstorch.rules.results import Leaves, Object, Part
-from hstorch.runtime.arrays import to_numpy
+from hstorch.runtime.arrays import CPU, to_numpy, to_torch
+from hstorch.settings.rules import SolverSettings
+from hstorch.steiner.dag import Floats, Ints
+
+
+class Found(NamedTuple):
+    """One photo's objects, the surest first, and their tokens."""
+
+    kind: Ints  # (O,)
+    gain: Floats  # (O,)
+    score: Floats  # (O,)
+    vector: NDArray[np.float32]  # (O, D)
+    part_gains: Floats  # (O, S)
+    label: Ints  # (T,) its object times S, plus its slot
+    word: Ints  # (T,)
+    xy: NDArray[np.float32]  # (T, 2) in the original
+
+
+class Record(NamedTuple):
+    objects: tuple[Object, ...]
+    parts: tuple[Part, ...]
+    leaves: Leaves
+    rules: Ints  # (nodes,) of the parts
+    slots: tuple[Ints, Ints]  # the rule and the slot of each arc between them
 
 
 @dataclass(frozen=True)
-class Drawn:
-    """An object with its masks. Its nodes have no ids yet."""
+class Recorder:
+    rules: RegionRules  # on the host
+    solver: SolverSettings
 
-    instance: Instance
-    kind: int
-    whole: Part
-    parts: dict[int, Part]  # by slot
-    slots: Tensor  # (n,) of each of its tokens
+    def __call__(self, found: Found, runs: Runs, frame: Frame) -> Record:
+        """The nodes are numbered from the highest gain. One that the photo's edges leave nothing of is dropped."""
+        stars, (count, slots) = self.rules.stars, found.part_gains.shape
+        wholes = encode(runs._replace(mask=runs.mask // slots), count, frame)
+        pieces = encode(runs, count * slots, frame)
+        shown, labels = wholes.shown, pieces.shown
+        (owner, slot), kind = np.divmod(labels, slots), found.kind[shown]
+        parent = shown.searchsorted(owner)
+        rule = np.concatenate([len(stars.words) + kind, to_numpy(stars.part)[kind[parent], slot]])
+        shares = np.concatenate([wholes.shares, pieces.shares])
+        nodes = _Nodes(
+            rule.tolist(),
+            [2] * len(shown) + [1] * len(labels),
+            [-1] * len(shown) + parent.tolist(),
+            [-1] * len(shown) + slot.tolist(),
+            np.sqrt(shares / to_numpy(stars.extent)[rule]).round(3).tolist(),
+            wholes.boxes + pieces.boxes,
+            np.concatenate([found.gain[shown], found.part_gains.ravel()[labels]]).round(2).tolist(),
+            wholes.rles + pieces.rles,
+        )
+        if len(self.rules.groups.kind):
+            self._group(nodes, kind)
 
+        order = sorted(range(len(nodes.rule)), key=lambda node: (-nodes.gain[node], -nodes.level[node]))
+        ids: list[Any] = [*np.argsort(order).tolist(), None]
+        parts, members = [], list[list[int]]([] for _ in shown)
+        for id, node in enumerate(order):
+            (x1, y1, x2, y2), above = nodes.box[node], nodes.parent[node]
+            place = ids[above], (x1 + x2) / 2, (y1 + y2) / 2, nodes.scale[node], nodes.box[node]
+            parts.append(Part(id, nodes.rule[node], nodes.level[node], *place, nodes.gain[node], nodes.rle[node]))
+            if nodes.level[node] == 1:
+                members[above].append(id)
+        objects = tuple(
+            Object(n, own, "", score, nodes.box[n], (ids[n], *members[n]), own == stars.one_off, nodes.rle[n], vector)
+            for n, (own, score, vector) in enumerate(
+                zip(kind.tolist(), found.score[shown].tolist(), found.vector[shown], strict=True)
+            )
+        )
 
-def draw(
-    instance: Instance, kind: int, outline: Outline, projected: Tensor, stars: Stars, enlarger: Enlarger
-) -> Drawn | None:
-    """None if the photo's edges leave nothing of the object. `projected` (rows, columns, d) are the photo's tokens."""
+        id_of = np.full(count * slots, -1)
+        id_of[labels] = ids[len(shown) : len(shown) + len(labels)]
+        own = np.flatnonzero((part := id_of[found.label]) >= 0)
+        leaves = Leaves(found.xy[own], np.zeros(len(own), np.float32), found.word[own], part[own], np.zeros_like(own))
+        rule, above, slot = np.array([nodes.rule, nodes.parent, nodes.slot], np.int64)
+        return Record(objects, tuple(parts), leaves, rule, (rule[above[above >= 0]], slot[above >= 0]))
 
-    def node(rule: int, level: int, mask: np.ndarray, gain: float) -> Part | None:
-        if (encoded := enlarger.encode(mask, outline.top, outline.left)) is None:
-            return None
-        share = np.count_nonzero(mask) / enlarger.resized_area
-        return _node(rule, level, *encoded, math.sqrt(share / float(stars.extent[rule])), gain)
-
-    if (whole := node(len(stars.words) + kind, 2, outline.mask, instance.gain)) is None:
-        return None
-    own = projected.flatten(0, 1)[instance.tokens]
-    affinity = stars.affinity(kind, projected[outline.window] - own.mean(0))
-    slots = stars.affinity(kind, own - own.mean(0)).argmax(1)
-    filled = slots.unique()
-    nearest, parts = outline.split(affinity[..., filled]), {}
-    for number, slot in enumerate(filled.tolist()):
-        gain = float(instance.gains[slots == slot].sum())
-        if part := node(int(stars.part[kind, slot]), 1, outline.mask & (nearest == number), gain):
-            parts[slot] = part
-    return Drawn(instance, kind, whole, parts, slots)
-
-
-def assemble(
-    drawn: Sequence[Drawn],
-    groups: Sequence[Group],
-    scores: Sequence[float],
-    stars: Stars,
-    words: Tensor,
-    box: Sequence[int],
-) -> tuple[tuple[Object, ...], tuple[Part, ...], Leaves]:
-    """Numbers the nodes, the highest gain first. `words` (rows, columns) are those of the tokens, within `box`."""
-    nodes, parents = [each.whole for each in drawn], dict[int, int]()
-    node_of = list[dict[int, int]]()  # for each object, by slot
-    for number, each in enumerate(drawn):
-        node_of.append({slot: len(nodes) + place for place, slot in enumerate(each.parts)})
-        parents |= dict.fromkeys(node_of[-1].values(), number)
-        nodes += each.parts.values()
-    for group in groups:
-        members = [nodes[member] for member in group.members.values()]
-        parents |= dict.fromkeys(group.members.values(), len(nodes))
-        corners = np.array([member.box for member in members])
-        (x1, y1), (x2, y2) = corners[:, :2].min(0).tolist(), corners[:, 2:].max(0).tolist()
-        rle, gain = union([m.rle for m in members if m.rle]), group.gain + sum(member.gain for member in members)
-        nodes.append(_node(len(stars.extent) + group.rule, 3, rle, (x1, y1, x2, y2), members[0].scale, gain))
-
-    order = sorted(range(len(nodes)), key=lambda node: (-nodes[node].gain, -nodes[node].level))
-    id_of = {node: id for id, node in enumerate(order)}
-    parts = [replace(nodes[n], id=id_of[n], parent=id_of[parents[n]] if n in parents else None) for n in order]
-    objects, leaves = [], [torch.zeros(0, 3, dtype=torch.long, device=words.device)]
-    for number, (each, score) in enumerate(zip(drawn, scores, strict=True)):
-        ids = (id_of[number], *sorted(id_of[node] for node in node_of[number].values()))
-        one_off, vector = each.kind == stars.one_off, to_numpy(each.instance.vector)
-        objects.append(Object(number, each.kind, "", score, each.whole.box, ids, one_off, each.whole.rle, vector))
-        for slot, node in node_of[number].items():
-            own = each.instance.tokens[each.slots == slot]
-            leaves.append(torch.stack([own, torch.full_like(own, id_of[node]), torch.zeros_like(own)], 1))
-    token, part, slot_in_part = to_numpy(torch.cat(leaves)).T
-    rows, columns = words.shape
-    xy = (np.stack([token % columns, token // columns], 1) + 0.5) / [columns, rows]
-    xy = box[:2] + xy * np.subtract(box[2:], box[:2])
-    sizes, word = np.zeros(len(token), np.float32), to_numpy(words).ravel()[token]
-    return tuple(objects), tuple(parts), Leaves(xy.round(1).astype(np.float32), sizes, word, part, slot_in_part)
+    def _group(self, nodes: "_Nodes", kinds: Ints) -> None:
+        """Adds the groups among the first nodes, which are objects of those kinds."""
+        boxes = to_torch(np.array(nodes.box[: len(kinds)], np.float32).reshape(-1, 4), CPU)
+        for group in self.rules.groups.find(to_torch(kinds, CPU), boxes, self.solver):
+            members: Sequence[int] = list(group.members.values())
+            for slot, member in group.members.items():
+                nodes.parent[member], nodes.slot[member] = len(nodes.rule), slot
+            corners = np.array([nodes.box[member] for member in members])
+            box = (*corners[:, :2].min(0).tolist(), *corners[:, 2:].max(0).tolist())
+            gain = round(group.gain + sum(nodes.gain[member] for member in members), 2)
+            rule, rle = len(self.rules.stars.extent) + group.rule, union([nodes.rle[member] for member in members])
+            for column, value in zip(nodes, (rule, 3, -1, -1, nodes.scale[members[0]], box, gain, rle), strict=True):
+                column.append(value)
 
 
-def _node(rule: int, level: int, rle: Rle, box: Box, scale: float, gain: float) -> Part:
-    x, y = (box[0] + box[2]) / 2, (box[1] + box[3]) / 2
-    return Part(-1, rule, level, None, x, y, round(scale, 3), box, round(gain, 2), rle)
+class _Nodes(NamedTuple):
+    """The objects, then their parts, then the groups."""
+
+    rule: list[Any]
+    level: list[Any]
+    parent: list[Any]  # -1 under the root
+    slot: list[Any]  # in its parent
+    scale: list[Any]
+    box: list[Any]
+    gain: list[Any]
+    rle: list[Any]

@@ -7,10 +7,13 @@ mean, so a word stands for a head, and not for a yellow bird. Kinds that are ali
 import math
 from dataclasses import dataclass
 
+import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.ops.flat import saved
+from hstorch.ops.selection import first_max
+from hstorch.rules.regions.grids import Regions
 
 NONE = -1  # in an empty slot
 
@@ -35,18 +38,25 @@ class Stars:
         """(N,) For the vectors of objects (N, D)."""
         return nearest_kind(vectors, self.centres, likeness)
 
-    def affinity(self, kind: int, centred: Tensor) -> Tensor:
-        """(..., slots) How well projected tokens less their object's mean (..., d) suit each of a kind's parts."""
-        return word_affinity(centred, self.words[self.part[kind][self.part[kind] != NONE]])
+    def words_of(self, kind: Tensor) -> tuple[Tensor, Tensor]:
+        """The words (K, S, d) of kinds (K,), and what `word_affinity` adds for each (K, S): -inf in an empty slot."""
+        words = self.words[self.part[kind]]
+        return words, (words.square().sum(2) / -2).masked_fill_(self.part[kind] == NONE, -torch.inf)
 
-    def absence_cost(self, kind: int) -> float:
-        """Minus the sum of log(1 - p)."""
-        return -float((-self.probability[kind]).log1p().sum())
+    def slots(self, kind: Tensor, regions: Regions, projected: Tensor) -> Tensor:
+        """(T,) The part that suits each token of regions of those kinds (K,), from projected tokens (B, R, C, d)."""
+        centred = projected.flatten(0, 2)[regions.token] - regions.means(projected)[regions.region]
+        part = self.part[kind[regions.region]]
+        affinity = word_affinity(centred, self.words).gather(1, part.clamp(min=0))
+        return first_max(affinity.masked_fill_(part == NONE, -torch.inf))
 
-    def gains(self, kind: int, slots: Tensor, offsets: Tensor) -> Tensor:
-        """(n,) log(p / (1 - p)) + log N(offset), for parts in `slots` (n,) at `offsets` (n, 2)."""
-        mean, covariance = self.mean[kind, slots], self.covariance[kind, slots]
-        return self.probability[kind, slots].logit() + log_normal(offsets - mean, covariance)
+    def absence_cost(self, kind: Tensor) -> Tensor:
+        """(K,) Minus the sum of log(1 - p)."""
+        return -(-self.probability[kind]).log1p().sum(1)
+
+    def gains(self, kind: Tensor, offsets: Tensor) -> Tensor:
+        """(K, S) log(p / (1 - p)) + log N(offset), for the parts of kinds (K,) at `offsets` (K, S, 2)."""
+        return self.probability[kind].logit() + log_normal(offsets - self.mean[kind], self.covariance[kind])
 
 
 def nearest_kind(vectors: Tensor, centres: Tensor, likeness: float) -> Tensor:

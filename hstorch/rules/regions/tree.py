@@ -1,102 +1,124 @@
 """The Steiner tree of one photo: the root opens objects, an object has one part in each slot, and parts take tokens."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import Any, NamedTuple
 
 import numpy as np
-import torch
-from torch import Tensor
+from numpy.typing import NDArray
 
-from hstorch.rules.regions.stars import Stars
-from hstorch.rules.regions.votes import Candidate
-from hstorch.runtime.arrays import CPU, to_numpy
+from hstorch.runtime.compiled import compiled
 from hstorch.settings.rules import SolverSettings
 from hstorch.steiner.dag import ROOT, Dag, Floats, Ints
 from hstorch.steiner.solve import solve
 
-
-@dataclass(frozen=True)
-class Hypothesis:
-    """A candidate with its tokens dealt out to parts."""
-
-    candidate: Candidate
-    cost: float  # of opening it
-    part: Ints  # (n,) of each of the candidate's tokens, from 0
-    part_gains: Floats  # (parts,)
-
-    @classmethod
-    def whole(cls, candidate: Candidate) -> "Hypothesis":
-        """With a single part, for the time before any are learnt."""
-        return cls(candidate, candidate.cost, np.zeros(len(candidate.tokens), np.int64), np.zeros(1))
-
-    @classmethod
-    def of_kind(cls, candidate: Candidate, kind: int, projected: Tensor, stars: Stars) -> "Hypothesis":
-        """`projected` (rows, columns, d) are the photo's tokens."""
-        own, columns = projected.flatten(0, 1)[candidate.tokens], projected.shape[1]
-        slots, part = stars.affinity(kind, own - own.mean(0)).argmax(1).unique(return_inverse=True)
-        offsets = offsets_in(candidate.box, candidate.tokens, columns)
-        middles = offsets.new_zeros(len(slots), 2).index_add_(0, part, offsets) / part.bincount()[:, None]
-        gains, absence = stars.gains(kind, slots, middles), stars.absence_cost(kind)
-        # Only the tokens decide whether there is an object: the star can speak against a candidate, but not for it.
-        absence = max(absence, float(gains.sum()))
-        return cls(candidate, candidate.cost + absence, to_numpy(part), to_numpy(gains))
+JOIN = 0.6  # the cosine of neighbouring tokens at which one continues the other
+LIMB = 0.8  # how far an object may be continued, over the square root of its area
+STEPS = ((0, 1), (1, -1), (1, 0), (1, 1))  # down and across, to half of a token's neighbours
 
 
-@dataclass(frozen=True)
-class Solved:
+class Hypotheses(NamedTuple):
+    """Candidates with their tokens dealt out to parts."""
+
+    cost: NDArray[Any]  # (K,) of opening each
+    part_gains: NDArray[Any]  # (K, S)
+    owner: Ints  # (T,) each token's hypothesis, ascending
+    slot: Ints  # (T,)
+    token: Ints  # (T,) in the flat grid
+    gain: NDArray[Any]  # (T,)
+
+
+class Solved(NamedTuple):
     dag: Dag
     owner: Ints  # (tokens,) the hypothesis that has each token of the grid, or -1
     token_gains: Floats  # (tokens,)
-    gains: Floats  # (hypotheses,) of each one's subtree; 0 if it is not in the tree
+    gains: Floats  # (K,) of each one's subtree; 0 if it is not in the tree
 
 
-def offsets_in(box: Sequence[float], tokens: Tensor, columns: int) -> Tensor:
-    """(n, 2) Of tokens (n,) from the middle of a box, in shares of its sides."""
-    low, high = torch.tensor(box, device=CPU).view(2, 2)
-    return (torch.stack([tokens % columns, tokens // columns], 1) + 0.5 - low) / (high - low) - 0.5
-
-
-def solve_tree(hypotheses: Sequence[Hypothesis], tokens: int, solver: SolverSettings) -> Solved:
+def solve_tree(hypotheses: Hypotheses, tokens: int, solver: SolverSettings) -> Solved:
     """`tokens` is the size of the grid."""
-    dag, terminals, of_node = _dag(hypotheses)
+    terminals, of_node, root_cost, tail, head, cost = _arcs(hypotheses, tokens)
+    dag = Dag(len(terminals), root_cost, tail, head, np.arange(len(tail)), cost)
     arc = solve(dag, solver).arc
-    root_gain, arc_gain = dag.gains()
-    used = arc[arc >= 0]
-    gains = np.bincount(of_node[dag.tail[used]], arc_gain[used], len(hypotheses)).astype(np.float64)
-    objects = slice(dag.nodes - len(hypotheses), None)
-    gains = np.where(arc[objects] == ROOT, gains + root_gain[objects], 0)
-    owner, token_gains, leaves = np.full(tokens, -1), np.zeros(tokens), used[dag.head[used] < dag.terminals]
-    leaves = leaves[gains[of_node[dag.tail[leaves]]] > 0]
-    owner[terminals[dag.head[leaves]]] = of_node[dag.tail[leaves]]
-    token_gains[terminals[dag.head[leaves]]] = arc_gain[leaves]
-    return Solved(dag, owner, token_gains, gains)
+    return Solved(dag, *_owners(arc, *dag.gains(), tail, terminals, of_node, len(hypotheses.cost), tokens))
 
 
-def _dag(hypotheses: Sequence[Hypothesis]) -> tuple[Dag, Ints, Ints]:
-    """Tokens, then parts, then objects. Also each terminal's token (terminals,) and each node's hypothesis (nodes,)."""
-
-    def joined(arrays: list[Ints] | list[Floats], dtype: type) -> Ints:
-        return np.concatenate([np.zeros(0, dtype), *arrays], dtype=dtype)
-
-    counts = np.array([len(each.part_gains) for each in hypotheses], np.int64)
-    first_part, of_part = counts.cumsum() - counts, np.repeat(np.arange(len(hypotheses)), counts)
-    terminals, head = np.unique(
-        joined([to_numpy(each.candidate.tokens) for each in hypotheses], np.int64), return_inverse=True
-    )
-    tail = joined([each.part + first for each, first in zip(hypotheses, first_part, strict=True)], np.int64)
-    gain = joined([to_numpy(each.candidate.gains) for each in hypotheses], np.float64)
-    order, parts = tail.argsort(kind="stable"), len(terminals) + np.arange(len(of_part))
-
+@compiled
+def _arcs(of: Hypotheses, tokens: int) -> tuple[Ints, Ints, Floats, Ints, Ints, Floats]:
+    """Tokens, then parts, then objects: each terminal's token, each node's hypothesis, and the fields of a Dag."""
+    (count, slots), leaves, background = of.part_gains.shape, len(of.token), 0.0
+    node, sizes = np.zeros(tokens, np.int64), np.zeros(count * slots, np.int64)
+    for leaf in range(leaves):
+        node[of.token[leaf]] = 1
+        sizes[of.owner[leaf] * slots + of.slot[leaf]] += 1
+        background = max(background, of.gain[leaf])
+    terminals, parts = np.flatnonzero(node), np.flatnonzero(sizes)
+    objects, arcs = len(terminals) + len(parts), leaves + len(parts)
     # A token under the root costs as much as the best arc gains, which keeps the tokens' arcs from costing less than 0.
-    background = float(gain.max(initial=0))
-    orphan = 1 + background * len(terminals)  # more than any part could gain without an object
-    root_cost = np.repeat([background, orphan], [len(terminals), len(parts)])
-    dag = Dag(
-        terminals=len(terminals),
-        root_cost=np.append(root_cost, [each.cost for each in hypotheses]),
-        tail=np.append(len(terminals) + tail[order], len(root_cost) + of_part),
-        head=np.append(head[order], parts),
-        slot=np.arange(len(tail) + len(parts)),
-        cost=np.append(background - gain[order], -joined([each.part_gains for each in hypotheses], np.float64)),
-    )
-    return dag, terminals, np.concatenate([np.full(len(terminals), -1), of_part, np.arange(len(hypotheses))])
+    root_cost, of_node = np.full(objects + count, background), np.full(objects + count, -1)
+    tail, head, cost, ends = np.empty(arcs, np.int64), np.empty(arcs, np.int64), np.empty(arcs), np.empty_like(sizes)
+    for number, token in enumerate(terminals):
+        node[token] = number
+    for owner in range(count):
+        root_cost[objects + owner], of_node[objects + owner] = of.cost[owner], owner
+    start = 0
+    for number, part in enumerate(parts):
+        (owner, slot), own, arc = divmod(part, slots), len(terminals) + number, leaves + number
+        root_cost[own], of_node[own] = 1 + background * len(terminals), owner  # more than a part alone could gain
+        tail[arc], head[arc], cost[arc] = objects + owner, own, -of.part_gains[owner, slot]
+        tail[start : start + sizes[part]] = own
+        ends[part], start = start, start + sizes[part]
+    for leaf in range(leaves):
+        part = of.owner[leaf] * slots + of.slot[leaf]
+        head[ends[part]], cost[ends[part]] = node[of.token[leaf]], background - of.gain[leaf]
+        ends[part] += 1
+    return terminals, of_node, root_cost, tail, head, cost
+
+
+@compiled
+def _owners(
+    arc: Ints, root_gain: Floats, arc_gain: Floats, tail: Ints, terminals: Ints, of_node: Ints, count: int, tokens: int
+) -> tuple[Ints, Floats, Floats]:
+    """The last fields of Solved, from the arc into each node."""
+    owner, token_gains, gains, objects = np.full(tokens, -1), np.zeros(tokens), np.zeros(count), len(arc) - count
+    for used in arc:
+        if used >= 0:
+            gains[of_node[tail[used]]] += arc_gain[used]
+    for each in range(count):
+        gains[each] = gains[each] + root_gain[objects + each] if arc[objects + each] == ROOT else 0.0
+    for node, token in enumerate(terminals):
+        if arc[node] >= 0 and gains[of_node[tail[arc[node]]]] > 0:
+            owner[token], token_gains[token] = of_node[tail[arc[node]]], arc_gain[arc[node]]
+    return owner, token_gains, gains
+
+
+@compiled
+def continued(owner: Ints, things: NDArray[np.bool_], likeness: NDArray[Any], count: int) -> Ints:
+    """(rows, columns) Gives each unexplained token of the foreground to the object of its likest neighbour, in turn.
+
+    A thin limb doesn't pay for the box that would hold it, but is still the object's. `likeness` (4, rows, columns)
+    has each token's cosine with those at STEPS from it.
+    """
+    (rows, columns), owner, areas = owner.shape, owner.copy(), np.zeros(count)
+    for y, x in np.ndindex(rows, columns):
+        if not things[y, x]:
+            owner[y, x] = -1
+        elif owner[y, x] >= 0:
+            areas[owner[y, x]] += 1
+    step, grown = 1, True
+    while grown:
+        before, grown = owner.copy(), False
+        for y, x in np.ndindex(rows, columns):
+            best = JOIN
+            for way in range(8 * (things[y, x] and before[y, x] < 0)):
+                (down, across), sign = STEPS[way % 4], 1 if way < 4 else -1
+                v, u = y + sign * down, x + sign * across
+                if (
+                    0 <= v < rows
+                    and 0 <= u < columns
+                    and before[v, u] >= 0
+                    and step**2 <= LIMB**2 * areas[before[v, u]]
+                ):
+                    cosine = likeness[way, y, x] if way < 4 else likeness[way - 4, v, u]
+                    if cosine > best:
+                        best, owner[y, x], grown = cosine, before[v, u], True
+        step += 1
+    return owner

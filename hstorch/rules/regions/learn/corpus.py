@@ -10,15 +10,14 @@ from torch import Tensor
 from hstorch.ops.batch import Batch
 from hstorch.ops.flat import saved
 from hstorch.ops.selection import spread_out
-from hstorch.rules.regions.detector import Detector, Instance, placeless
+from hstorch.rules.regions.detector import Detector, placeless
 from hstorch.rules.regions.embedding import photo_vectors
 from hstorch.rules.regions.foreground import Foreground
 from hstorch.rules.regions.grid import Grid
+from hstorch.rules.regions.learn.finds import Finder, Instance
 from hstorch.rules.regions.learn.repeats import signatures
 from hstorch.rules.regions.learn.stars import Examples
-from hstorch.rules.regions.tree import offsets_in
 from hstorch.runtime.arrays import CPU
-from hstorch.settings.rules import RuleSettings, SolverSettings
 
 TOKENS = 96  # kept of an object
 OBJECTS = 12_000  # kept of a collection: of each photo the strongest, and an even sample of the rest
@@ -39,13 +38,13 @@ def photos_of(grids: Sequence[tuple[int, Grid]], foreground: Foreground) -> Phot
     return Photos(indices, vectors, signatures([grid for _, grid in grids])[1])
 
 
-def examples_of(
-    index: int, grid: Grid, detector: Detector, images: int, settings: RuleSettings, solver: SolverSettings
-) -> Examples:
-    """The objects that learning keeps of one of so many `images`."""
-    found = detector.detect(grid, detector.foreground.fine(grid), None, settings, solver).instances
-    kept = spread_out(len(found), max(OBJECTS // images, 1), CPU)
-    return _examples(index, grid, [found[each] for each in kept.tolist()], detector)
+def examples_of(grids: Sequence[tuple[int, Grid]], detector: Detector, images: int, find: Finder) -> Examples:
+    """The objects that learning keeps of some of so many `images`, each with its index in the collection."""
+    examples = []
+    for (index, grid), found in zip(grids, find(detector, [grid for _, grid in grids]), strict=True):
+        kept = spread_out(len(found), max(OBJECTS // images, 1), CPU)
+        examples.append(_examples(index, grid, [found[each] for each in kept.tolist()], detector))
+    return Examples.cat(examples)
 
 
 def _examples(index: int, grid: Grid, found: Sequence[Instance], detector: Detector) -> Examples:
@@ -61,7 +60,8 @@ def _examples(index: int, grid: Grid, found: Sequence[Instance], detector: Detec
         mean[number] = projected[each.tokens].mean(0)
         tokens[number, :kept] = projected[some] - mean[number]
         attention[number, :kept] = F.normalize(grid.attention.flatten()[some] + 1e-9, p=1, dim=0) * kept
-        offsets[number, :kept] = offsets_in(box[number].tolist(), some, columns)
+        low, high = box[number].view(2, 2)
+        offsets[number, :kept] = (torch.stack([some % columns, some // columns], 1) + 0.5 - low) / (high - low) - 0.5
     area, strength, contrast = (
         projected.new_tensor([(len(each.tokens), each.strength, each.contrast) for each in found]).view(-1, 3).T
     )

@@ -6,16 +6,18 @@ as one object, and confirm it for ever.
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from itertools import chain
 
 import torch
 from torch import Tensor
 
 from hstorch.errors import LearningError
 from hstorch.ops.flat import flattened, rebuilt, saved
-from hstorch.rules.regions.detector import Detector, Instance
-from hstorch.rules.regions.foreground import Foreground, per_token
+from hstorch.rules.regions.detector import Detector
+from hstorch.rules.regions.foreground import Foreground
 from hstorch.rules.regions.grid import Grid
 from hstorch.rules.regions.layout import Layout
+from hstorch.rules.regions.learn.finds import Finder, Instance
 from hstorch.rules.regions.learn.foreground import learn_place_axes
 from hstorch.rules.regions.learn.layout import Labelled, connected_regions, fit_layout
 from hstorch.rules.regions.learn.peers import rank_among_peers
@@ -95,12 +97,16 @@ class HardEM:
         new = place_axes.new_zeros
         return self._kept(Progress(even, odd, new(0, 2), new(0)))
 
-    def _expect(self, progress: Progress, photos: Sequence[Example]) -> list[list[Instance]]:
-        def parse(some: Sequence[Example]) -> list[list[Instance]]:
-            halves, options = (progress.even, progress.odd), (None, self.settings, self.solver)
-            return [halves[each.half].detect(each.grid, each.fine, *options).instances for each in some]
+    def _expect(self, progress: Progress, photos: Sequence[Example], shuffle: bool = False) -> list[list[Instance]]:
+        find, found = Finder(self.settings, self.solver, self.workers.device), dict[int, list[Instance]]()
+        for half, detector in enumerate((progress.even, progress.odd)):
 
-        return [found for batch in self.workers.map(parse, photos) for found in batch]
+            def parse(some: Sequence[Example], detector: Detector = detector) -> list[list[Instance]]:
+                return find(detector, [each.grid for each in some], [each.fine for each in some], shuffle)
+
+            own = [photo for photo in photos if photo.half == half]
+            found |= zip((photo.number for photo in own), chain(*self.workers.map(parse, own)), strict=True)
+        return [found[photo.number] for photo in photos]
 
     def _maximise(
         self, photos: Sequence[Example], objects: Sequence[Sequence[Tensor]], place_axes: Tensor
@@ -124,8 +130,7 @@ class HardEM:
 
     def _score(self, progress: Progress, photos: Sequence[Example]) -> Tensor:
         """(1,) The mean gain, less what the photos still gain with the tokens of their foreground shuffled."""
-        null = [replace(each, grid=each.grid.shuffled(per_token(each.fine) > 0.5)) for each in photos]
-        real, chance = (_mean_gain(self._expect(progress, each)) for each in (photos, null))
+        real, chance = (_mean_gain(self._expect(progress, photos, shuffle)) for shuffle in (False, True))
         return torch.tensor([real - chance], device=CPU)
 
     def _kept(self, progress: Progress) -> Progress:

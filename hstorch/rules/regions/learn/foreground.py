@@ -10,6 +10,7 @@ from torch import Tensor
 from hstorch.ops.pca import Projection, with_fixed_signs
 from hstorch.rules.regions.foreground import Foreground, per_token, refined
 from hstorch.rules.regions.grid import FINE, Grid
+from hstorch.rules.regions.grids import Grids
 from hstorch.rules.regions.learn.regression import fit_logistic
 from hstorch.rules.regions.learn.seeds import NEW, changes, prefers_silhouettes, salient_direction, silhouette
 from hstorch.rules.regions.salience import salience
@@ -50,13 +51,17 @@ def learn_closely(usual: Sequence[Grid], close: Sequence[Grid], coarse: Foregrou
         F.interpolate(coarse.logits(before.tokens)[None, None], grid.shape, mode="bilinear")[0, 0]
         for before, grid in zip(usual, close, strict=True)
     )
-    return co_trained(close, map(refined, logits, (grid.colours for grid in close)))
+    return co_trained(
+        close, (refined(each[None], Grids.stack([grid], CPU))[0] for each, grid in zip(logits, close, strict=True))
+    )
 
 
 def salient_foreground(grids: Sequence[Grid], classes: int) -> Foreground:
     """The highest of so many classes of salience."""
     tokens = sampled([grid.tokens for grid in grids]).float()
-    return Foreground(*salient_direction(tokens, sampled([salience(grid) for grid in grids]), classes))
+    return Foreground(
+        *salient_direction(tokens, sampled([salience(Grids.stack([grid], CPU))[0] for grid in grids]), classes)
+    )
 
 
 def from_silhouettes(grids: Sequence[Grid]) -> Foreground:

@@ -16,9 +16,10 @@ from hstorch.ops.filters import blur
 from hstorch.ops.selection import spread_out
 from hstorch.rules.regions.foreground import Foreground, per_token
 from hstorch.rules.regions.grid import Grid
+from hstorch.rules.regions.grids import Grids, Regions
 from hstorch.rules.regions.learn.layout import Labelled, mask_of
 from hstorch.rules.regions.learn.seeds import compactness, touches_border
-from hstorch.rules.regions.outlines import find_outlines
+from hstorch.rules.regions.outlines import find_outlines, masks_of
 from hstorch.rules.regions.reading import Reader
 from hstorch.runtime.arrays import CPU, to_numpy, to_torch
 from hstorch.runtime.workers import Workers
@@ -53,7 +54,7 @@ def pasted(
     grounds, cutouts = [], []
     for source, grid, objects in (usable[each] for each in spread_out(len(usable), PICTURES, CPU).tolist()):
         pixels = reader.photo(source, grid, [PIXELS * side for side in grid.shape]).pixels
-        cutouts.append(_cut_out(objects, grid.shape, foreground.fine(grid), pixels))
+        cutouts.append(_cut_out(objects, grid, foreground, pixels))
         side = None if grid.attention.numel() <= reader.tokens else PIXELS * math.isqrt(reader.tokens)
         grounds.append(pixels[:, :side, :side].clone())
     stock = [each for own in cutouts for each in own]
@@ -109,10 +110,14 @@ def _lone(grid: Grid, objects: Sequence[Tensor], foreground: Foreground) -> list
     return found
 
 
-def _cut_out(objects: Sequence[Tensor], shape: tuple[int, int], fine: Tensor, pixels: Tensor) -> list[Cutout]:
-    found = []
-    for outline in find_outlines(objects, shape, fine, pixels):
-        for window in ndimage.find_objects(outline.mask.astype(np.int8)):
-            crop = pixels[:, outline.top :, outline.left :][:, window[0], window[1]]
-            found.append(Cutout(crop.float(), to_torch(outline.mask[window], CPU, torch.float32)))
-    return found
+def _cut_out(objects: Sequence[Tensor], grid: Grid, foreground: Foreground, pixels: Tensor) -> list[Cutout]:
+    grids, region = Grids.stack([grid], CPU), torch.repeat_interleave(objects[0].new_tensor(list(map(len, objects))))
+    regions = Regions.of(region, torch.cat(list(objects)), len(objects))
+    [claimed], labels = (
+        find_outlines(regions, None, grids, foreground(grids), pixels[None]),
+        np.zeros(pixels.shape[1:], int),
+    )
+    for number, x, top, bottom in zip(*masks_of(claimed, labels.shape, 1, 0), strict=True):
+        labels[top:bottom, x] = number + 1
+    windows = ((number, window) for number, window in enumerate(ndimage.find_objects(labels), 1) if window)
+    return [Cutout(pixels[:, y, x].float(), to_torch(labels[y, x] == n, CPU, torch.float32)) for n, (y, x) in windows]

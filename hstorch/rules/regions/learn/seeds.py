@@ -37,7 +37,7 @@ def salient_direction(tokens: Tensor, salient: Tensor, classes: int) -> tuple[Te
     covariance = centred.T @ centred / len(tokens)
     covariance.diagonal().add_(RIDGE)
     weight = torch.linalg.solve(covariance, centred.T @ salient / len(tokens))
-    return SHARPNESS * weight, -SHARPNESS * (mean @ weight + salient_threshold(centred @ weight, classes))
+    return SHARPNESS * weight, -SHARPNESS * (mean @ weight + salient_threshold(to_numpy(centred @ weight), classes))
 
 
 def changes(grids: Sequence[Grid]) -> dict[int, Tensor]:

@@ -3,6 +3,7 @@
 import statistics
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from itertools import compress
 
 import torch
 from torch import Tensor
@@ -10,8 +11,9 @@ from torch import Tensor
 from hstorch.errors import LearningError
 from hstorch.features.base import Features
 from hstorch.features.vocabulary import Vocabulary
+from hstorch.images.bars import picture_boxes
 from hstorch.images.collection import Source
-from hstorch.images.decoding import Photo, on_host
+from hstorch.images.decoding import Photo
 from hstorch.ops.flat import flattened, rebuilt, saved
 from hstorch.ops.selection import spread_out
 from hstorch.rules.learn.corpus import FEWEST_IMAGES
@@ -22,6 +24,7 @@ from hstorch.rules.regions.gate import Gate
 from hstorch.rules.regions.grid import Grid, has_content
 from hstorch.rules.regions.learn.corpus import Photos, examples_of, photos_of
 from hstorch.rules.regions.learn.em import HardEM, Progress, nothing_found
+from hstorch.rules.regions.learn.finds import Finder
 from hstorch.rules.regions.learn.foreground import Cue, learn_closely, learn_foreground
 from hstorch.rules.regions.learn.groups import learn_groups
 from hstorch.rules.regions.learn.layout import Labelled
@@ -102,9 +105,9 @@ def _read(run: Run) -> tuple[Corpus, Progress]:
     )
 
     def summarised(usual: Sequence[tuple[int, Grid]]) -> list[tuple[Photos, Examples]]:
-        read = ((index, grids.get(index) or _as_needed(run, scale, index, grid)) for index, grid in usual)
-        examples = [examples_of(*each, fitted.even, len(order), settings, run.solver) for each in read]
-        return [(photos_of(usual, scale.foreground), Examples.cat(examples))] if usual else []
+        read = [(index, grids.get(index) or _as_needed(run, scale, index, grid)) for index, grid in usual]
+        find = Finder(settings, run.solver, run.device)
+        return [(photos_of(usual, scale.foreground), examples_of(read, fitted.even, len(order), find))] if usual else []
 
     def work(
         sources: list[Source], photos: list[Photo], features: Features
@@ -171,9 +174,10 @@ def _read_sample(run: Run, indices: list[int]) -> tuple[list[int], list[tuple[in
 
 
 def _grids(run: Run, sources: list[Source], photos: list[Photo], features: Features) -> list[tuple[int, Grid]]:
-    rows = zip(sources, on_host(photos), Grid.each(photos, features), strict=True)
-    reader, contrast = _reader(run), run.extractor.settings.contrast
-    return [(row[0].index, reader.unpadded(*row)[1]) for row in rows if has_content(row[1], contrast)]
+    assert features.grid is not None
+    reader, shown = _reader(run), has_content(photos, run.extractor.settings.contrast, run.device).tolist()
+    rows = zip(sources, photos, reader.each(photos, features.grid), picture_boxes(photos, run.device), strict=True)
+    return [(row[0].index, reader.unpadded(*row)[1]) for row in compress(rows, shown)]
 
 
 def _report_again(run: Run, unreadable: list[int]) -> None:

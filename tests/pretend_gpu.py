@@ -5,15 +5,18 @@ watches the calling thread only.
 """
 
 import traceback
+import warnings
 from collections import Counter
-from contextlib import ExitStack, contextmanager
+from contextlib import ExitStack, contextmanager, nullcontext
 from types import SimpleNamespace
 from unittest.mock import patch
 
 import torch
 from device_checks import one_thread
 from torch.overrides import TorchFunctionMode
+from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
+from torchvision.io import decode_jpeg
 
 GPU, CPU = torch.device("cuda", 15), torch.device("cpu")  # not a real one's index, whose constants are cached
 READS = {"item", "tolist", "__bool__", "__int__", "__float__", "__complex__", "__index__", "equal", "allclose"}
@@ -31,9 +34,11 @@ def on_gpu(value):
 class PretendGpu(TorchFunctionMode):
     def __init__(self):
         super().__init__()
+        self.recording = False
         self.waits = Counter()  # by the line of the package that caused them
 
     def wait(self):
+        assert not self.recording, "a CUDA graph can't wait"
         ours = [at for at in traceback.extract_stack() if "/hstorch/" in at.filename and "runtime/" not in at.filename]
         self.waits[f"{ours[-1].filename.rpartition('/hstorch/')[2]}:{ours[-1].lineno}" if ours else "caller"] += 1
 
@@ -48,7 +53,7 @@ class PretendGpu(TorchFunctionMode):
             facts = {"device": GPU, "is_cpu": False, "is_cuda": True}
             if (attribute := getattr(function.__self__, "__name__", "")) in facts:
                 return facts[attribute]
-        if name == "is_pinned":
+        if name in ("is_pinned", "record_stream"):
             return False
         kwargs.pop("pin_memory", None)
         if name in ("to", "cpu", "cuda"):
@@ -71,7 +76,7 @@ class PretendGpu(TorchFunctionMode):
         )
         there = on_gpu(tensor) if device is None else device.type == "cuda"
         crosses = there != on_gpu(tensor)
-        if crosses and not non_blocking:
+        if crosses and (self.recording or not non_blocking):
             self.wait()
         result = tensor.to(dtype or tensor.dtype, copy=crosses or kwargs.get("copy", False))
         return _marked(result) if there else result
@@ -96,6 +101,38 @@ class PretendGpu(TorchFunctionMode):
             assert not torch.are_deterministic_algorithms_enabled(), f"{name} along a dimension is not deterministic"
 
 
+class _Graph(TorchDispatchMode):
+    """Replays the operators that it recorded, on the same memory."""
+
+    def __init__(self, gpu):
+        super().__init__()
+        self.gpu, self.steps = gpu, []
+
+    def capture_begin(self, *_, **__):
+        self.gpu.recording = True
+        self.__enter__()
+
+    def capture_end(self):
+        self.gpu.recording = False
+        self.__exit__(None, None, None)
+
+    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
+        self.steps.append((operator, args, kwargs or {}, result := operator(*args, **(kwargs or {}))))
+        return result
+
+    def replay(self):
+        with torch._C.DisableTorchFunction(), _disable_current_modes():
+            for operator, args, kwargs, result in self.steps:
+                for kept, new in zip(*map(tree_leaves, (result, operator(*args, **kwargs))), strict=True):
+                    if isinstance(kept, torch.Tensor) and kept.data_ptr() != new.data_ptr():
+                        kept.copy_(new)
+
+
+def _decode_jpeg(files, mode, device):
+    with warnings.catch_warnings(action="ignore", category=DeprecationWarning):
+        return _marked(decode_jpeg(files, mode))
+
+
 def _asked(args, kwargs):
     if len(args) > 1 and isinstance(args[1], torch.Tensor):
         return GPU if on_gpu(args[1]) else CPU, args[1].dtype, False, None
@@ -117,16 +154,27 @@ def pretend_gpu():
         "device_count": lambda: GPU.index + 1,
         "current_device": lambda: GPU.index,
         "get_device_capability": lambda _: (9, 0),
-        "current_stream": lambda _: SimpleNamespace(synchronize=mode.wait, record_event=mode.event),
+        "current_stream": lambda _: SimpleNamespace(synchronize=mode.wait, record_event=mode.event, wait_stream=id),
+        "Stream": lambda *_, **__: SimpleNamespace(synchronize=mode.wait, wait_stream=id),
+        "stream": nullcontext,
+        "device": nullcontext,
+        "graph_pool_handle": tuple,
+        "CUDAGraph": lambda: _Graph(mode),
     }
     with ExitStack() as stack:
         stack.enter_context(patch.multiple(torch.cuda, **cuda))
         stack.enter_context(patch("torch.autocast", lambda device_type, *args, **more: autocast("cpu", *args, **more)))
+        stack.enter_context(patch("torchvision.io.decode_jpeg", _decode_jpeg))
         # Modules then take new parameters, where they would otherwise keep the old ones with new data.
         stack.enter_context(patch("torch.__future__.get_overwrite_module_params_on_conversion", lambda: True))
         stack.enter_context(patch("torch.nn.modules.module.Parameter", _parameter))
         with one_thread(), mode:
             yield mode
+
+
+def any_gpu():
+    """A real one if there is one."""
+    return nullcontext() if torch.cuda.is_available() else pretend_gpu()
 
 
 def on_both(function, *arguments):

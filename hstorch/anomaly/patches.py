@@ -5,21 +5,25 @@ from typing import Self
 
 import torch
 import torch.nn.functional as F
-from kornia.color import rgb_to_lab
 from torch import Tensor
 
 from hstorch.features.base import TokenGrid
 from hstorch.images.pixels import Pixels
 from hstorch.ops.batch import Batch
 from hstorch.ops.cells import Cells
+from hstorch.ops.constants import values_on
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import lattice
 from hstorch.ops.pca import Projection
 from hstorch.ops.selection import spread_out
+from hstorch.runtime.graphs import replayed
 
 DIMENSIONS, STAND_INS = 128, 64
 SAMPLE = 12_000  # tokens that the principal axes are fitted to
 SUBCELLS = 2  # along each side of a token, for its colours
+# From linear sRGB to XYZ over that of white, and from the cube roots of those to CIELAB over 100.
+TO_XYZ = (0.433946, 0.376214, 0.189825), (0.212671, 0.71516, 0.072169), (0.017757, 0.109469, 0.872705)
+TO_LAB = (0.0, 1.16, 0.0), (5.0, -5.0, 0.0), (0.0, 2.0, -2.0)
 
 
 @dataclass(frozen=True)
@@ -49,6 +53,7 @@ class Encoder:
         unit = F.normalize(sample - sample.mean(0), dim=2)
         return cls(sample.mean(0), Projection.fit(unit.flatten(1), DIMENSIONS).axes)
 
+    @replayed
     def __call__(self, grid: TokenGrid, rgb: Tensor) -> Patches:
         """With the colours (B, 3, N, SUBCELLS²). Tokens that are zero, as outside a region, are not valid."""
         cells = replace(grid.cells, valid=grid.tokens[:, -1].any(2))
@@ -58,7 +63,14 @@ class Encoder:
         weak, strong = codes.tensor_split([STAND_INS], 2)
         rest = (1 - strong.square().sum(2, keepdim=True)).relu().sqrt()
         codes = torch.cat([F.normalize(weak, dim=2) * rest, strong], 2)
-        return Patches(cells, codes.half(), (rgb_to_lab(rgb).permute(0, 2, 3, 1) / 100).half())
+        return Patches(cells, codes.half(), lab_of(rgb.permute(0, 2, 3, 1)).half())
+
+
+def lab_of(rgb: Tensor) -> Tensor:
+    """(..., 3) CIELAB over 100, from sRGB from 0 to 1. kornia's waits for a GPU four times."""
+    to_xyz, to_lab = (values_on(each, rgb.device, rgb.dtype) for each in (TO_XYZ, TO_LAB))
+    xyz = torch.where(rgb > 0.04045, ((rgb + 0.055) / 1.055) ** 2.4, rgb / 12.92) @ to_xyz.T
+    return (torch.where(xyz > 0.008856, xyz ** (1 / 3), 7.787 * xyz + 4 / 29) - 4 / 29) @ to_lab.T
 
 
 def colours_of(cells: Cells, pixels: Pixels) -> Tensor:

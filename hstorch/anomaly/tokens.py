@@ -13,6 +13,7 @@ from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
 from hstorch.ops.selection import kth_least
 from hstorch.ops.statistics import mean_of
+from hstorch.runtime.graphs import replayed
 
 TOKEN_CHECKS = {  # each with the least by which good photos are taken to vary
     "appearance": 0.01,  # something that no good photo shows anywhere
@@ -50,9 +51,10 @@ class Memory:
         scores = memory.scores_of(own, bank.patches.cells)
         return replace(memory, leeway=scores / scores.quantile(0.75, 0).maximum(least_spreads(scores)))
 
+    @replayed
     def excess(self, matches: TokenMatches, cells: Cells) -> Tensor:
         """(B, checks, N) For each of TOKEN_CHECKS."""
-        distance = distances(matches, self.rank)
+        distance = distances(matches, self.rank, kin := _kin(matches, self.rank))
         usual = self.usual.expand(len(matches), -1, -1, -1)
 
         # Where the matched tokens were themselves hard to match, as on clutter or a highlight, more is allowed.
@@ -71,7 +73,8 @@ class Memory:
 
         excess = torch.cat([anywhere, torch.cat([in_place, among_kin], 1) * known], 1) * (distance < FAR)
         # A variant with few examples is matched less well, as those examples were.
-        leeway = self.leeway[_kin(matches, 1)[:, :3]].quantile(0.5, 1, interpolation="lower").clamp(min=1)
+        theirs = self.leeway[kin[:, :3]].sort(1).values
+        leeway = theirs[:, (theirs.shape[1] - 1) // 2].clamp(min=1)
         return cells.blurred(_without_spikes(excess.mT, cells), BLUR).mT.relu() * (self.gain / leeway)[..., None]
 
     def colours(self, patches: Patches, matches: TokenMatches) -> Tensor:
@@ -101,9 +104,9 @@ def least_spreads(like: Tensor) -> Tensor:
     return like.new_tensor(list(TOKEN_CHECKS.values()))
 
 
-def distances(matches: TokenMatches, rank: int) -> Tensor:
+def distances(matches: TokenMatches, rank: int, kin: Tensor | None = None) -> Tensor:
     """(B, checks, N) FAR where there is nothing to compare with."""
-    among_kin = matches.local.take_along_dim(_kin(matches, rank)[..., None], 1)
+    among_kin = matches.local.take_along_dim((_kin(matches, rank) if kin is None else kin)[..., None], 1)
     return torch.stack(
         [kth_least(each, rank) for each in (matches.anywhere, matches.local, matches.reverse, among_kin)], 1
     )

@@ -24,6 +24,7 @@ from hstorch.images.resizing import Shape, changed_each, resampled
 from hstorch.ops.cells import Cells
 from hstorch.ops.constants import values_on
 from hstorch.runtime.arrays import sent, to_torch
+from hstorch.runtime.graphs import replayed
 from hstorch.runtime.precision import token_dtype
 from hstorch.settings.features import NETWORK, FeatureSettings
 
@@ -117,6 +118,7 @@ class Backbone(Extractor):
         squares = pixels.unflatten(2, (-1, self.patch)).unflatten(4, (-1, self.patch))
         return squares.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
 
+    @replayed
     def _encode(
         self, patches: Tensor, shapes: Sequence[Shape], inside: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None]:

@@ -200,14 +200,14 @@ class SceneLearner:
         if scene.appearance.has_points:
             under = scene.appearance.under(chosen, shown.places) & shown.cells.valid[:, None]
             support = Support.of(shown, scene.appearance.smallest(under), scene.structure.backdrop)
-        return WholePhotos(encoder, patches, Bank(shown, frames_of(shown, chosen, scene), views), support)
+        return WholePhotos(encoder, patches, Bank(shown, frames_of(scene, shown, chosen), views), support)
 
     @cached_property
     def _matches(self) -> TokenMatches:
         """Of each photo in the whole bank. The fits share this slow step."""
         whole = self.whole
         assert whole is not None
-        frames, held_out = frames_of(whole.patches, self.chosen, self.scene), self.batch.held_out
+        frames, held_out = frames_of(self.scene, whole.patches, self.chosen), self.batch.held_out
 
         def match(rows: range) -> TokenMatches:
             part = slice(rows.start, rows.stop)

@@ -6,6 +6,7 @@ import json
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -40,6 +41,7 @@ from hstorch.images.names import without_folders
 from hstorch.model import LearntModel
 from hstorch.ops.flat import rebuilt
 from hstorch.pipeline import Job
+from hstorch.runtime.graphs import Graphs
 from hstorch.settings.hso import CONTEXTS, HsoSettings
 from hstorch.storage.checkpoint import Checkpoint
 
@@ -180,10 +182,12 @@ class SceneModel(LearntModel):
         options, good = Job.of(**job), list(self.good_photos)
 
         def findings(sources: list[Source], photos: list[Photo]) -> list[Finding]:
-            shown, conditions, seen = self.observed(photos, context, options)
-            found = judge.findings(
-                [each.name for each in sources], shown, conditions, seen, self.inspector.evidence(seen)
-            )
+            alone = len(photos) == 1 and self.device.type == "cuda"
+            with self.derived("graphs", lambda: Graphs(self.device)).in_use() if alone else nullcontext():
+                conditions, seen = self.observed(photos, context, options)
+                names = [each.name for each in sources]
+                found = judge.findings(names, photos, conditions, seen, self.inspector.evidence(seen))
+            shown = on_host(photos) if keep_images else photos
             return [
                 replace(
                     each,
@@ -199,20 +203,20 @@ class SceneModel(LearntModel):
 
     def observed(
         self, photos: Sequence[Photo], context: str, job: Job, held_out: Tensor | None = None
-    ) -> tuple[list[Photo], list[Conditions], Observation]:
-        """The photos on the host, how each was taken, and what is in it; without what is `held_out` (B, 3) for it."""
-        inspector, extractor, shown = self.inspector, self.extractor, on_host(photos)
+    ) -> tuple[list[Conditions], Observation]:
+        """How each photo was taken, and what is in it; without what is `held_out` (B, 3) for it."""
+        inspector, extractor = self.inspector, self.extractor
         conditions = [Conditions(0)] * len(photos)
         if good := list(self.good_photos.values()):
             busy = min(self._watched_shares, default=1) < BUSY_BELOW
             usual = self.derived("usual", lambda: UsualConditions(good, self.structure.region, busy))
-            conditions = list(map(usual, shown))
+            conditions = usual(photos)
         if inspector.dense is not None:  # the check on pixels fits its own light
             photos = within(relit(photos, [shot.gain for shot in conditions]), extractor.region)
         features = job.features(extractor, photos, self.device)
         batch = PhotoBatch.unseen(photos, features, extractor.image_size, inspector.scene.projection)
         batch = batch if held_out is None else replace(batch, held_out=held_out)
-        return shown, conditions, inspector.observe(self.names, batch, photos, extractor, context)
+        return conditions, inspector.observe(self.names, batch, photos, extractor, context)
 
     def recalibrated(
         self, images: Images | None = None, *, false_alarm_rate: float | None = None, keep: bool = True, **job: Any
@@ -230,7 +234,7 @@ class SceneModel(LearntModel):
             options = Job.of(**job)
 
             def scored(sources: list[Source], photos: list[Photo]) -> tuple[list[Source], dict[str, Tensor]]:
-                seen = self.observed(photos, "hso", options)[2]
+                seen = self.observed(photos, "hso", options)[1]
                 return sources, calibration_scores(seen, self.inspector.evidence(seen))
 
             listed_images = Collection.of(images) if isinstance(images, str | os.PathLike) else in_full_batches(images)

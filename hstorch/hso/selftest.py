@@ -58,14 +58,14 @@ def self_test(model: SceneModel, training_set: TrainingSet, good: Tensor, job: J
     photos = {number: model.extractor.read(training_set.sources[number]) for number in chosen}
     trials = list[Trial]()
     for number, photo in photos.items():
-        seen = model.observed([photo], "hso", job, held_out[[number]])[2]
+        seen = model.observed([photo], "hso", job, held_out[[number]])[1]
         trials += _trials(number, seen, [(width, width / size.max()) for width in widths], side, random)
 
     def caught(some: Sequence[Trial]) -> list[bool]:
         painted = [marked(photos[t.photo], (each[3] for each in t.marks), model.extractor.close) for t in some]
-        shown, conditions, seen = model.observed(painted, "hso", job, held_out[[trial.photo for trial in some]])
+        conditions, seen = model.observed(painted, "hso", job, held_out[[trial.photo for trial in some]])
         evidence, hits = model.inspector.evidence(seen), []
-        findings = judge.findings([""] * len(some), shown, conditions, seen, evidence)
+        findings = judge.findings([""] * len(some), painted, conditions, seen, evidence)
         for row, trial in enumerate(some):
             maps = {name: each.map[row] for name, each in evidence.items() if each.map is not None}
             for *_, mark in trial.marks:

@@ -26,7 +26,9 @@ def resized(pixels: Tensor, shape: Sequence[int]) -> Tensor:
         return F.interpolate(
             pixels.contiguous(memory_format=torch.channels_last), shape, mode="bilinear", antialias=True
         )
-    return resampled(pixels.float(), shape).round_().byte()
+    # Rounded after each axis, as there, so that a photo has nearly the same bytes on any device.
+    across = resampled(pixels.float(), (pixels.shape[2], shape[1])).add_(0.5).floor_()
+    return resampled(across, shape).add_(0.5).byte()
 
 
 def resampled(values: Tensor, shape: Sequence[int]) -> Tensor:
@@ -42,7 +44,7 @@ def changed_each(
 ) -> list[Tensor]:
     """`change` takes a stack (n, 3, H, W) of images that have one shape and one key, and their numbers."""
     results = list(images)
-    for numbers, stack in _stacks(images, keys):
+    for numbers, stack in stacks(images, keys):
         for number, each in zip(numbers, change(stack, numbers).unbind(), strict=True):
             results[number] = each
     return results
@@ -65,7 +67,7 @@ def padded(images: Sequence[Tensor], device: torch.device, shape: Shape | None =
     return canvas
 
 
-def _stacks(images: Sequence[Tensor], keys: Sequence[Hashable]) -> Iterator[tuple[list[int], Tensor]]:
+def stacks(images: Sequence[Tensor], keys: Sequence[Hashable]) -> Iterator[tuple[list[int], Tensor]]:
     """A CPU gains nothing from a stack, and takes its images one by one."""
     groups = defaultdict(list)
     for number, (image, key) in enumerate(zip(images, keys, strict=True)):

@@ -17,6 +17,7 @@ from hstorch.ops.kmeans import spherical_kmeans
 from hstorch.ops.pca import Projection
 from hstorch.ops.statistics import mean_of, median_of
 from hstorch.runtime.arrays import to_numpys, to_torch
+from hstorch.runtime.graphs import replayed
 
 DIMENSIONS = 32
 MOST = 6  # components, and words for the ground
@@ -43,6 +44,7 @@ class Components:
         tokens = grid.tokens[:, -1]
         return F.normalize((tokens - self.mean) @ self.axes, dim=2) * tokens.any(2, keepdim=True)
 
+    @replayed
     def members(self, codes: Tensor, cells: Cells) -> Tensor:
         """(B, C, N) Each component's tokens."""
         numbers = torch.arange(len(self), device=codes.device)[:, None]
@@ -50,15 +52,19 @@ class Components:
 
     def find(self, members: Tensor, cells: Cells) -> Detections:
         """(B, C) The boxes around their `members`, without specks beside a larger piece."""
-        table = np.zeros((*members.shape[:2], 5), np.float32)
-        for rows, masks, shape, size in zip(table, *to_numpys(members, cells.shape, cells.size), strict=True):
-            for row, mask in zip(rows, masks[:, : shape.prod()].reshape(-1, *shape), strict=True):
-                pieces, _ = ndimage.label(mask, np.ones((3, 3)))
-                sizes = np.bincount(pieces[mask], minlength=1)
-                xy = np.argwhere((sizes >= max(2, sizes.max() / 4))[pieces])[:, ::-1]
-                low, high = (xy.min(0), xy.max(0) + 1) if len(xy) else (0, 1)
-                row[:] = len(xy), *(high + low) * size / 2, *(high - low) * size / 2
-        area, x, y, across, down = to_torch(table, members.device).unbind(2)
+        member, xy, size = to_numpys(members & cells.valid[:, None], cells.position, cells.size)
+        photo, component, token = member.nonzero()
+        x, y = xy[photo, token].T
+        masks = np.zeros((*member.shape[:2], y.max(initial=0) + 1, x.max(initial=0) + 1), bool)
+        masks[photo, component, y, x] = True
+        pieces = ndimage.label(masks, np.pad(np.ones((1, 1, 3, 3)), [(1, 1), (1, 1), (0, 0), (0, 0)]))[0]
+        sizes = np.bincount(pieces[masks], minlength=1)[pieces]
+        masks = sizes >= np.maximum(2, sizes.max((2, 3), keepdims=True) / 4)
+        count, lines = masks.sum((2, 3))[..., None], (masks.any(2), masks.any(3))
+        low = np.stack([each.argmax(2) for each in lines], 2)
+        high = np.where(count, np.stack([each.shape[2] - each[..., ::-1].argmax(2) for each in lines], 2), 1)
+        table = np.concatenate([count, (high + low) * size[:, None] / 2, (high - low) * size[:, None] / 2], 2)
+        area, x, y, across, down = to_torch(table, members.device, torch.float32).unbind(2)
         share, pose = area / self.area, Pose(torch.ones_like(x) + 0j, torch.complex(x, y))
         return Detections.of(pose, torch.complex(across, down), share.minimum(1 / share), share >= LOST, aligned=False)
 

@@ -17,12 +17,13 @@ from torch import Tensor
 from hstorch.instances.detections import WHOLE
 from hstorch.instances.shapes import RIM, UPRIGHT, Found, Mapper, Shapes, ThingMap, at_all_angles, square_of
 from hstorch.ops.batch import Batch
-from hstorch.ops.geometry import Pose, bounds, lattice
+from hstorch.ops.geometry import Pose, bounds
 from hstorch.ops.pca import with_fixed_signs
 from hstorch.ops.selection import spread_out
 from hstorch.rules.regions.detector import placeless
 from hstorch.rules.regions.foreground import per_token
 from hstorch.rules.regions.grid import FINE, Grid
+from hstorch.rules.regions.grids import Grids
 from hstorch.rules.regions.learn.foreground import co_trained, learn_place_axes, salient_foreground
 from hstorch.rules.regions.learn.foreground import sampled as some_of
 from hstorch.runtime.arrays import CPU, to_numpy, to_torch
@@ -52,14 +53,17 @@ class Pieces(Batch):
     look: Tensor  # (N, d) its mean token, of unit length
 
 
-def learn_shapes(grids: Sequence[Grid], extents: Tensor) -> tuple[Mapper, Shapes, list[Found]] | None:
+def learn_shapes(grids: Sequence[Grid], extents: Sequence[complex]) -> tuple[Mapper, Shapes, list[Found]] | None:
     """With the instances in each photo. None unless the photos' foreground is things of a few clear kinds.
 
     What is only fairly salient is as a rule the halo or the shadow of things. It is taken for a plain part of them if
     that halves the doubt, or if no kinds show without it.
     """
     mappers = filter(None, (_mapper(grids, classes) for classes in (3, 2)))
-    readings = [(mapper, list(map(mapper, grids, extents))) for mapper in mappers]
+    readings = [
+        (mapper, [mapper(Grids.stack([grid], CPU), extent) for grid, extent in zip(grids, extents, strict=True)])
+        for mapper in mappers
+    ]
     if len(readings) > 1 and _haze(readings[1][1]) < _haze(readings[0][1]) / 2:
         readings.reverse()
     return next(filter(None, (_kinds(*reading, grids) for reading in readings)), None)
@@ -67,7 +71,7 @@ def learn_shapes(grids: Sequence[Grid], extents: Tensor) -> tuple[Mapper, Shapes
 
 def _haze(maps: Sequence[ThingMap]) -> float:
     """The foreground's share of doubt."""
-    foreground = torch.cat([each.values[0].flatten() for each in maps])
+    foreground = torch.cat([each.values[0, 0].flatten() for each in maps])
     return float((foreground * (1 - foreground)).sum() / foreground.sum())
 
 
@@ -78,7 +82,7 @@ def _kinds(
     kinds = [_congealed(each, maps) for each in _groups(pieces) if 3 * len(each.photo.unique()) > len(maps)]
     while kinds:
         shapes = Shapes.cat(kinds)
-        found = [shapes.find(each) for each in maps]
+        found = [shapes.find(each)[0] for each in maps]
         if not (unclear := [number for number in range(len(kinds)) if not _is_clear(number, found)]):
             left = torch.stack([_left_over(shapes, *each) for each in zip(found, maps, strict=True)])
             return (mapper, shapes, found) if left.quantile(0.75) < 1 / 2 else None
@@ -101,7 +105,7 @@ def _mapper(grids: Sequence[Grid], classes: int) -> Mapper | None:
 
 
 def _labels(photo: ThingMap) -> NDArray[Any]:
-    return np.asarray(ndimage.label(to_numpy(photo.values[0]) > 0.5)[0])
+    return np.asarray(ndimage.label(to_numpy(photo.values[0, 0]) > 0.5)[0])
 
 
 def _alone(photo: ThingMap, label: int) -> ThingMap:
@@ -117,7 +121,7 @@ def _pieces(number: int, photo: ThingMap, grid: Grid, mapper: Mapper) -> Pieces:
     # What runs from one side of the photo to the other is a material, such as a plank, and has no shape of its own.
     large = np.setdiff1d(large, [*np.intersect1d(labels[0], labels[-1]), *np.intersect1d(labels[:, 0], labels[:, -1])])
     masks = to_torch(labels == large[:, None, None], CPU).float()
-    points = (lattice(photo.extent / 2, *labels.shape) + photo.extent / 2).flatten()
+    points = photo.places(*labels.shape).flatten()
     weight = F.normalize(masks.flatten(1), p=1)
     spokes = points - (middle := (weight * points).sum(1))[:, None]
     spread, skew = (weight * spokes.abs().square()).sum(1), (weight * spokes.square()).sum(1).abs()
@@ -166,7 +170,7 @@ def _congealed(group: Pieces, maps: Sequence[ThingMap]) -> Shapes:
     free = (1 / MOST_SCALE, MOST_SCALE)
 
     def cuts(pose: Pose) -> Tensor:
-        return torch.cat([photo.cut(one, radius) for photo, one in zip(photos, pose.split(1), strict=True)])
+        return torch.cat([photo.cut(one[None], radius)[0] for photo, one in zip(photos, pose.split(1), strict=True)])
 
     pose = Pose(torch.ones_like(group.middle), group.middle)
     as_they_lie = cuts(pose)
@@ -175,7 +179,8 @@ def _congealed(group: Pieces, maps: Sequence[ThingMap]) -> Shapes:
         turns, turned = at_all_angles(template)
         fit = as_they_lie.flatten(1) @ F.normalize(turned.flatten(1)).T * torch.where(turns == 1, UPRIGHT, 1.0)
         shape, start = Shapes.of(template, radius, False, free), Pose(turns[fit.argmax(1)], group.middle)
-        pose = Pose.cat([shape.refined(0, photo, each) for photo, each in zip(photos, start.split(1), strict=True)])
+        pairs, first = zip(photos, start[:, None].split(1), strict=True), group.label.new_zeros(1, 1)
+        pose = Pose.cat([shape.refined(first, photo, each) for photo, each in pairs])[:, 0]
         pose = replace(pose, turn=pose.turn / (pose.turn.sgn().sum().sgn() * pose.turn.abs().median()))
         template = cuts(pose).mean(0)
 
@@ -197,6 +202,8 @@ def _is_clear(kind: int, found: Sequence[Found]) -> bool:
 
 def _left_over(shapes: Shapes, found: Found, photo: ThingMap) -> Tensor:
     """() The largest piece of the photo's foreground that is no instance, over the area of the smallest kind."""
-    labels, _ = ndimage.label(to_numpy((photo.values[0] > 0.5) & (shapes.painted(found, photo).sum(0) < RIM)))
+    labels, _ = ndimage.label(
+        to_numpy((photo.values[0, 0] > 0.5) & (shapes.painted(found[None], photo)[0].sum(0) < RIM))
+    )
     largest = np.bincount(labels.ravel())[1:].max(initial=0) / labels.size * photo.extent.real * photo.extent.imag
-    return largest / (shapes.template[:, 0].mean((1, 2)) * (2 * shapes.radius).square()).min()
+    return float(largest) / (shapes.template[:, 0].mean((1, 2)) * (2 * shapes.radius).square()).min()

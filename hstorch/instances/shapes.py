@@ -13,14 +13,16 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.images.resizing import resampled
 from hstorch.ops.batch import Batch
-from hstorch.ops.constants import kept
+from hstorch.ops.constants import constant, kept, values_on
 from hstorch.ops.filters import dilated, smooth
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import Pose, lattice, sampled
 from hstorch.rules.regions.foreground import Foreground
-from hstorch.rules.regions.grid import Grid
-from hstorch.runtime.arrays import CPU
+from hstorch.rules.regions.grids import Grids
+from hstorch.runtime.arrays import CPU, sent
+from hstorch.runtime.graphs import replayed
 
 COLOUR = 4.0  # the weight of colours beside the foreground's probability
 SIDE = 48  # cells of a template
@@ -30,24 +32,29 @@ STEPS = 6  # of Gauss-Newton
 PIECE = 0.25  # the least share of its kind that an instance has
 ALIKE = 0.65  # likewise, counting only the places where the photo has foreground
 KEPT = 0.7  # of a peak's share, below which it waits for the next search
+APART = 0.05  # of a peak's mask: if a better one covers more, it waits for that one
 RIM = 0.3  # the probability of foreground down to which a template reaches
 UPRIGHT = 1.05  # the factor by which a kind that keeps its angle must fit better at another
 
 
 @dataclass(frozen=True)
 class ThingMap:
-    """One photo's map x."""
+    """The maps x of photos of one size."""
 
-    values: Tensor  # (C, h, w) the first channel is the foreground itself
-    extent: Tensor  # () complex: the photo's width and height
+    values: Tensor  # (B, C, h, w) the first channel is the foreground itself
+    extent: complex  # their width and height
 
-    def at(self, points: Tensor) -> Tensor:
-        """(N, C, ...) At complex points (N, ...)."""
-        return sampled(self.values, points - self.extent / 2, self.extent / 2)
+    def places(self, rows: int, columns: int) -> Tensor:
+        """(rows, columns) complex: the middles of so many cells."""
+        return _places(self.extent, rows, columns, self.values.device)
 
     def cut(self, pose: Pose, radius: Tensor) -> Tensor:
-        """(N, C, SIDE, SIDE) The squares around poses (N,), upright."""
-        return self.at(pose.apply(square_of(radius).flatten()).view(-1, SIDE, SIDE))
+        """(B, N, C, SIDE, SIDE) The squares around poses (B, N), upright."""
+        points = Pose(pose.turn * radius, pose.shift - self.extent / 2).apply(_square(radius.device).flatten())
+        at = torch.view_as_real(points) * values_on(
+            (2 / self.extent.real, 2 / self.extent.imag), radius.device, radius.dtype
+        )
+        return F.grid_sample(self.values, at, align_corners=False).transpose(1, 2).unflatten(3, (SIDE, SIDE))
 
 
 @dataclass(frozen=True)
@@ -56,24 +63,29 @@ class Mapper:
     ground: Tensor = saved("ground")  # (D,) its mean token
     axes: Tensor = saved("axes")  # (D, d) along which the tokens of things lie
 
-    def __call__(self, grid: Grid, extent: Tensor) -> ThingMap:
-        fine = self.foreground.fine(grid)
-        tokens = (F.normalize(grid.tokens.float() - self.ground, dim=2) @ self.axes).permute(2, 0, 1)
-        colours = grid.colours.permute(2, 0, 1) / grid.colours.float().mean().clamp(min=1)
-        colours = (
-            colours / (1 + colours) - 0.5
-        )  # which the level of the light doesn't change, and highlights can't rule
-        looks = torch.cat([fine.new_ones(1, *fine.shape), F.interpolate(tokens[None], fine.shape, mode="bilinear")[0]])
-        return ThingMap(fine * torch.cat([looks, COLOUR * colours]), extent)
+    @replayed
+    def __call__(self, grids: Grids, extent: complex) -> ThingMap:
+        """For grids of one shape."""
+        fine, colours = self.foreground(grids)[:, None], grids.colours.permute(0, 3, 1, 2).float()
+        tokens = (F.normalize(grids.tokens - self.ground, dim=3) @ self.axes).permute(0, 3, 1, 2)
+        # The level of the light doesn't change these, and highlights can't rule them.
+        colours = colours / (colours + colours.mean((1, 2, 3), keepdim=True).clamp(min=1)) - 0.5
+        looks = torch.ones_like(fine), F.interpolate(tokens, fine.shape[2:], mode="bilinear"), COLOUR * colours
+        return ThingMap((fine * torch.cat(looks, 1)).contiguous(), extent)
 
 
 @dataclass(frozen=True)
 class Found(Batch):
-    """The instances in one photo, the best first."""
+    """The instances in some photos (B, N) or in one (N,), the best first."""
 
-    kind: Tensor  # (N,)
-    pose: Pose  # (N,)
-    share: Tensor  # (N,) v
+    kind: Tensor  # -1 for padding
+    pose: Pose
+    share: Tensor  # v
+
+    def only(self, kept: Tensor) -> "Found":
+        """Those in a mask (B, N), with as little padding as can be."""
+        order = (~kept).argsort(dim=1, stable=True)[:, : int(kept.sum(1).max())]
+        return replace(self, kind=self.kind.where(kept, -1)).map(lambda values: values.gather(1, order))
 
 
 @dataclass(frozen=True)
@@ -88,24 +100,30 @@ class Shapes(Batch):
         """One kind."""
         return cls(template, radius, torch.tensor(turns, device=CPU), radius.new_tensor(scales))[None]
 
-    def find(self, photo: ThingMap) -> Found:
-        """By matching pursuit: each instance is taken off the map, and the search goes on in what is left."""
-        found: list[Found] = []
-        weight = self.template.square().sum((1, 2, 3)) * self.radius.square()
-        while True:
-            before, peaks = len(found), Found.cat([self._peaks(kind, photo) for kind in range(len(self))])
-            # Whole things come first, or a large kind would pass for a clump of small ones.
-            order = (weight[peaks.kind] * peaks.share.clamp(max=1) ** 4).argsort(descending=True, stable=True)
-            for peak in peaks[order].split(1):
-                if self._shares(peak, photo)[0] < KEPT * peak.share:  # it lay on a better one
-                    continue
-                one = replace(peak, pose=self.refined(int(peak.kind), photo, peak.pose))
-                _, share, likeness = self._shares(one, photo)
-                if share >= PIECE and likeness >= ALIKE:
-                    found.append(replace(one, share=share[None]))
-                    photo = replace(photo, values=photo.values * (self.painted(one, photo) < RIM))
-            if len(found) == before:
-                return Found.cat([*found, peaks[:0]])
+    def find(self, photos: ThingMap) -> Found:
+        """By matching pursuit: instances are taken off the map, and the search goes on in what is left.
+
+        All peaks that lie under no better one are tried at once, so the steps don't grow with the things or the photos.
+        """
+        found, searching = list[Found](), True
+        while searching:
+            peaks, searching = self._peaks(photos), False
+            found.append(peaks[:, :0])
+            while peaks.kind.shape[1]:
+                masks = self.painted(peaks, photos, 2).flatten(2)
+                waiting = ((masks @ masks.mT).triu(1) > APART * masks.sum(2)[:, None]).any(1)
+                tried, peaks = peaks.only((peaks.kind >= 0) & ~waiting), peaks.only(waiting)
+                tried = replace(tried, pose=self.refined(tried.kind, photos, tried.pose))
+                _, share, likeness = self._shares(tried, photos)
+                found.append(
+                    replace(tried, share=share).only((tried.kind >= 0) & (share >= PIECE) & (likeness >= ALIKE))
+                )
+                if found[-1].kind.shape[1]:
+                    photos, searching = replace(photos, values=photos.values * self._free(found[-1], photos)), True
+                if peaks.kind.shape[1]:  # less those that lay on a better one
+                    peaks = peaks.only((peaks.kind >= 0) & (self._shares(peaks, photos)[0] >= KEPT * peaks.share))
+        every = Found.cat(found, 1)
+        return every.only(every.kind >= 0)
 
     def outline(self, kind: int, side: int) -> tuple[Tensor, Tensor]:
         """Half the sides () of a kind's box, complex, and its mask (side, side) over that."""
@@ -113,69 +131,106 @@ class Shapes(Batch):
         half = torch.view_as_complex(torch.view_as_real(square_of(radius)[mask[0] > 0.5]).abs().amax(0) + radius / SIDE)
         return half, (sampled(mask, lattice(half, side, side)[None], radius * (1 + 1j))[0, 0] > 0.5).float()
 
-    def painted(self, found: Found, photo: ThingMap) -> Tensor:
-        """(N, h, w) Each instance's usual mask, on the photo's map."""
-        points = lattice(photo.extent / 2, *photo.values.shape[1:]) + photo.extent / 2
-        local = found.pose.undo(points.flatten()) / self.radius[found.kind, None]
-        at = torch.view_as_real(local).view(len(found), *points.shape, 2)
-        return F.grid_sample(self.template[found.kind, :1], at, align_corners=False)[:, 0]
+    def painted(self, found: Found, photos: ThingMap, step: int = 1) -> Tensor:
+        """(B, N, h, w) Each instance's usual mask, on every `step`-th cell of its photo's map."""
+        points = photos.places(*(side // step for side in photos.values.shape[2:]))
+        local = Pose(found.pose.turn * self.radius[found.kind], found.pose.shift).undo(points.flatten())
+        masks = self.template[:, :1][found.kind.flatten()] * (found.kind >= 0).view(-1, 1, 1, 1)
+        at = torch.view_as_real(local).view(len(masks), *points.shape, 2)
+        return F.grid_sample(masks, at, align_corners=False).view(*found.kind.shape, *points.shape)
 
-    def refined(self, kind: int, photo: ThingMap, pose: Pose) -> Pose:
-        """Poses (N,) after inverse compositional Lucas-Kanade, with the share v left free."""
-        radius, (least, most), (solver, energy) = self.radius[kind], self.scales[kind], self._solver(kind)
+    def _free(self, found: Found, photos: ThingMap) -> Tensor:
+        """(B, 1, h, w)"""
+        return self.painted(found, photos).amax(1, keepdim=True) < RIM
+
+    @replayed
+    def refined(self, kind: Tensor, photos: ThingMap, pose: Pose) -> Pose:
+        """Poses (B, N) after inverse compositional Lucas-Kanade, with the share v left free."""
+        radius, (least, most) = self.radius[kind], self.scales[kind].unbind(2)
         for _ in range(STEPS):
-            cut = photo.cut(pose, radius).flatten(1)
-            step = torch.view_as_complex((cut @ solver / (cut @ energy).clamp(min=PIECE)[:, None]).view(-1, 2, 2))
-            turn = pose.turn * (-step[:, 0]).exp()
-            pose = Pose(turn.sgn() * turn.abs().clamp(least, most), pose.shift - turn * step[:, 1] * radius)
+            warp, share = _of_kind(photos.cut(pose, radius), self._solvers(), kind).split([4, 1], 2)
+            step = torch.view_as_complex((warp / share.clamp(min=PIECE)).unflatten(2, (2, 2)))
+            turn = pose.turn * (-step[..., 0]).exp()
+            pose = Pose(turn.sgn() * turn.abs().clamp(least, most), pose.shift - turn * step[..., 1] * radius)
         return pose
 
     @kept
-    def _solver(self, kind: int) -> tuple[Tensor, Tensor]:
-        """What takes a flat cut to the four parameters of its warp (C SIDE², 4), and to its share (C SIDE²,)."""
-        template, points = self.template[kind], square_of(self.radius.new_ones(()))
+    def _solvers(self) -> Tensor:
+        """(K, 5, C SIDE²) What takes a flat cut to the four parameters of its warp, and to its share."""
+        return torch.stack([self._solver(template) for template in self.template])
+
+    def _solver(self, template: Tensor) -> Tensor:
+        points = _square(template.device)
         down, across = torch.gradient(smooth(template, 1.0), spacing=2 / SIDE, dim=(1, 2))
         moves = torch.stack([points, 1j * points, 1 + 0 * points, 1j + 0 * points])[:, None]
         basis = torch.cat([across * moves.real + down * moves.imag, template[None]]).flatten(1)
         gram = basis @ basis.T
         # The ridge holds a round thing at its angle.
         gram.diagonal()[:4] += 0.01 * gram.diagonal()[:4].mean()
-        solver = torch.linalg.solve(gram, basis).T
-        return solver[:, :4].contiguous(), basis[4] / basis[4].square().sum()
+        return torch.cat([torch.linalg.solve(gram, basis)[:4], basis[4:] / basis[4].square().sum()])
 
-    def _peaks(self, kind: int, photo: ThingMap) -> Found:
+    def _peaks(self, photos: ThingMap) -> Found:
         """The local maxima of v over places, each at its best angle."""
-        cells = float(self.radius[kind] / photo.extent.real) * photo.values.shape[2]
-        pitch, turns, kernels = self._kernels(kind, min(COARSE, 2 * round(cells) + 1))
-        shape = [max(1, round(float(side / pitch))) for side in (photo.extent.imag, photo.extent.real)]
-        coarse = F.interpolate(photo.values[None], shape, mode="bilinear", antialias=True)
-        shares = F.conv2d(coarse, kernels, padding="same")[0]
-        favoured = torch.where((turns == 1) & ~self.turns[kind], UPRIGHT, 1.0)
-        best, angle = (shares * favoured[:, None, None]).max(0)
-        is_peak = (best >= dilated(best[None], 1)[0]) & (best >= PIECE)
-        places = lattice(photo.extent / 2, *shape) + photo.extent / 2
-        return Found(torch.full_like(angle, kind), Pose(turns[angle], places), best)[is_peak]
+        every, extent = [], photos.extent
+        for kind, radius in enumerate(self._radii()):
+            side = min(COARSE, 2 * round(radius / extent.real * photos.values.shape[3]) + 1)
+            turns, kernels = self._kernels(kind, side)
+            shape = [max(1, round(length * side / (2 * radius))) for length in (extent.imag, extent.real)]
+            best, angle = F.conv2d(resampled(photos.values, shape), kernels, padding=side // 2).max(1)
+            is_peak = (best >= dilated(best, 1)) & (best >= PIECE)
+            pose = Pose(turns[angle], photos.places(*shape).expand_as(best))
+            every.append(Found(torch.where(is_peak, kind, -1), pose, best).map(lambda values: values.flatten(1)))
+        peaks = Found.cat(every, 1)
+        peaks = peaks.only(peaks.kind >= 0)
+        # Whole things come first, or a large kind would pass for a clump of small ones.
+        weight = (self.template.square().sum((1, 2, 3)) * self.radius.square())[peaks.kind] * (peaks.kind >= 0)
+        order = (weight * peaks.share.clamp(max=1) ** 4).argsort(dim=1, descending=True, stable=True)
+        return peaks.map(lambda values: values.gather(1, order))
 
     @kept
-    def _kernels(self, kind: int, side: int) -> tuple[Tensor, Tensor, Tensor]:
-        """The search's pitch, its turns (A,), and the template at each (A, C, side, side), over its energy."""
-        turns, turned = at_all_angles(self.template[kind])
-        kernels = F.interpolate(turned, side, mode="bilinear", antialias=True)
-        return 2 * self.radius[kind] / side, turns, kernels / kernels.square().sum((1, 2, 3), keepdim=True)
+    def _radii(self) -> list[float]:
+        return self.radius.tolist()
 
-    def _shares(self, one: Found, photo: ThingMap) -> tuple[Tensor, Tensor, Tensor]:
-        """Its share v; that of the tokens alone; and theirs over only the places where the photo has foreground.
+    @kept
+    def _kernels(self, kind: int, side: int) -> tuple[Tensor, Tensor]:
+        """The turns (A,), and the template at each (A, C, side, side), over its energy, the upright favoured."""
+        turns, turned = at_all_angles(self.template[kind])
+        kernels, favoured = resampled(turned, (side, side)), torch.where((turns == 1) & ~self.turns[kind], UPRIGHT, 1.0)
+        return turns, kernels * (favoured / kernels.square().sum((1, 2, 3))).view(-1, 1, 1, 1)
+
+    @replayed
+    def _shares(self, found: Found, photos: ThingMap) -> tuple[Tensor, Tensor, Tensor]:
+        """(B, N) Their share v; that of the tokens alone; and theirs over only the places where there is foreground.
 
         Colours make a pose exact, but follow the light, so they have no say in what a thing is.
         """
-        template, cut = self.template[one.kind[0]], photo.cut(one.pose, self.radius[one.kind[0]])[0]
-        product, energy = (cut * template)[1:-3].sum(), template[1:-3].square().sum(0)
-        there = (cut[0] / template[0].clamp(min=RIM)).clamp(max=1)
-        return (
-            (cut * template).sum() / template.square().sum(),
-            product / energy.sum(),
-            product / (energy * there).sum(),
-        )
+        (products, masks, energies), cut = self._measures(), photos.cut(found.pose, self.radius[found.kind])
+        share, product = _of_kind(cut, products, found.kind).unbind(2)
+        there, energy = (cut[:, :, 0] / masks[found.kind]).clamp(max=1), energies[found.kind]
+        return share, product / energy.sum((2, 3)), product / (energy * there).sum((2, 3))
+
+    @kept
+    def _measures(self) -> tuple[Tensor, Tensor, Tensor]:
+        """What takes a cut to v and to its tokens' product (K, 2, C SIDE²); and masks and energies (K, SIDE, SIDE)."""
+        tokens = F.pad(self.template[:, 1:-3], (0, 0, 0, 0, 1, 3))
+        products = torch.stack([self._solvers()[:, 4], tokens.flatten(1)], 1)
+        return products, self.template[:, 0].clamp(min=RIM), tokens.square().sum(1)
+
+
+def _of_kind(cuts: Tensor, tables: Tensor, kind: Tensor) -> Tensor:
+    """(B, N, m) The products of cuts (B, N, C, SIDE, SIDE) with their kinds' rows of tables (K, m, C SIDE²)."""
+    every = (cuts.flatten(2) @ tables.flatten(0, 1).T).unflatten(2, tables.shape[:2])
+    return every.take_along_dim(kind.clamp(min=0)[..., None, None], 2)[:, :, 0]
+
+
+@constant
+def _places(extent: complex, rows: int, columns: int, device: torch.device) -> Tensor:
+    return sent(lattice(torch.tensor(extent / 2, device=CPU), rows, columns) + extent / 2, device)
+
+
+@constant
+def _square(device: torch.device) -> Tensor:
+    return square_of(torch.ones((), device=device))
 
 
 def square_of(radius: Tensor) -> Tensor:
@@ -186,5 +241,5 @@ def square_of(radius: Tensor) -> Tensor:
 def at_all_angles(template: Tensor) -> tuple[Tensor, Tensor]:
     """The turns (A,), and a template (C, SIDE, SIDE) at each."""
     one = template.new_ones(())
-    turns = torch.polar(one, torch.arange(ANGLES, device=CPU) * math.tau / ANGLES)
+    turns = torch.polar(one, torch.arange(ANGLES, device=one.device) * math.tau / ANGLES)
     return turns, sampled(template, square_of(one) / turns[:, None, None], one + 1j)

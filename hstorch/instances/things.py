@@ -4,17 +4,21 @@ A kind keeps its places if its instances lie near their slots once the photo's c
 are loose, and fill their slots in order, so that the j-th is empty just when there are fewer than j.
 """
 
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import Any, Self
 
+import numpy as np
 import torch
 import torch.nn.functional as F
+from numpy.typing import NDArray
 from scipy.optimize import linear_sum_assignment
 from torch import Tensor
 
 from hstorch.features.base import TokenGrid
 from hstorch.images.pixels import Pixels
+from hstorch.images.resizing import resampled
 from hstorch.instances.detections import Detections
 from hstorch.instances.kinds import MOSTLY, learn_shapes
 from hstorch.instances.shapes import Found, Mapper, Shapes
@@ -24,8 +28,9 @@ from hstorch.ops.flat import flattened, rebuilt, saved
 from hstorch.ops.geometry import Pose
 from hstorch.ops.selection import spread_out
 from hstorch.ops.statistics import median_of
-from hstorch.rules.regions.grid import FINE, Grid
-from hstorch.runtime.arrays import CPU, fetched, sent, to_numpy, to_torch
+from hstorch.rules.regions.grid import FINE
+from hstorch.rules.regions.grids import Grids
+from hstorch.runtime.arrays import CPU, rows_of, sent, to_numpys, to_torch
 
 PHOTOS = 60  # that the kinds are learnt from
 MOST_PLACED = 32  # instances of a kind; more are only counted, since the CRF's tables grow with the cube of this
@@ -47,33 +52,42 @@ class Slots(Batch):
     place: Tensor = saved("place")  # (S,) complex
     placed: Tensor = saved("placed")  # (S,)
 
-    def assign(self, found: Found) -> tuple[Tensor, Tensor]:
-        """Each slot's instance (S,) or -1, by the Hungarian method; and the shift () that the slots have in common."""
-        offsets, same = found.pose.shift - self.place[:, None], found.kind == self.kind[:, None]  # (S, N)
-        placed, reach = self.placed[:, None], 2 * self.half.abs()[:, None]
-        shifts = F.pad(offsets[same & placed][: 4 * MOST_PLACED], (1, 0))
+    def assign(self, kind: NDArray[Any], place: NDArray[Any], share: NDArray[Any]) -> tuple[NDArray[Any], complex]:
+        """Each slot's instance (S,) or -1, by the Hungarian method; and the shift that the slots have in common."""
+        kinds, halves, places, placed = self._arrays()
+        offsets, same, reach = place - places, kind == kinds, 2 * np.abs(halves)  # (S, N)
+        shifts = np.append(0j, offsets[same & placed][: 4 * MOST_PLACED])
         # Capped, so that one object that has strayed doesn't push each of the others into the next slot.
-        misses = ((offsets - shifts[:, None, None]).abs() / reach).clamp(max=1).masked_fill(~same, 1)
-        best = ((F.pad(misses, (0, 1), value=1).amin(2) * self.placed).sum(1) + shifts.abs()).argmin()
-        in_order = torch.arange(len(self), device=CPU)[:, None] + (1 - found.share)
-        costs = torch.where(placed, misses[best] + offsets.abs() / 100, in_order).masked_fill(~same, 1e6)
-        slot, instance = (to_torch(each, CPU) for each in linear_sum_assignment(to_numpy(costs.double())))
-        state = torch.full_like(self.kind, -1).index_put_((slot,), instance.masked_fill(~same[slot, instance], -1))
-        return state, shifts[best]
+        misses = np.where(same, np.minimum(np.abs(offsets - shifts[:, None, None]) / reach, 1), 1)
+        best = (misses.min(2, initial=1) @ placed[:, 0] + np.abs(shifts)).argmin()
+        in_order = np.arange(len(kinds))[:, None] + (1 - share)
+        slot, instance = linear_sum_assignment(
+            np.where(same, np.where(placed, misses[best] + np.abs(offsets) / 100, in_order), 1e6)
+        )
+        state = np.full(len(kinds), -1)
+        state[slot] = np.where(same[slot, instance], instance, -1)
+        return state, complex(shifts[best])
+
+    @kept
+    def _arrays(self) -> list[NDArray[Any]]:
+        """Each field (S, 1)."""
+        return [each[:, None] for each in to_numpys(*self.values())]
 
     def filled(self, found: Found) -> Filled:
-        """(1, S)"""
-        state, _ = self.assign(found)
-        first = self.kind.diff(prepend=self.kind[:1] - 1) != 0
-        free = ~torch.isin(torch.arange(len(found), device=CPU), state)
-        left = F.pad((found.kind == self.kind[:, None]) & free & first[:, None], (1, 0))
-        padded = found.map(lambda values: F.pad(values, (0, 1), value=1))
+        """For a batch (B, N)."""
+        kinds, columns = self._arrays()[0], to_numpys(found.kind, found.pose.shift, found.share)
+        state = np.stack([self.assign(*each)[0] for each in zip(*columns, strict=True)])
+        free = (state[:, :, None] != np.arange(columns[0].shape[1])).all(1, keepdims=True)
+        left = (columns[0][:, None] == kinds) & free & (np.diff(kinds, axis=0, prepend=-1) != 0)
+        spare = np.pad(left, [(0, 0), (0, 0), (1, 0)]).argmax(2) - 1
+        *indices, extras = to_torch(np.stack([state, spare, left.sum(2)]), self.kind.device)
+        padded = found.map(lambda values: F.pad(values, (1, 0), value=1))
 
         def at(index: Tensor) -> Detections:
-            one = padded[index]
+            one = padded.map(lambda values: values.gather(1, index + 1))
             return Detections.of(one.pose, self.half, one.share.clamp(max=1), index >= 0, aligned=True)
 
-        return Filled(at(state), at(left.float().argmax(1) - 1), left.sum(1))[None]
+        return Filled(at(indices[0]), at(indices[1]), extras)
 
 
 @dataclass(frozen=True)
@@ -86,48 +100,41 @@ class Things:
     def learn(cls, grid: TokenGrid, pixels: Pixels) -> Self | None:
         """On the host. None unless the photos' foreground is things of a few clear kinds."""
         some = spread_out(len(grid), PHOTOS, grid.shape.device)
-        grids, extents, corners = _in_region(grid[some], pixels[some])
-        if (learnt := learn_shapes(grids, extents)) is None:
+        parts = [each for one in some.split(1) for each in _in_region(grid[one], pixels[one])]
+        grids = [grids.each([(1, 1)], grids.tokens[:, 0, 0])[0] for _, grids, _, _ in parts]
+        if (learnt := learn_shapes(grids, [extent for _, _, extent, _ in parts])) is None:
             return None
         mapper, shapes, found = learnt
-        return cls(mapper, shapes, _slots(shapes, list(map(_moved, found, corners))))
+        things = cls(mapper, shapes, _slots(shapes, list(map(_moved, found, [corner for *_, corner in parts]))))
+        return rebuilt(cls, {key: sent(tensor, some.device) for key, tensor in flattened(things).items()})
 
     def __call__(self, grid: TokenGrid, pixels: Pixels) -> Filled:
-        host = self.on_host()
-        each = [
-            host.slots.filled(_moved(host.shapes.find(host.mapper(one, extent)), corner))
-            for one, extent, corner in zip(*_in_region(grid, pixels), strict=True)
-        ]
-        return Filled.cat(each).map(lambda values: sent(values, grid.shape.device))
-
-    @kept
-    def on_host(self) -> "Things":
-        return rebuilt(Things, fetched(flattened(self)))
+        numbers, filled = list[int](), []
+        for some, grids, extent, corner in _in_region(grid, pixels):
+            filled.append(self.slots.filled(_moved(self.shapes.find(self.mapper(grids, extent)), corner)))
+            numbers += some
+        return filled[0] if len(filled) == 1 else Filled.cat(filled)[to_torch(np.argsort(numbers), grid.shape.device)]
 
 
-def _moved(found: Found, by: Tensor) -> Found:
+def _moved(found: Found, by: complex) -> Found:
     return replace(found, pose=Pose(found.pose.turn, found.pose.shift + by))
 
 
-def _in_region(grid: TokenGrid, pixels: Pixels) -> tuple[list[Grid], Tensor, Tensor]:
-    """On the host: the tokens that are not zero, with their extent (B,) and their top left corner (B,)."""
-    side = pixels.pyramid.size
-    every = fetched((grid.tokens[:, -1], grid.shape, grid.cell, pixels.pyramid.atlas[:, :, :side]))
-    grids, boxes = [], []
-    for flat, shape, cell, image in zip(*every, strict=True):
-        tokens = flat[: shape.prod()].unflatten(0, shape.tolist())
-        shown = tokens.any(2).nonzero().flip(1)
-        box = torch.stack([shown.amin(0), shown.amax(0) + 1]) if len(shown) else torch.stack([0 * shape, shape.flip(0)])
-        (x1, y1), (x2, y2) = box.tolist()
-        (left, top), (right, bottom) = (box * cell * side).round().long().tolist()
-        part = image[None, :, top : max(bottom, top + 1), left : max(right, left + 1)]
-        colours = F.interpolate(part * 255, (FINE * (y2 - y1), FINE * (x2 - x1)), mode="bilinear", antialias=True)[0]
-        tokens = tokens[y1:y2, x1:x2]
-        colours, covered = colours.round().byte().permute(1, 2, 0), box.new_tensor([left, top, right, bottom])
-        grids.append(Grid(tokens, tokens[..., 0], tokens[0, 0], colours, box.new_tensor([side, side]), covered))
-        boxes.append(torch.view_as_complex(box * cell))
-    corners, ends = torch.stack(boxes).unbind(1)
-    return grids, ends - corners, corners
+def _in_region(grid: TokenGrid, pixels: Pixels) -> Iterator[tuple[list[int], Grids, complex, complex]]:
+    """Photos of one size: their numbers, the tokens that are not zero, and the extent and top left corner of those."""
+    side, groups = pixels.pyramid.size, defaultdict[Any, list[Any]](list)
+    for number, each in enumerate(zip(*to_numpys(grid.shape, grid.cell, grid.tokens[:, -1].any(2)), strict=True)):
+        groups[tuple(values.tobytes() for values in each)].append((number, *each))
+    for group in groups.values():
+        numbers, (_, shape, cell, shown) = [each[0] for each in group], group[0]
+        xy = np.argwhere(shown[: shape.prod()].reshape(shape) | ~shown.any())[:, ::-1]
+        box = np.stack([xy.min(0), xy.max(0) + 1])
+        ((x1, y1), (x2, y2)), (corner, end) = box.tolist(), (box * cell @ [1, 1j]).tolist()
+        (left, top), (right, bottom) = (box * cell * side).round().astype(int).tolist()
+        part = rows_of(pixels.pyramid.atlas[:, :, top : max(bottom, top + 1), left : max(right, left + 1)], numbers)
+        colours = resampled(part * 255, (FINE * (y2 - y1), FINE * (x2 - x1))).round().byte().permute(0, 2, 3, 1)
+        tokens = rows_of(grid.tokens[:, -1, : shape.prod()].unflatten(1, shape.tolist())[:, y1:y2, x1:x2], numbers)
+        yield numbers, Grids(tokens, tokens[..., 0], colours, [(y2 - y1, x2 - x1)] * len(numbers)), end - corner, corner
 
 
 def _slots(shapes: Shapes, found: Sequence[Found]) -> Slots:
@@ -141,7 +148,9 @@ def _slots(shapes: Shapes, found: Sequence[Found]) -> Slots:
     slots = Slots(kind, half, place, most[kind] <= MOST_PLACED)
 
     for _ in range(2):
-        states, shifts = (torch.stack(each) for each in zip(*map(slots.assign, found), strict=True))
+        assigned = [slots.assign(*to_numpys(each.kind, each.pose.shift, each.share)) for each in found]
+        states, shifts = (to_torch(np.array(each), CPU) for each in zip(*assigned, strict=True))
+        shifts = shifts.to(torch.complex64)
         places = torch.stack([F.pad(each.pose.shift, (0, 1))[state] for each, state in zip(found, states, strict=True)])
         moves, there = places - shifts[:, None] - slots.place, states >= 0
         slots = replace(slots, place=slots.place + median_of(moves + shifts[:, None], there))

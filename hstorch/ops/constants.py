@@ -1,13 +1,17 @@
 """Tensors that are built once, since building one costs operators and a GPU a wait."""
 
 import functools
-from collections.abc import Callable, Hashable
+import threading
+from collections.abc import Callable, Hashable, Iterator
+from contextlib import contextmanager
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
+
+_thread = threading.local()
 
 
 def constant(build: Builder) -> Builder:
@@ -16,9 +20,21 @@ def constant(build: Builder) -> Builder:
 
     @functools.wraps(build)
     def get(*arguments: Hashable) -> Any:
-        return (build if torch.compiler.is_compiling() else kept)(*arguments)  # a traced tensor holds no values
+        result = (build if torch.compiler.is_compiling() else kept)(*arguments)  # a traced tensor holds no values
+        getattr(_thread, "used", []).append(result)
+        return result
 
     return cast(Builder, get)
+
+
+@contextmanager
+def constants_used() -> Iterator[list[Any]]:
+    """Collects those that this thread asks for, since the cache may drop one that a CUDA graph still reads."""
+    _thread.used = []
+    try:
+        yield _thread.used
+    finally:
+        del _thread.used
 
 
 def kept(method: Builder) -> Builder:

@@ -6,8 +6,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from hstorch.runtime.arrays import to_numpy
-
 
 def _in_columns(values: Tensor, height: int) -> Tensor:
     """(..., height, ceil(N / height)) Padded with minus infinity."""
@@ -32,11 +30,6 @@ def arg_max(values: Tensor) -> Tensor:
     row = table.amax(-1).argmax(-1, keepdim=True)
     column = table.gather(-2, row[..., None].expand(*row.shape, table.shape[-1]))[..., 0, :].argmax(-1)
     return column.add_(row[..., 0], alpha=table.shape[-1])
-
-
-def first_max(values: Tensor) -> Tensor:
-    """As `values.argmax(-1)`, which takes NumPy a fraction of the time on a CPU."""
-    return torch.from_numpy(to_numpy(values).argmax(-1)) if values.is_cpu else values.argmax(-1)
 
 
 def column_max(values: Tensor) -> tuple[Tensor, Tensor]:

@@ -1,7 +1,7 @@
 """The only crossings between torch and NumPy, so that nothing lands on the wrong device unnoticed."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any, TypeVar
 
 import numpy as np
@@ -32,6 +32,11 @@ def sent(tensor: Tensor, device: torch.device) -> Tensor:
     if tensor.nbytes > STAGED or tensor.is_pinned():
         tensor = torch.empty_like(tensor, pin_memory=True).copy_(tensor)
     return tensor.to(device, non_blocking=True)
+
+
+def rows_of(values: Tensor, rows: Sequence[int]) -> Tensor:
+    """As `values[rows]`, for rows that ascend, but without waiting for a GPU."""
+    return values if len(rows) == len(values) else values[to_torch(np.array(rows, np.int64), values.device)]
 
 
 def fetched(value: Value) -> Value:
@@ -65,6 +70,11 @@ def each_tensor(change: Callable[[Tensor], Tensor], value: Value) -> Value:
 def to_numpys(*tensors: Tensor) -> list[NDArray[Any]]:
     """With one wait."""
     return [tensor.numpy() for tensor in fetched(tensors)]
+
+
+def first_max(values: Tensor) -> Tensor:
+    """As `values.argmax(-1)`, which takes NumPy a fraction of the time on a CPU."""
+    return torch.from_numpy(to_numpy(values).argmax(-1)) if values.is_cpu else values.argmax(-1)
 
 
 def lazily(tensor: Tensor) -> Callable[[], NDArray[Any]]:

@@ -6,9 +6,10 @@ import numpy as np
 import pytest
 import torch
 import torch.nn.functional as F
+from kornia.color import rgb_to_lab
 
 from hstorch.anomaly.bank import FAR, RADIUS, REACH_COST, Bank, Frames
-from hstorch.anomaly.patches import Patches
+from hstorch.anomaly.patches import Patches, lab_of
 from hstorch.anomaly.runs import held_out_alone
 from hstorch.anomaly.tokens import TOKEN_CHECKS, Memory
 from hstorch.hso.localise.support import Support
@@ -192,3 +193,8 @@ def test_a_component_is_boxed_without_its_specks(device):
     found = components.find(members.flatten(2), cells_of([(8, 8)], device))[0]
     assert (found.score > 0).tolist() == [True, False] and found.visible[0].item() == pytest.approx(16 / 20)
     assert found.boxes[0].tolist() == [0, 0, 0.5, 0.875]
+
+
+def test_lab_is_kornia_s():
+    rgb = torch.rand(1, 3, 20, 20, generator=torch.Generator().manual_seed(0)) ** 3
+    torch.testing.assert_close(100 * lab_of(rgb.movedim(1, 3)), rgb_to_lab(rgb).movedim(1, 3), atol=2e-3, rtol=0)

@@ -24,36 +24,36 @@ def usual(random):
 
 @pytest.mark.parametrize("gain", [1.0, 0.6, 1.3, (1.08, 1, 0.92)])
 def test_a_change_of_light_is_measured(usual, random, gain):
-    shot = usual(part(random, np.array(gain)))
+    shot = usual([part(random, np.array(gain))])[0]
     np.testing.assert_allclose(np.multiply(shot.gain, gain), 1, atol=0.02)
     assert shot.light is None and shot.cover.score < 1
 
 
 @pytest.mark.parametrize("colour", [(120, 84, 42), (185, 120, 55), (60, 120, 170)])
 def test_a_part_of_another_colour_is_no_change_of_light_even_if_it_fills_most_of_the_photo(usual, random, colour):
-    shot = usual(part(random, colour=colour))
+    shot = usual([part(random, colour=colour)])[0]
     assert shot.gain == (1, 1, 1) and shot.light is None
 
 
 @pytest.mark.parametrize(("gain", "cause"), [(0.3, "too dark"), (1.9, "overexposed"), ((1.3, 1, 0.7), "colour cast")])
 def test_light_that_cannot_be_undone_is_named(usual, random, gain, cause):
-    assert cause in usual(part(random, np.array(gain))).light
+    assert cause in usual([part(random, np.array(gain))])[0].light
 
 
 @pytest.mark.parametrize("ground", [5, 245])
 def test_a_redder_part_on_a_black_or_white_ground_is_not_repainted(random, ground):
     usual = UsualConditions([part(random, ground=ground) for _ in range(8)], EVERYWHERE, covers=False)
-    red, green, _ = usual(part(random, colour=(215, 120, 60), ground=ground)).gain
+    red, green, _ = usual([part(random, colour=(215, 120, 60), ground=ground)])[0].gain
     assert red == green
 
 
 def test_a_large_foreign_area_is_found(usual, random):
     strip = part(random)
     strip.pixels[1, :24] = 250
-    assert usual(strip).cover.score > 1
+    assert usual([strip])[0].cover.score > 1
     photo = part(random)
     photo.pixels[1, 60:, 80:] = 250
-    cover = usual(photo).cover
+    cover = usual([photo])[0].cover
     assert cover.score > 1 and min(cover.box[0] / 0.5, cover.box[1] / 0.375) > 0.95
 
 

@@ -10,7 +10,7 @@ import pytest
 from device_checks import no_default_device
 from hso.generated import overlap, photographed, points_at
 from PIL import Image, ImageDraw, ImageFilter
-from pretend_gpu import pretend_gpu
+from pretend_gpu import any_gpu, pretend_gpu
 from scipy import ndimage
 from skimage import data
 
@@ -193,6 +193,18 @@ def test_a_gpu_gives_the_same_verdicts_in_bfloat16_with_few_waits(bottles, rando
         monkeypatch.setenv("HSTORCH_PRECISION", "bfloat16")
         scores = [finding.anomaly_score for finding in model.inspect(photos)]
     assert scores == pytest.approx(expected, rel=0.05, abs=0.05) and scores != expected and gpu.waits.total() <= 20
+
+
+def test_one_photo_at_a_time_is_replayed_on_a_gpu_with_the_same_findings(bottles, random):
+    photos, model = [bottle(random), bottle(random, cap=False)], copy.deepcopy(bottles).cpu()
+    with any_gpu():
+        together = model.to("cuda").inspect(photos)
+        for number in [0, 0, 0, 1, 0]:
+            [alone] = model.inspect(photos[number])
+            assert alone.checks == pytest.approx(together[number].checks, abs=0.02)
+            assert [each.text for each in alone.reasons] == [each.text for each in together[number].reasons]
+        recordings = model.derived("graphs", None).recordings
+        assert len(recordings) > 10 and all(recordings.values())
 
 
 def test_a_tolerance_excuses_a_mark_on_its_part_and_none_elsewhere(bottles, random):

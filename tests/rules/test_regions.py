@@ -2,7 +2,6 @@
 
 import copy
 import json
-from contextlib import nullcontext
 from dataclasses import replace
 
 import figures
@@ -13,7 +12,7 @@ from cli.commands import COMMON
 from device_checks import no_default_device
 from figures import RARE, TALL, WIDE, box, collection, photo
 from PIL import Image
-from pretend_gpu import pretend_gpu
+from pretend_gpu import any_gpu, pretend_gpu
 from scipy import ndimage
 from torchvision.ops import box_iou
 
@@ -86,7 +85,7 @@ def assert_agree(parses, expected):
 
 def test_a_gpu_parses_a_batch_of_mixed_shapes_as_a_cpu_does_each_photo(model):
     expected, moved = model.parse(mixed_photos()), copy.deepcopy(model)
-    with nullcontext() if torch.cuda.is_available() else pretend_gpu():
+    with any_gpu():
         assert_agree(moved.to("cuda").parse(mixed_photos()), expected)
 
 

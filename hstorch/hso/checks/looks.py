@@ -43,7 +43,7 @@ class Dense:
     close: Tensor = saved("close")  # () the longer side at which the close-ups need a photo
 
     def looks(self, seen: Observation, patches: Patches, photos: Sequence[Photo], backbone: Backbone) -> Looks:
-        matches = self.whole.bank.match(patches, frames_of(patches, seen.chosen, seen.scene), seen.held_out)
+        matches = self.whole.bank.match(patches, frames_of(seen.scene, patches, seen.chosen), seen.held_out)
         excess, windows = self.rest(seen, patches, matches), [each.window for each in self.close_ups]
         scores, points = self.whole.scores(excess), map_points(extent := seen.batch.pixels.extent)
         maps, looked_at = torch.stack([patches.cells.resized(e, MAP_SIDE) for e in excess.unbind(1)], 1), []
@@ -124,7 +124,7 @@ def raised(values: Tensor, photo: Tensor, to: Tensor) -> Tensor:
 def pasted(values: Tensor, window: Window, at: Placements, points: Tensor) -> Tensor:
     """(I, C, h, w) The values (I, C, N) of crops' tokens at their photos' points (B, h, w); 0 outside the window."""
     grids = values.unflatten(2, window.judged.shape)
-    if (step := math.floor(grids.shape[3] / (2 * float(window.half.real) * points.shape[2]))) > 0:
+    if (step := math.floor(grids.shape[3] / (window.width * points.shape[2]))) > 0:
         grids = dilated(grids, step)  # or a peak could fall between two points
     return _on_photo(grids, window, at, points)
 

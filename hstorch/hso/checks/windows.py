@@ -5,6 +5,7 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -15,13 +16,15 @@ from hstorch.features.base import TokenGrid
 from hstorch.hso.batch import region_of
 from hstorch.hso.localise.scene import Scene
 from hstorch.images.decoding import Photo
+from hstorch.images.resizing import stacks
 from hstorch.instances.detections import Detections
 from hstorch.instances.kinds import MOSTLY
 from hstorch.ops.batch import Batch
+from hstorch.ops.constants import kept, values_on
 from hstorch.ops.filters import dilated
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import Pose, lattice, sampled, stretched, within
-from hstorch.runtime.arrays import sent
+from hstorch.runtime.arrays import rows_of, sent, to_torch
 
 TILE = 32  # tokens along a side
 TOKENS_AT_ONCE = 4096, 65_536  # through the network, on a CPU and on a GPU
@@ -57,6 +60,11 @@ class Window:
     half: Tensor = saved("half")  # () complex
     judged: Tensor = saved("judged")  # (rows, columns) its tokens on the object or beside it
 
+    @property
+    @kept
+    def width(self) -> float:
+        return 2 * float(self.half.real)
+
 
 @dataclass(frozen=True)
 class Cutter:
@@ -66,7 +74,7 @@ class Cutter:
     scene: Scene
     chosen: Detections  # (B, O)
     cropped: Tensor  # (B, O) the instances that have a crop
-    images: Sequence[Tensor]  # each (1, 3, H, W), from 0 to 1
+    images: Sequence[tuple[list[int], Tensor]]  # the numbers of some photos, and those (n, 3, H, W) from 0 to 1
     extent: Tensor  # (B,) complex
 
     @classmethod
@@ -79,14 +87,13 @@ class Cutter:
         photos: Sequence[Photo],
         extent: Tensor,
     ) -> "Cutter":
-        images = [
-            sent(photo.finest if photo.close is None else photo.close, extent.device)[None] / 255 for photo in photos
-        ]
+        copies = [photo.finest if photo.close is None else photo.close for photo in photos]
+        images = [(some, sent(stack, extent.device) / 255) for some, stack in stacks(copies, [None] * len(copies))]
         return cls(backbone, scene, chosen, in_windows(chosen, windows), images, extent)
 
     def __call__(self, window: Window) -> Crops | None:
         """None where no photo has the window's kind."""
-        photos, one = torch.arange(len(self.images), device=self.extent.device), torch.ones_like(self.extent)[:, None]
+        photos, one = torch.arange(len(self.extent), device=self.extent.device), torch.ones_like(self.extent)[:, None]
         pose, stretch, there = Pose(one, 0 * one), self.extent[:, None], one.real > 0
         if len(window.objects):
             pose, there = self.chosen.pose[:, window.objects], self.cropped[:, window.objects]
@@ -107,7 +114,7 @@ class Cutter:
         step = max(1, TOKENS_AT_ONCE[not pixels.is_cpu] // judged.shape[1])
         tokens = torch.cat([self.backbone.encode(some)[0].half() for some in pixels.split(step)])
 
-        shape = sent(torch.tensor(window.judged.shape, device="cpu"), used.device).expand(len(used), -1)
+        shape = values_on(window.judged.shape, used.device, torch.long).expand(len(used), -1)
         grid = TokenGrid(tokens * judged[:, None, :, None], shape, 1 / shape.flip(1), tokens[:, -1, 0], None)
         subcells = F.adaptive_avg_pool2d(pixels, (SUBCELLS * rows, SUBCELLS * columns))
         colours = F.pixel_unshuffle(subcells, SUBCELLS).view(len(used), 3, SUBCELLS**2, -1).mT
@@ -118,10 +125,12 @@ class Cutter:
         """(B, M, 3, h, w)"""
         at = torch.view_as_real(points) / torch.view_as_real(self.extent).view(-1, 1, 1, 1, 2) * 2 - 1
         each = [
-            F.grid_sample(image, grid.flatten(0, 1)[None], "bicubic", "border", align_corners=False)
-            for image, grid in zip(self.images, at, strict=True)
+            F.grid_sample(stack, rows_of(at, some).flatten(1, 2), "bicubic", "border", align_corners=False)
+            for some, stack in self.images
         ]
-        return torch.cat(each).unflatten(2, points.shape[1:3]).transpose(1, 2).clamp(0, 1)
+        pixels, numbers = torch.cat(each), [number for some, _ in self.images for number in some]
+        pixels = pixels if numbers == sorted(numbers) else pixels[to_torch(np.argsort(numbers), at.device)]
+        return pixels.unflatten(2, points.shape[1:3]).transpose(1, 2).clamp_(0, 1)
 
     def _shown(self, window: Window, points: Tensor) -> Tensor:
         """Which tokens (B, M, h, w) lie in the region, and not on or beside another object or the photo's edge."""

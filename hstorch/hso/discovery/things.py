@@ -21,7 +21,7 @@ def slots_as_objects(things: Things, filled: Filled, batch: PhotoBatch) -> Assig
     none, chosen = AppearanceModels.none(batch.points.descriptors.shape[2], batch.held_out.device), filled.chosen
     entries = []
     for number, kind in enumerate(things.slots.kind.tolist()):
-        half, mask = (each.to(none.half.device) for each in things.on_host().shapes.outline(kind, SIDE))
+        half, mask = things.shapes.outline(kind, SIDE)
         template, usual = template_of(batch.pixels, chosen.pose[:, number], chosen.score[:, number] > 0, half, mask)
         entries.append(none.without_points(half, template, mask, usual))
     appearance = AppearanceModels.cat(entries)

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -16,7 +15,8 @@ from hstorch.anomaly.check import MAP_SIDE, Region, map_points
 from hstorch.anomaly.tokens import distances
 from hstorch.hso.explain.changes import described
 from hstorch.hso.localise.observation import Observation
-from hstorch.runtime.arrays import to_numpy, to_numpys
+from hstorch.ops.constants import kept
+from hstorch.runtime.arrays import to_numpys
 
 EXTENT = 0.6  # of an area's peak on the map, down to which its box reaches
 MOST_AREAS = 4
@@ -31,7 +31,7 @@ class Areas:
 
     def __call__(self, row: int, heat: NDArray[Any], least: float) -> Iterator[Region]:
         """The peaks over `least` of one photo's map (MAP_SIDE, MAP_SIDE), each with its height as its score."""
-        seen, heat, owners = self.seen, heat.copy(), self._owners[row]
+        seen, heat, owners = self.seen, heat.copy(), self.fetch()[0][row]
         backdrop, size = seen.scene.structure.backdrop, seen.extents[row] / MAP_SIDE
         behind = (owners < 0) | (owners == backdrop)
         # Tokens see all of a photo, so a strong fault raises their map elsewhere too. Pixels are judged one by one.
@@ -54,7 +54,7 @@ class Areas:
                 yield Region("mismatch", (most, other), box, text, peak, area=cells)
             else:
                 owner = seen.called(most) if objects else None
-                text = described(owner, cells, self._colours[row], behind & ~behind.all())
+                text = described(owner, cells, self.fetch()[1][row], behind & ~behind.all())
                 yield Region("changed", objects, box, text, peak, area=cells)
             heat[_around_peak(heat, EXTENT * level)] = 0
 
@@ -65,32 +65,25 @@ class Areas:
         """
         if self.seen.looks is None or own >= (placed := self.seen.scene.structure.placed):
             return None
-        token, local, among_kin = (each[row] for each in self._tokens)
+        owners, _, token, local, among_kin = (each[row] for each in self.fetch())
         inside = np.unique(token[cells])
         inside = inside[np.argsort(-among_kin[inside])[:VARIANT]]
         view = local[:, inside].mean(1).argmin()
         if among_kin[inside].max() >= FAR or local[view, inside].mean() > among_kin[inside].mean() / 2:
             return None
-        worse, owners = ((local[view] - among_kin) * (local[view] < FAR))[token], self._owners[row]
+        worse = ((local[view] - among_kin) * (local[view] < FAR))[token]
         others = {int(n): worse[owners == n].mean() for n in np.unique(owners) if 0 <= n < placed and n != own}
         return max(others, key=others.__getitem__, default=None)
 
-    @cached_property
-    def _colours(self) -> NDArray[Any]:
-        return to_numpy(self.colours())
-
-    @cached_property
-    def _owners(self) -> NDArray[Any]:
-        return to_numpy(self.seen.owners)
-
-    @cached_property
-    def _tokens(self) -> list[NDArray[Any]]:
-        """The token under each cell of the map, and the tokens' distances from each view and from the kin."""
-        looks = self.seen.looks
-        assert looks is not None
-        points = map_points(self.seen.batch.pixels.extent)
-        token = looks.patches.cells.index_at(torch.view_as_real(points).flatten(1, 2))[0].view(points.shape)
-        return to_numpys(token, looks.matches.local, distances(looks.matches, 1)[:, 3])
+    @kept
+    def fetch(self) -> list[NDArray[Any]]:
+        """The owners and the colours; and with tokens, each cell's, and their distances from each view and the kin."""
+        tensors, looks = [self.seen.owners.short(), self.colours().half()], self.seen.looks
+        if looks is not None:
+            points = map_points(self.seen.batch.pixels.extent)
+            token = looks.patches.cells.index_at(torch.view_as_real(points).flatten(1, 2))[0].view(points.shape)
+            tensors += [token.short(), looks.matches.local, distances(looks.matches, 1)[:, 3]]
+        return to_numpys(*tensors)
 
 
 def _around_peak(heat: NDArray[Any], level: float) -> NDArray[Any]:

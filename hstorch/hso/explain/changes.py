@@ -18,7 +18,16 @@ def described(owner: str | None, area: NDArray[Any], colours: NDArray[Any], grou
 
     `ground` (h, w) is where no object lies, and is empty in a photo without objects.
     """
-    (own, usual), what = colours, owner or "the photo"
+    reach = BESIDE + AROUND  # nothing further from the area counts
+    y, x = (
+        slice(max(span.start - reach, 0), span.stop + reach) for span in ndimage.find_objects(area.view(np.uint8))[0]
+    )
+    (own, usual), area, ground, what = (
+        colours[:, y, x].astype(np.float32),
+        area[y, x],
+        ground[y, x],
+        owner or "the photo",
+    )
     difference = np.linalg.norm(own - usual, axis=2)
     if (most := difference[area].max()) < VISIBLE:
         return f"an area of {what} has another shape or texture than usual"

@@ -28,6 +28,7 @@ from hstorch.hso.naming import kind_names
 from hstorch.hso.results import Finding, Sighting
 from hstorch.images.decoding import Photo
 from hstorch.runtime.arrays import to_numpys
+from hstorch.runtime.threads import side_by_side
 
 Score = TypeVar("Score", float, Tensor)
 
@@ -67,10 +68,13 @@ class Judge:
         objects = sightings(seen, photos, symmetric.tolist())
         mapped = [name for name in self.calibration.limits if name == COMBINED or evidence[name].map is not None]
         areas = Areas(seen, next(each.colours for each in evidence.values() if each.colours))
+        if (table[:, [list(scaled).index(name) for name in mapped]] > min(self.threshold, 1.0)).any():
+            areas.fetch()
         beyond = max(UNJUDGED_SCORE, 2 * self.threshold)
         # Raising the threshold changes which photos fail, and not why.
-        findings, kinds, least = [], kind_names(seen.names, seen.scene.structure.kinds), min(self.threshold, 1.0)
-        for row, (path, photo) in enumerate(zip(paths, photos, strict=True)):
+        kinds, least = kind_names(seen.names, seen.scene.structure.kinds), min(self.threshold, 1.0)
+
+        def finding(row: int, path: str, photo: Photo) -> Finding:
             if not np.isfinite(table[row]).all():
                 raise HstorchError(f"a check gave no score for {path}, so it can't be judged; learn the model again")
             checks = {name: self._alone(name, v) for name, v in zip(scaled, table[row].tolist(), strict=True)}
@@ -93,7 +97,7 @@ class Judge:
             its_scene = not cause and (not objects[row] or any(each.present for each in objects[row]))
             weight = float(support[row])
             weight = weight / max(score, 1) if its_scene else min(weight, 0) - CERTAIN * math.log(max(score, 1))
-            finding = Finding(
+            return Finding(
                 path=path,
                 status="anomalous" if round(score, 4) > self.threshold else "ok",
                 width=photo.width,
@@ -106,8 +110,8 @@ class Judge:
                 evidence=round(weight, 3),
                 counts={name: seen.count(row, kind) for kind, name in kinds.items()},
             )
-            findings.append(finding)
-        return findings
+
+        return side_by_side(seen.frame.device, finding, range(len(paths)), paths, photos)
 
     def _map(self, evidence: Mapping[str, Evidence], scaled: Mapping[str, Tensor]) -> Tensor:
         calibration = self.calibration

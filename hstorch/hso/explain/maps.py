@@ -1,5 +1,6 @@
 """One map for each photo, on the scale of its anomaly score."""
 
+import functools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
@@ -38,5 +39,7 @@ def painted(heat: NDArray[Any], regions: Iterable[Region], photo: Photo) -> NDAr
         elif region.kind == "unjudged":
             heat = np.maximum(heat, region.score)
     for axis, cells in enumerate(fitted(photo.width, photo.height, MAP_SIDE)):  # by maxima, which keep the peak
-        heat = np.maximum.reduceat(heat, np.arange(cells) * MAP_SIDE // cells, axis)
+        starts = np.arange(cells + 1) * MAP_SIDE // cells
+        steps = (np.minimum(starts[:-1] + step, starts[1:] - 1) for step in range(-(-MAP_SIDE // cells)))
+        heat = heat if cells == MAP_SIDE else functools.reduce(np.maximum, (heat.take(each, axis) for each in steps))
     return heat

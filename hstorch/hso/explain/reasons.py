@@ -40,10 +40,10 @@ def reason_of(region: Region, objects: Sequence[Sighting], photo: Photo) -> Reas
 def _mask(region: Region, objects: Sequence[Sighting], photo: Photo) -> Rle | None:
     if region.area is not None:
         outline = outline_of(region.area) / MAP_SIDE / max(photo.width, photo.height)
-        return filled(outline.real * photo.width + 1j * outline.imag * photo.height, photo)
+        return filled([outline.real * photo.width + 1j * outline.imag * photo.height], photo)[0]
     if region.kind in ("misplaced", "turned", "covered"):
         return objects[region.objects[0]].rle
     if region.box is None:
         return None
     x1, y1, x2, y2 = region.box
-    return filled(np.array([x1, x2, x2, x1]) + 1j * np.array([y1, y1, y2, y2]), photo)
+    return filled([np.array([x1, x2, x2, x1]) + 1j * np.array([y1, y1, y2, y2])], photo)[0]

@@ -1,8 +1,6 @@
 """Each object of each photo, in pixels."""
 
-import cmath
 import functools
-import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -15,48 +13,50 @@ from hstorch.hso.localise.templates import SIDE
 from hstorch.hso.naming import kind_names
 from hstorch.hso.results import Box, Sighting
 from hstorch.images.decoding import Photo
-from hstorch.runtime.arrays import to_numpys
+from hstorch.runtime.threads import side_by_side
 
 
 def sightings(seen: Observation, photos: Sequence[Photo], symmetric: Sequence[bool]) -> list[list[Sighting]]:
     host, kinds = seen.host, seen.scene.structure.kinds
-    chosen, kind_name = seen.chosen, kind_names(seen.names, kinds)
-    confidence, halves, aligned, masks = to_numpys(
-        seen.confidence, chosen.half, chosen.aligned, seen.scene.appearance.mask
-    )
-    outlines = [_outline(mask.astype(np.float32).tobytes()) for mask in masks]
+    kind_name = kind_names(seen.names, kinds)
+    outlines = [_outline(mask.astype(np.float32).tobytes()) for mask in host.mask]
 
-    def sighting(row: int, number: int) -> Sighting:
-        name, belief, photo = seen.names[number], round(float(confidence[row, number]), 4), photos[row]
-        kind = kind_name[kinds[number]]
-        if not host.present[row, number]:
-            box = host.expected(row, number, host.at_fault(row))
-            return Sighting(
-                number,
-                name,
-                False,
-                None,
-                None,
-                None,
-                None,
-                None,
-                0.0,
-                belief,
-                None,
-                kind,
-                box and in_pixels(box, photo),
-            )
-        turn, place, half = complex(host.turn[row, number]), complex(host.place[row, number]), halves[row, number]
-        angle = round(math.degrees(cmath.phase(turn)), 2) if aligned[row, number] and not symmetric[number] else None
-        x, y, *_ = in_pixels([place.real, place.imag] * 2, photo)
-        size = round(abs(turn), 3), round(float(host.visible[row, number]), 3)
-        outline = outlines[number].real * half.real + 1j * outlines[number].imag * half.imag
-        rle = filled(outline * turn + place, photo)
-        return Sighting(
-            number, name, True, x, y, in_pixels(host.box(row, number), photo), angle, *size, belief, rle, kind
+    places = host.place[..., None]
+    polygons = [
+        (outline.real * half.real + 1j * outline.imag * half.imag) * turn + place
+        for outline, half, turn, place in zip(
+            outlines, *(each.T[..., None] for each in (host.found_half, host.turn, host.place)), strict=True
         )
+    ]
+    sizes = np.array([(photo.width, photo.height) * 3 for photo in photos])[:, None]
+    points = np.concatenate([places.real, places.imag, host.boxes], 2).astype(float) * sizes.max(2, keepdims=True)
+    angles = np.where(
+        host.aligned & ~np.array(symmetric, bool), np.angle(host.turn, deg=True).astype(float).round(2), None
+    )  # type: ignore[call-overload]
+    facts = (
+        np.abs(host.turn).astype(float).round(3),
+        host.visible.astype(float).round(3),
+        host.confidence.astype(float).round(4),
+    )
+    table = [each.tolist() for each in (host.present, points.clip(0, sizes).round(1), angles, *facts)]
 
-    return [[sighting(row, number) for number in range(len(kinds))] for row in range(len(photos))]
+    def of_photo(row: int, photo: Photo) -> list[Sighting]:
+        rles, found = filled([each[row] for each in polygons], photo), []
+        for number, (there, (x, y, *box), angle, scale, visible, belief) in enumerate(
+            zip(*(each[row] for each in table), strict=True)
+        ):
+            name, kind = seen.names[number], kind_name[kinds[number]]
+            if there:
+                found.append(
+                    Sighting(number, name, True, x, y, tuple(box), angle, scale, visible, belief, rles[number], kind)
+                )
+            else:
+                expected = host.expected(row, number, host.at_fault(row))
+                box = expected and in_pixels(expected, photo)
+                found.append(Sighting(number, name, False, None, None, None, None, None, 0.0, belief, None, kind, box))
+        return found
+
+    return side_by_side(seen.frame.device, of_photo, range(len(photos)), photos)
 
 
 @functools.lru_cache(256)

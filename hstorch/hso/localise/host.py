@@ -34,7 +34,11 @@ class HostCopy:
     angles: NDArray[Any]  # (B, O)
     angle_residual: NDArray[Any]  # (B, O)
     extras: NDArray[Any]  # (B, O)
+    confidence: NDArray[Any]  # (B, O)
+    aligned: NDArray[Any]  # (B, O)
+    found_half: NDArray[Any]  # (B, O) complex
     half: NDArray[Any]  # (O,) complex
+    mask: NDArray[Any]  # (O, SIDE, SIDE)
     usual_offsets: NDArray[Any]  # (O, O + 1) complex
     log_area: NDArray[Any]  # (O, O + 1)
 

@@ -23,7 +23,8 @@ from hstorch.hso.messages import called
 from hstorch.instances.detections import WHOLE, Detections
 from hstorch.ops.geometry import Pose
 from hstorch.ops.propagation import IMPOSSIBLE
-from hstorch.runtime.arrays import sent, to_numpy, to_numpys
+from hstorch.runtime.arrays import to_numpy, to_numpys
+from hstorch.runtime.graphs import replayed
 from hstorch.settings.hso import HsoSettings
 
 
@@ -170,8 +171,9 @@ class Observation:
         layout, chosen, boxes = self.scene.layout, self.chosen, self.scene.appearance.boxes(self.chosen)
         of_photos = self.present, chosen.pose.shift, chosen.pose.turn, boxes, self.located, chosen.visible
         of_offsets = self.frame, self.position_residual, self.angles, self.angle_residual
-        of_scene = self.scene.appearance.half, layout.usual_offsets(), layout.log_area
-        return HostCopy(self.scene.structure.backdrop, *to_numpys(*of_photos, *of_offsets, self.extras[1], *of_scene))
+        of_objects = self.extras[1], self.confidence, chosen.aligned, chosen.half
+        of_scene = self.scene.appearance.half, self.scene.appearance.mask, layout.usual_offsets(), layout.log_area
+        return HostCopy(self.scene.structure.backdrop, *to_numpys(*of_photos, *of_offsets, *of_objects, *of_scene))
 
     @cached_property
     def extents(self) -> NDArray[Any]:
@@ -186,6 +188,7 @@ class Observation:
         return int(self.host.present[row, members].sum() + self.host.extras[row, members].sum())
 
 
+@replayed
 def localise(
     scene: Scene, candidates: Detections, held_out: Tensor, context: str, settings: HsoSettings
 ) -> tuple[Detections, Tensor, Tensor]:
@@ -202,7 +205,8 @@ def localise(
     return chosen, confidence, scene_frame(chosen, scene.layout.turns)
 
 
-def frames_of(patches: Patches, chosen: Detections, scene: Scene) -> Frames:
+@replayed
+def frames_of(scene: Scene, patches: Patches, chosen: Detections) -> Frames:
     """The backdrop's, then one for each rigid object."""
     rigid, backdrop, none = scene.rigid, scene.structure.backdrop, Frames.none(patches.cells)
     chosen = chosen[:, : len(rigid)]
@@ -215,16 +219,11 @@ def frames_of(patches: Patches, chosen: Detections, scene: Scene) -> Frames:
     return Frames(owner, Pose.cat([first.pose, chosen.pose], 1), torch.cat([first.known, known], 1))
 
 
+@replayed
 def _judged(scene: Scene, both: Tensor) -> Tensor:
-    objects, internal_nodes = both.shape[1], scene.structure.internal_nodes
-    if not objects:
+    if not (objects := both.shape[1]):
         return both
-    across = torch.zeros(len(internal_nodes) + 1, objects, objects + 1, dtype=torch.bool, device="cpu")
-    across[-1, :, -1] = True
-    for number, node in enumerate(internal_nodes):
-        for first in node.leaves[0]:
-            across[number, first, list(node.leaves[1])] = True
-    possible = (sent(across, both.device) & both[:, None]).flatten(2)
+    possible = (scene.across_nodes() & both[:, None]).flatten(2)
     # The largest object tells best whether the camera has moved.
     area = scene.layout.log_area.clone()
     area[:, -1] = -scene.appearance.half[:objects].abs()

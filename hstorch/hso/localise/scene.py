@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -14,6 +15,7 @@ from hstorch.instances.things import Things
 from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
 from hstorch.ops.pca import Projection
+from hstorch.runtime.arrays import to_torch
 
 
 @dataclass(frozen=True)
@@ -52,3 +54,13 @@ class Scene:
             return torch.zeros_like(self.is_component)
         slots = self.things.shapes.turns[self.things.slots.kind]
         return F.pad(torch.cat([slots, slots[self.rigid.host[len(slots) :]]]), (0, len(self.components or ())))
+
+    @kept
+    def across_nodes(self) -> Tensor:
+        """(nodes + 1, O', O' + 1) The offsets across each internal node, and last those from the photo's corner."""
+        nodes, objects = self.structure.internal_nodes, self.structure.placed
+        across = np.zeros((len(nodes) + 1, objects, objects + 1), bool)
+        across[-1, :, -1] = True
+        for own, node in zip(across, nodes, strict=False):
+            own[np.ix_(*node.leaves)] = True
+        return to_torch(across, self.appearance.half.device)

@@ -8,9 +8,9 @@ from torch import Tensor
 
 from hstorch.ops.constants import constant
 from hstorch.ops.flat import saved
-from hstorch.ops.selection import first_max
 from hstorch.rules.regions.grid import FINE, Grid
 from hstorch.rules.regions.grids import Grids
+from hstorch.runtime.arrays import first_max
 
 COLOURS = 32  # in a photo's palette
 REACH = 3.0  # tokens: the deviation of the window in which colours are counted

@@ -13,9 +13,9 @@ from hstorch.features.base import TokenGrid
 from hstorch.images.decoding import Photo
 from hstorch.images.resizing import Shape, padded, resized_each
 from hstorch.ops.cells import offsets
-from hstorch.ops.constants import kept
+from hstorch.ops.constants import kept, values_on
 from hstorch.rules.regions.grid import FINE, Grid
-from hstorch.runtime.arrays import CPU, fetched, to_numpys, to_torch
+from hstorch.runtime.arrays import CPU, fetched, rows_of, to_numpys, to_torch
 
 PITCH = 16  # pixels to a token's side, in the copy that masks are made from
 
@@ -50,21 +50,19 @@ class Grids:
         attention = joined([each.attention[..., None] for each in grids])[..., 0]
         return cls(tokens, attention, colours, [each.shape for each in grids])
 
-    def each(self, photos: Sequence[Photo], class_tokens: Tensor) -> list[Grid]:
-        """On the host, for whole photos."""
-        rows = zip(
-            *fetched((self.tokens, self.attention, self.colours, class_tokens)), self.shapes, photos, strict=True
-        )
+    def each(self, sizes: Sequence[tuple[int, int]], class_tokens: Tensor) -> list[Grid]:
+        """On the host, for whole photos of those widths and heights."""
+        rows = zip(*fetched((self.tokens, self.attention, self.colours, class_tokens)), self.shapes, sizes, strict=True)
         return [
             Grid(
                 tokens[:height, :width].clone(),
                 attention[:height, :width].clone(),
                 class_token.clone(),
                 colours[: FINE * height, : FINE * width].clone(),
-                torch.tensor([photo.width, photo.height], device=CPU),
-                torch.tensor([0, 0, photo.width, photo.height], device=CPU),
+                torch.tensor(size, device=CPU),
+                torch.tensor([0, 0, *size], device=CPU),
             )
-            for tokens, attention, colours, class_token, (height, width), photo in rows
+            for tokens, attention, colours, class_token, (height, width), size in rows
         ]
 
     def __len__(self) -> int:
@@ -83,7 +81,7 @@ class Grids:
     @kept
     def shape(self) -> Tensor:
         """(B, 2)"""
-        return to_torch(np.array(self.shapes), self.device)
+        return values_on(tuple(self.shapes), self.device, torch.long)
 
     @property
     def ragged(self) -> bool:
@@ -159,8 +157,3 @@ def canvas_of(photos: Sequence[Photo], shapes: Sequence[Shape], device: torch.de
     """(B, 3, pitch * R, pitch * C) uint8: each photo over its grid."""
     sizes = [(pitch * rows, pitch * columns) for rows, columns in shapes]
     return padded(resized_each([photo.finest for photo in photos], sizes), device)
-
-
-def rows_of(values: Tensor, rows: Sequence[int]) -> Tensor:
-    """`rows` ascend."""
-    return values if len(rows) == len(values) else values[to_torch(np.array(rows, np.int64), values.device)]

@@ -18,12 +18,12 @@ from hstorch.rules.kinds import Kinds
 from hstorch.rules.model import Request, RuleModel
 from hstorch.rules.regions.embedding import photo_vectors
 from hstorch.rules.regions.grid import FINE, Grid, has_content
-from hstorch.rules.regions.grids import PITCH, Grids, canvas_of, rows_of
+from hstorch.rules.regions.grids import PITCH, Grids, canvas_of
 from hstorch.rules.regions.parser import Parser, Shot
 from hstorch.rules.regions.reading import Reader
 from hstorch.rules.regions.rules import RegionRules
 from hstorch.rules.results import Parse
-from hstorch.runtime.arrays import fetched, to_numpys
+from hstorch.runtime.arrays import fetched, rows_of, to_numpys
 from hstorch.settings.rules import RuleSettings, SolverSettings
 
 
@@ -102,6 +102,7 @@ class RegionModel(RuleModel):
                 parses |= zip(numbers, parser(grids[rows], pixels, [shots[n] for n in numbers]), strict=True)
             for row, number in enumerate(some):
                 if number not in parses:
-                    [usual] = grids[[row]].each([photos[number]], features.grid.class_token[number, None])
+                    size = photos[number].width, photos[number].height
+                    [usual] = grids[[row]].each([size], features.grid.class_token[number, None])
                     parses[number] = read_again(number, usual, zooms[row] if boxes[number] == whole[number] else None)
         return [parses[number] for number in range(len(photos))]

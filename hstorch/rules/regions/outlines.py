@@ -10,11 +10,10 @@ from torch import Tensor
 
 from hstorch.images.masks import Runs
 from hstorch.ops.constants import constant
-from hstorch.ops.selection import first_max
 from hstorch.rules.regions.foreground import local_mean
 from hstorch.rules.regions.grid import FINE
 from hstorch.rules.regions.grids import Grids, Regions
-from hstorch.runtime.arrays import to_numpys
+from hstorch.runtime.arrays import first_max, to_numpys
 from hstorch.runtime.compiled import compiled
 from hstorch.steiner.dag import Ints
 

@@ -19,9 +19,9 @@ from hstorch.images.resizing import resized
 from hstorch.ops.batch import alike
 from hstorch.pipeline import Job
 from hstorch.rules.regions.grid import FINE, Grid, spans
-from hstorch.rules.regions.grids import Grids, rows_of
+from hstorch.rules.regions.grids import Grids
 from hstorch.rules.regions.scale import Scale
-from hstorch.runtime.arrays import CPU, sent
+from hstorch.runtime.arrays import CPU, rows_of, sent
 
 OVERLAP = 4  # tokens that neighbouring tiles share at least
 FEWEST_PIXELS, MOST_PIXELS = 8, 20  # to a token's side, in the copy that tiles and masks are made from
@@ -46,7 +46,8 @@ class Reader:
         """Their usual grids, on the host."""
         found = dict[int, Grid]()
         for some, grids in self.usual(photos, grid):
-            found |= zip(some, grids.each([photos[n] for n in some], rows_of(grid.class_token, some)), strict=True)
+            sizes = [(photos[number].width, photos[number].height) for number in some]
+            found |= zip(some, grids.each(sizes, rows_of(grid.class_token, some)), strict=True)
         return [found[number] for number in range(len(photos))]
 
     def unpadded(self, source: Source, photo: Photo, grid: Grid, box: list[int]) -> tuple[Photo, Grid]:

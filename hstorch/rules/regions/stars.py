@@ -12,8 +12,8 @@ import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.ops.flat import saved
-from hstorch.ops.selection import first_max
 from hstorch.rules.regions.grids import Regions
+from hstorch.runtime.arrays import first_max
 
 NONE = -1  # in an empty slot
 

@@ -20,11 +20,10 @@ from torch import Tensor
 
 from hstorch.ops.batch import Batch, alike
 from hstorch.ops.constants import constant
-from hstorch.ops.selection import first_max
 from hstorch.rules.regions.grid import spans
 from hstorch.rules.regions.grids import Regions
 from hstorch.rules.regions.layout import Layout, cell_weights
-from hstorch.runtime.arrays import CPU, sent, to_torch
+from hstorch.runtime.arrays import CPU, first_max, sent, to_torch
 
 TOKEN_GAIN = 1.0  # of a foreground token that an object explains, apart from its cell
 AREA_COST = 0.5  # for each token of a box, so that a box pays for what it leaves empty

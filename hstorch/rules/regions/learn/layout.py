@@ -27,6 +27,7 @@ OPENING_SHARE = 0.25
 COMPACT = 8  # the power of its compactness by which an object counts
 BULK = 2.0  # times a typical object's tokens: a larger box pays more for an odd size
 SPECK = 0.15  # of a typical object's area: less is no example
+SLIM = 2.0  # the ratio of its sides up to which a box pays by its area
 HIDDEN = 256
 
 Labelled = tuple[Grid, Sequence[Tensor]]  # with the tokens (n,) of each of its objects
@@ -92,6 +93,7 @@ def fit_layout(photos: Sequence[Labelled], place_axes: Tensor, settings: RuleSet
     share_of_typical = sides[:, None] * sides / typical
     costs = costs * (share_of_typical / BULK).clamp(min=1)
     costs = (costs + OPENING_COST) * (OPENING_SHARE * typical / OPENING_COST).clamp(max=1)
-    # A small object has few tokens to pay with, as where the photo's border cuts it.
-    costs = costs * share_of_typical.clamp(max=1).where(share_of_typical >= SPECK, 1)
+    # A small object has few tokens to pay with, as where the photo's border cuts it. A long sliver is not small.
+    length = (torch.maximum(sides[:, None] / sides, sides / sides[:, None]) / SLIM).clamp(min=1)
+    costs = costs * (share_of_typical * length).clamp(max=1).where(share_of_typical >= SPECK, 1)
     return Layout(projection, weight, bias, *head, (share @ targets + 1e-3).log(), costs, typical)

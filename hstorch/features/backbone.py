@@ -13,10 +13,10 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 from torch.nn.utils.rnn import pad_sequence
-from torch.overrides import TorchFunctionMode
 from torchvision.transforms.v2.functional import resize
 
 from hstorch.errors import HstorchError, SettingError
+from hstorch.features.attention import Attention
 from hstorch.features.base import Extractor, Features, TokenGrid
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo, fitted
@@ -52,7 +52,7 @@ class Backbone(Extractor):
         self.blocks = sorted({block % depth for block in blocks})
         if not settings.blocks:  # so that a saved model does not depend on the default
             self.settings = replace(settings, blocks=tuple(self.blocks))
-        self.network.blocks[self.blocks[-1]].attn.fused_attn = True  # where _ClassLogits sees it
+        self.network.blocks[self.blocks[-1]].attn.fused_attn = True  # where Attention sees it
         self._placed: dict[tuple[Shape, int], list[Tensor]] = {}
         self.area = (settings.tokens or 0) * self.patch**2
         if not settings.tokens:
@@ -134,7 +134,7 @@ class Backbone(Extractor):
             for each in zip(*(self._positions(shape, patches.shape[1]) for shape in shapes), strict=True)
         )
         mask = None if inside is None else F.pad(inside, (prefix, 0), value=True)[:, None, None]
-        embed, chosen, logits = network.patch_embed, [], list[Tensor]()
+        embed, chosen = network.patch_embed, []
         reduced = self.dtype_on(patches.device) == torch.bfloat16
         with torch.autocast(patches.device.type, torch.bfloat16) if reduced else nullcontext():
             x = embed.norm(F.linear(patches, embed.proj.weight.flatten(1), embed.proj.bias))
@@ -142,14 +142,15 @@ class Backbone(Extractor):
             for number, block in enumerate(network.blocks[: last + 1]):
                 # Some networks turn each head of each block by angles of its own.
                 rope = {"rope": rotary[0][:, number if rotary[0].ndim > 3 else None]} if rotary else {}
-                with _ClassLogits(logits) if number == last and self.attends else nullcontext():
+                watched = Attention(keeps=number == last and self.attends)
+                with watched if watched.keeps or (reduced and x.is_cpu) else nullcontext():
                     x = block(x, attn_mask=mask, **rope)
                 chosen += [x] * (number in self.blocks)
         tokens = F.normalize(network.norm(torch.stack(chosen, 1).float()), dim=3)
         if network.cls_token is None:
             patch_tokens, weight = tokens[:, :, prefix:], 1 if inside is None else inside[..., None]
             return patch_tokens, F.normalize((patch_tokens[:, -1] * weight).sum(1)), None
-        attention = logits[0][..., prefix:].softmax(2).mean(1) if logits else None
+        attention = watched.logits[0][..., prefix:].softmax(2).mean(1) if watched.keeps else None
         return tokens[:, :, prefix:], tokens[:, -1, 0], attention
 
     def _positions(self, shape: Shape, length: int) -> list[Tensor]:
@@ -171,21 +172,6 @@ class Backbone(Extractor):
     def _load_from_state_dict(self, *arguments: Any, **options: Any) -> None:
         self._placed = {}
         super()._load_from_state_dict(*arguments, **options)
-
-
-class _ClassLogits(TorchFunctionMode):
-    """Keeps the class token's logits (B, heads, N) from this thread's attention, whose fused form hides them."""
-
-    def __init__(self, logits: list[Tensor]) -> None:
-        super().__init__()
-        self.logits = logits
-
-    def __torch_function__(self, function: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if function is F.scaled_dot_product_attention:
-            (query, keys, _), mask = args, kwargs.get("attn_mask")
-            logits = (query[:, :, :1].float() * keys).sum(3) * query.shape[3] ** -0.5
-            self.logits.append(logits if mask is None else logits.masked_fill(~mask[:, 0], -torch.inf))
-        return function(*args, **(kwargs or {}))
 
 
 def _padded(rows: Tensor, length: int) -> Tensor:

@@ -121,3 +121,12 @@ def test_the_cache_keeps_each_precision_apart(tmp_path, monkeypatch):
         patch.setenv("HSTORCH_PRECISION", "bfloat16")
         assert not torch.equal(cached_features(tmp_path, ours, images, cpu).grid.tokens, exact)
     assert torch.equal(cached_features(tmp_path, ours, images, cpu).grid.tokens, exact)
+
+
+def test_bfloat16_is_near_float32_beside_a_photo_of_another_shape(monkeypatch, device):
+    ours, images = backbone(device, tokens=24), [photo(56, 84), photo(42, 98)]
+    exact = ours(images, device).grid
+    monkeypatch.setenv("HSTORCH_PRECISION", "bfloat16")
+    rounded = ours(images, device).grid
+    assert 0 < (rounded.tokens - exact.tokens).float().norm(dim=3).max() < 0.02
+    torch.testing.assert_close(rounded.attention, exact.attention, atol=0.002, rtol=0)

@@ -194,6 +194,7 @@ def test_masks_are_the_firmest_claims_without_slivers_and_holes(seed, device):
     things, expected = outlines._along_edges(fine, photo[None].to(device), grids)[0].cpu().numpy() > 0.5, 0 * found - 1
     for number, claim in enumerate(claims):
         own = (2 - claims[::-1].round(6).argmax(0) == number) & (claim > outlines.REACH)
+        own &= ndimage.maximum_filter(owner == number, 3).repeat(8, 0).repeat(8, 1)
         pieces, count = ndimage.label(own & things)
         sums, sizes = (ndimage.sum(each, pieces, range(1, count + 1)) for each in (claim, pieces > 0))
         mask = np.isin(pieces, 1 + np.flatnonzero((sums >= outlines.FIRM * sizes) | (sums == sums.max())))

@@ -18,7 +18,7 @@ from hstorch.runtime.compiled import compiled
 from hstorch.steiner.dag import Ints
 
 BLUR = 0.6  # tokens: the deviation with which a token claims the pixels around it
-REACH = 0.04  # the least claim that makes a pixel of the foreground an object's. None is that large a token away
+REACH = 0.04  # the least claim that makes a pixel of the foreground an object's, on or beside its tokens
 FIRM = 0.4  # the least mean claim on a loose piece of a mask
 RADIUS = 2  # tokens from which a pixel is claimed
 FLAT = 1e-3  # a variance of colour under which the guided filter sees no edge

@@ -29,7 +29,7 @@ speed: .venv/.installed-dev
 
 gpu-check: .venv/.installed-dev
 	$(BIN)/python -c "import torch; print(torch.cuda.get_device_name())"
-	OMP_NUM_THREADS=3 $(BIN)/python -m pytest -n 4 --dist loadfile -k cuda
+	OMP_NUM_THREADS=3 $(BIN)/python -m pytest -n 4 --dist loadfile -k "cuda or gpu or reading"
 	$(BIN)/python benchmarks/gpu.py
 
 ifneq ($(filter speed,$(MAKECMDGOALS)),)

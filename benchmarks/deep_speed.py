@@ -66,15 +66,24 @@ def peak_memory():
 
 @torch.no_grad()
 def inspection(data):
-    train, test = (sorted((data / "inspection/transistor" / name).iterdir()) for name in ("train", "test"))
-    learn, score = patchcore(train)
-    _, theirs = timed(learn)
+    folders, peers, ratios = sorted(each.parent for each in data.glob("inspection/*/train")), [], []
+    for folder in folders:
+        learn, score = patchcore(sorted((folder / "train").iterdir()))
+        peers.append((timed(learn)[1], score))
     keep_freed_memory()  # only now, since the coreset's loop can fragment such a heap until no memory is left
-    scene, seconds = timed(hstorch.learn_hso, train, device=CPU)
-    report("Learning `transistor`, beside PatchCore", seconds, theirs)
-    ours, theirs = itertools.cycle(test), itertools.cycle(test)
-    calls = [lambda: scene.inspect(next(ours)), lambda: score(next(theirs))]
-    report("One photo of it, from its file", *in_turns(calls, 15))
+    for folder, (learning, score) in zip(folders, peers, strict=True):
+        scene, seconds = timed(hstorch.learn_hso, folder / "train", device=CPU)
+        report(f"Learning `{folder.name}`, beside PatchCore", seconds, learning)
+        tests = sorted((folder / "test").rglob("*.jpg"))[::5]
+        ours, theirs = in_turns([next_of(tests, scene.inspect), next_of(tests, score)], 7)
+        report("One photo of it, from its file", ours, theirs)
+        ratios.append((seconds / learning, ours / theirs))
+    print("\nThe mean ratios: {:.2f} for learning, and {:.2f} for a photo".format(*torch.tensor(ratios).mean(0)))
+
+
+def next_of(paths, work):
+    rest = itertools.cycle(paths)
+    return lambda: work(next(rest))
 
 
 def objects(data):

@@ -4,6 +4,7 @@ Code takes its GPU branches, tensors of the two devices don't mix, and each wait
 watches the calling thread only.
 """
 
+import time
 import traceback
 import warnings
 from collections import Counter
@@ -34,7 +35,7 @@ def on_gpu(value):
 class PretendGpu(TorchFunctionMode):
     def __init__(self):
         super().__init__()
-        self.recording = False
+        self.recording, self.seconds = False, 0.0  # the time is that of the GPU's operators
         self.waits = Counter()  # by the line of the package that caused them
 
     def wait(self):
@@ -48,6 +49,11 @@ class PretendGpu(TorchFunctionMode):
         return SimpleNamespace(synchronize=lambda: self.waits.total() > earlier or self.wait())
 
     def __torch_function__(self, function, types, args=(), kwargs=None):
+        start, result = time.perf_counter(), self._called(function, args, kwargs)
+        self.seconds += any(map(on_gpu, tree_leaves([args, result]))) * (time.perf_counter() - start)
+        return result
+
+    def _called(self, function, args, kwargs):
         name, kwargs = getattr(function, "__name__", ""), dict(kwargs or {})
         if name == "__get__" and on_gpu(args[0]):
             facts = {"device": GPU, "is_cpu": False, "is_cuda": True}

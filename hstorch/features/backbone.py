@@ -12,7 +12,6 @@ import timm
 import torch
 import torch.nn.functional as F
 from torch import Tensor
-from torch.nn.utils.rnn import pad_sequence
 from torchvision.transforms.v2.functional import resize
 
 from hstorch.errors import HstorchError, SettingError
@@ -20,10 +19,10 @@ from hstorch.features.attention import Attention
 from hstorch.features.base import Extractor, Features, TokenGrid
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo, fitted
-from hstorch.images.resizing import Shape, changed_each, resampled
+from hstorch.images.resizing import Shape, resized_onto
 from hstorch.ops.cells import Cells
 from hstorch.ops.constants import values_on
-from hstorch.runtime.arrays import sent, to_torch
+from hstorch.runtime.arrays import to_torch
 from hstorch.runtime.graphs import replayed
 from hstorch.runtime.precision import token_dtype
 from hstorch.settings.features import NETWORK, FeatureSettings
@@ -72,18 +71,20 @@ class Backbone(Extractor):
             return self._on_square(photos, device)
         shapes = [grid_shape(photo.width, photo.height, self.settings.tokens) for photo in photos]
         sizes = [(rows * self.patch, columns * self.patch) for rows, columns in shapes]
-
-        def patches(stack: Tensor, numbers: list[int]) -> Tensor:
-            return self._patches(resampled(sent(stack, device) / 255, sizes[numbers[0]]))
-
-        # Grids of any shapes take one pass, as rows of one length. Only where they differ does that need a mask.
-        each, counts = changed_each([p.finest for p in photos], sizes, patches), np.prod(shapes, 1)
-        length = self.settings.tokens if np.ptp(counts) else int(counts[0])
-        sides = np.array([(p.width, p.height) for p in photos])
+        sides, counts = np.array([(p.width, p.height) for p in photos]), np.prod(shapes, 1)
         extent = to_torch(sides / sides.max(1, keepdims=True), device, torch.float32)
         shape = to_torch(np.array(shapes), device)
-        inside = Cells.of(shape, extent, length).valid if np.ptp(counts) else None
-        tokens, class_token, attention = self._encode(_padded(pad_sequence(each, True), length), shapes, inside)
+        # Grids of any shapes take one pass, as rows of one length. Only where they differ does that need a mask.
+        length = self.settings.tokens if np.ptp(counts) else int(counts[0])
+        pixels, cells = (
+            resized_onto([p.finest for p in photos], sizes, device, whole=False),
+            Cells.of(shape, extent, length),
+        )
+        patches, inside = self._patches(pixels), cells.valid if np.ptp(counts) else None
+        if len(set(shapes)) > 1:
+            (x, y), photo = cells.position.unbind(2), torch.arange(len(photos), device=device)[:, None]
+            patches = patches[photo, (y * (pixels.shape[3] // self.patch) + x) * cells.valid]
+        tokens, class_token, attention = self._encode(patches / 255, shapes, inside)
         tokens = tokens if inside is None else tokens * inside[:, None, :, None]
         attention = None if attention is None else F.pad(attention, (0, self.settings.tokens - length))
         return TokenGrid(_padded(tokens, self.settings.tokens), shape, extent / shape.flip(1), class_token, attention)

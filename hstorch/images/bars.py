@@ -17,12 +17,9 @@ EDGE = 0.6  # of a bar's length, along which the picture beside it differs
 
 def picture_boxes(photos: Sequence[Photo], device: torch.device) -> list[list[int]]:
     """For a batch, of which only the photos whose corners are alike need to leave the device."""
-    corners = [
-        sent(photo.pixels.flatten(1)[:, :: max(photo.pixels[0].numel() - 1, 1)].expand(3, 2), device)
-        for photo in photos
-    ]
+    corners = [sent(photo.pixels[:, end, end], device) for photo in photos for end in (0, -1)]
     boxes = [[0, 0, photo.width, photo.height] for photo in photos]
-    alike = np.flatnonzero(np.ptp(to_numpy(torch.stack(corners)), 2).max(1) <= FLAT).tolist()
+    alike = np.flatnonzero(np.ptp(to_numpy(torch.stack(corners)).reshape(-1, 2, 3), 1).max(1) <= FLAT).tolist()
     for number, box in zip(alike, side_by_side(device, _picture_box, on_host([photos[n] for n in alike])), strict=True):
         boxes[number] = box
     return boxes

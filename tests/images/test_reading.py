@@ -16,7 +16,7 @@ from hstorch.images.levels import Levels
 from hstorch.images.listing import DRAWN
 from hstorch.images.profiles import adobe_rgb
 from hstorch.images.reading import read_onto
-from hstorch.images.resizing import resized
+from hstorch.images.resizing import resized, resized_each
 from hstorch.runtime.arrays import sent
 from hstorch.runtime.devices import resolve_device
 
@@ -57,6 +57,19 @@ def test_each_file_gives_the_same_photo_or_the_same_error(exact, damaged, tmp_pa
             difference = (ours.pixels.float() - theirs.pixels).abs()
             assert (ours.width, ours.height) == (theirs.width, theirs.height)
             assert difference.max() <= 1 if exact else difference.mean() < 1
+
+
+@pytest.mark.parametrize("precision", ["float32", "bfloat16"])
+def test_images_of_mixed_shapes_are_resized_together_as_each_is_alone(precision, monkeypatch):
+    monkeypatch.setenv("HSTORCH_PRECISION", precision)
+    images = [
+        torch.tensor(np.asarray(CAT.resize(size))).permute(2, 0, 1) for size in [(90, 61), (33, 70), (5, 1), (8, 8)]
+    ]
+    shapes = [(20, 31), (100, 40), (3, 2), (8, 8)]
+    with any_gpu():
+        found = [each.cpu() for each in resized_each([each.to("cuda") for each in images], shapes)]
+    for ours, image, shape in zip(found, images, shapes, strict=True):
+        torch.testing.assert_close(ours.int(), resized(image, shape).int(), atol=1, rtol=0)
 
 
 def test_a_large_tensor_is_shrunk_to_a_thumbnail():

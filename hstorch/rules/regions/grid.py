@@ -8,9 +8,10 @@ import torch
 from torch import Tensor
 
 from hstorch.images.decoding import Photo
-from hstorch.images.resizing import changed_each
+from hstorch.images.resizing import padded
+from hstorch.ops.constants import values_on
 from hstorch.ops.flat import saved
-from hstorch.runtime.arrays import CPU, sent
+from hstorch.runtime.arrays import CPU
 
 FINE = 4  # cells of colour to a token's side
 
@@ -49,8 +50,8 @@ def spans(length: int, side: int, overlap: int) -> list[slice]:
 def has_content(photos: Sequence[Photo], contrast: float, device: torch.device) -> Tensor:
     """(B,) False for an image of one colour."""
     images = [photo.pixels for photo in photos]
-    ends = changed_each(
-        images, [None] * len(images), lambda stack, _: torch.stack([stack.amin((2, 3)), stack.amax((2, 3))], 1)
-    )
-    low, high = torch.stack([sent(each, device) for each in ends]).unbind(1)
+    canvas, sides = padded(images, device), values_on(tuple(each.shape[1:] for each in images), device, torch.long)
+    y, x = (torch.arange(side, device=device) for side in canvas.shape[2:])
+    beyond = (y >= sides[:, :1])[:, None, :, None] | (x >= sides[:, 1:])[:, None, None]
+    low, high = (canvas | beyond.byte() * 255).amin((2, 3)), canvas.amax((2, 3))
     return (high - low).amax(1) > 255 * contrast

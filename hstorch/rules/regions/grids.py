@@ -11,7 +11,7 @@ from torch import Tensor
 
 from hstorch.features.base import TokenGrid
 from hstorch.images.decoding import Photo
-from hstorch.images.resizing import Shape, padded, resized_each
+from hstorch.images.resizing import Shape, padded, resized_onto
 from hstorch.ops.cells import offsets
 from hstorch.ops.constants import kept, values_on
 from hstorch.rules.regions.grid import FINE, Grid
@@ -156,4 +156,4 @@ class Regions:
 def canvas_of(photos: Sequence[Photo], shapes: Sequence[Shape], device: torch.device, pitch: int = PITCH) -> Tensor:
     """(B, 3, pitch * R, pitch * C) uint8: each photo over its grid."""
     sizes = [(pitch * rows, pitch * columns) for rows, columns in shapes]
-    return padded(resized_each([photo.finest for photo in photos], sizes), device)
+    return resized_onto([photo.finest for photo in photos], sizes, device)

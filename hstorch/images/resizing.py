@@ -85,8 +85,8 @@ def resized_onto(images: Sequence[Tensor], shapes: Sequence[Shape], device: torc
     )
     canvas = padded(images, device, (down.shape[2], across.shape[2])).to(dtype)
     canvas = (canvas.flatten(1, 2) @ across.mT).unflatten(1, (3, -1))
-    canvas = down[:, None] @ (canvas.round_() if whole else canvas)
-    return canvas.round().byte() if whole else canvas.float()
+    canvas = down[:, None] @ (canvas.add_(0.5).floor_() if whole else canvas)
+    return canvas.add_(0.5).byte() if whole else canvas.float()
 
 
 def _weights(before: NDArray[Any], after: NDArray[Any], device: torch.device) -> Tensor:

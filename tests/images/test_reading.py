@@ -69,7 +69,8 @@ def test_images_of_mixed_shapes_are_resized_together_as_each_is_alone(precision,
     with any_gpu():
         found = [each.cpu() for each in resized_each([each.to("cuda") for each in images], shapes)]
     for ours, image, shape in zip(found, images, shapes, strict=True):
-        torch.testing.assert_close(ours.int(), resized(image, shape).int(), atol=1, rtol=0)
+        difference = (ours.float() - resized(image, shape)).abs()
+        assert ours.shape[1:] == shape and difference.max() <= 2 and difference.mean() < 0.1  # each axis is rounded
 
 
 def test_a_large_tensor_is_shrunk_to_a_thumbnail():

@@ -1,6 +1,7 @@
 """Times the default models on the CPU, in turns with anomalib's PatchCore and with timm's stock forward pass."""
 
 import argparse
+import ctypes
 import itertools
 import os
 import resource
@@ -8,7 +9,9 @@ import subprocess
 import sys
 import sysconfig
 import tempfile
+import threading
 import venv
+from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
@@ -37,6 +40,20 @@ def restart_beside_anomalib(folder):
     os.execv(python, [python, *sys.argv])
 
 
+@contextmanager
+def trimmed_each_second():
+    """The coreset's loop can fragment the heap until no memory is left."""
+    done = threading.Event()
+
+    def trim():
+        while not done.wait(1):
+            ctypes.CDLL(None).malloc_trim(0)
+
+    threading.Thread(target=trim, daemon=True).start()
+    yield
+    done.set()
+
+
 def patchcore(paths):
     """At its defaults, from a file to a score. Its speed doesn't depend on its weights, so none are downloaded."""
     from anomalib.models import Patchcore
@@ -50,7 +67,8 @@ def patchcore(paths):
     def learn():
         module.model.train().feature_extractor.eval()
         module.model(torch.cat(list(map(read, paths))))
-        module.model.subsample_embedding(module.coreset_sampling_ratio)
+        with trimmed_each_second():
+            module.model.subsample_embedding(module.coreset_sampling_ratio)
         module.model.eval()
 
     return learn, lambda path: module.model(read(path)).pred_score.item()
@@ -70,7 +88,7 @@ def inspection(data):
     for folder in folders:
         learn, score = patchcore(sorted((folder / "train").iterdir()))
         peers.append((timed(learn)[1], score))
-    keep_freed_memory()  # only now, since the coreset's loop can fragment such a heap until no memory is left
+    keep_freed_memory()  # only now, since it would slow the coreset's loop
     for folder, (learning, score) in zip(folders, peers, strict=True):
         scene, seconds = timed(hstorch.learn_hso, folder / "train", device=CPU)
         report(f"Learning `{folder.name}`, beside PatchCore", seconds, learning)

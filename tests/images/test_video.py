@@ -4,14 +4,19 @@ from fractions import Fraction
 import av
 import numpy as np
 import pytest
+import torch
 from clips import write_clip
 from PIL import Image
 
 from hstorch.errors import ImageError
+from hstorch.features.sift import Sift
 from hstorch.images import video
-from hstorch.images.collection import Collection, frames
+from hstorch.images.collection import Collection, frames, sources_of
 from hstorch.images.decoding import decode
 from hstorch.images.demo import photograph
+from hstorch.pipeline import Job
+from hstorch.runtime.arrays import CPU
+from hstorch.settings.features import FeatureSettings
 
 RGB = np.asarray(photograph("astronaut").resize((96, 64)))
 FRAMES = np.stack([np.roll(RGB, 3 * frame, 1) for frame in range(30)])
@@ -147,3 +152,13 @@ def test_a_video_that_is_not_read_says_why(tmp_path, monkeypatch):
     assert "among photos" in cause(tmp_path, "a.mp4")
     monkeypatch.setitem(sys.modules, "av", None)
     assert "video extra" in cause(tmp_path / "a.mp4", "a.mp4")
+
+
+def test_threads_decode_a_video_once(tmp_path, monkeypatch):
+    sources, decoded, original = sources_of(write_clip(tmp_path / "a.mp4", FRAMES, g="30")), [], video.Video._frames
+    monkeypatch.setattr(video.Video, "_frames", lambda *given: (decoded.append(1) or each for each in original(*given)))
+    monkeypatch.setattr(torch, "get_num_threads", lambda: 2)
+    monkeypatch.setattr(torch, "set_num_threads", lambda _: None)
+    extractor = Sift(FeatureSettings(image_size=96).suited_to("rules"))
+    batches = Job(batch_size=2).read("", sources, extractor, CPU, lambda _, photos: [p.pixels for p in photos])
+    assert [frame_shown(each) for some in batches for each in some] == list(range(30)) and len(decoded) == 30

@@ -88,6 +88,7 @@ def test_a_gpu_parses_a_batch_of_mixed_shapes_as_a_cpu_does_each_photo(model):
     expected, moved = model.parse(mixed_photos()), copy.deepcopy(model)
     with any_gpu():
         assert_agree(moved.to("cuda").parse(mixed_photos()), expected)
+        assert not any(each.objects for each in moved.parse([photo([]), photo([])[:1]], batch_size=1))
 
 
 def test_a_gpus_waits_do_not_grow_with_the_batch(model):

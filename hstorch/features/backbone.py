@@ -1,9 +1,11 @@
 """Any of timm's vision transformers as a grid of tokens."""
 
 import math
+import operator
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -20,9 +22,10 @@ from hstorch.features.base import Extractor, Features, TokenGrid
 from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo, fitted
 from hstorch.images.resizing import Shape, resized_onto
+from hstorch.ops.batch import alike
 from hstorch.ops.cells import Cells
-from hstorch.ops.constants import values_on
-from hstorch.runtime.arrays import to_torch
+from hstorch.ops.constants import held, values_on
+from hstorch.runtime.arrays import in_order, rows_of, to_torch
 from hstorch.runtime.graphs import replayed
 from hstorch.runtime.precision import token_dtype
 from hstorch.settings.features import NETWORK, FeatureSettings
@@ -70,21 +73,14 @@ class Backbone(Extractor):
         if not self.settings.tokens:
             return self._on_square(photos, device)
         shapes = [grid_shape(photo.width, photo.height, self.settings.tokens) for photo in photos]
-        sizes = [(rows * self.patch, columns * self.patch) for rows, columns in shapes]
         sides, counts = np.array([(p.width, p.height) for p in photos]), np.prod(shapes, 1)
         extent = to_torch(sides / sides.max(1, keepdims=True), device, torch.float32)
         shape = to_torch(np.array(shapes), device)
         # Grids of any shapes take one pass, as rows of one length. Only where they differ does that need a mask.
         length = self.settings.tokens if np.ptp(counts) else int(counts[0])
-        pixels, cells = (
-            resized_onto([p.finest for p in photos], sizes, device, whole=False),
-            Cells.of(shape, extent, length),
-        )
-        patches, inside = self._patches(pixels), cells.valid if np.ptp(counts) else None
-        if len(set(shapes)) > 1:
-            (x, y), photo = cells.position.unbind(2), torch.arange(len(photos), device=device)[:, None]
-            patches = patches[photo, (y * (pixels.shape[3] // self.patch) + x) * cells.valid]
-        tokens, class_token, attention = self._encode(patches / 255, shapes, inside)
+        cells = Cells.of(shape, extent, length)
+        inside = cells.valid if np.ptp(counts) else None
+        tokens, class_token, attention = self._encode(self._rows(photos, shapes, cells), shapes, inside)
         tokens = tokens if inside is None else tokens * inside[:, None, :, None]
         attention = None if attention is None else F.pad(attention, (0, self.settings.tokens - length))
         return TokenGrid(_padded(tokens, self.settings.tokens), shape, extent / shape.flip(1), class_token, attention)
@@ -119,6 +115,22 @@ class Backbone(Extractor):
         squares = pixels.unflatten(2, (-1, self.patch)).unflatten(4, (-1, self.patch))
         return squares.permute(0, 2, 4, 1, 3, 5).flatten(3).flatten(1, 2)
 
+    def _rows(self, photos: Sequence[Photo], shapes: Sequence[Shape], cells: Cells) -> Tensor:
+        """Likewise for photos, from 0 to 1, each resized to its own grid of `cells`."""
+        (count, length), device, rows, numbers = cells.valid.shape, cells.valid.device, [], list[int]()
+        for some in alike(shapes, operator.mul, 0 if device.type == "cpu" else 2 * count * length):
+            sizes = [(self.patch * shapes[number][0], self.patch * shapes[number][1]) for number in some]
+            pixels = resized_onto([photos[number].finest for number in some], sizes, device, whole=False)
+            patches = self._patches(pixels)
+            if len(set(sizes)) > 1:
+                x, y = rows_of(cells.position * cells.valid[..., None], some).unbind(2)
+                patches = patches[
+                    torch.arange(len(some), device=device)[:, None], y * pixels.shape[3] // self.patch + x
+                ]
+            rows.append(_padded(patches, length))
+            numbers += some
+        return in_order(torch.cat(rows), numbers).div_(255)
+
     @replayed
     def _encode(
         self, patches: Tensor, shapes: Sequence[Shape], inside: Tensor | None
@@ -132,7 +144,9 @@ class Backbone(Extractor):
         patches = ((patches.unflatten(2, (3, -1)) - mean) / deviation).flatten(2)
         start, *rotary = (
             torch.stack(each) if len(set(shapes)) > 1 else each[0][None]
-            for each in zip(*(self._positions(shape, patches.shape[1]) for shape in shapes), strict=True)
+            for each in zip(
+                *(held(shape, partial(self._positions, shape, patches.shape[1])) for shape in shapes), strict=True
+            )
         )
         mask = None if inside is None else F.pad(inside, (prefix, 0), value=True)[:, None, None]
         embed, chosen = network.patch_embed, []

@@ -70,8 +70,7 @@ class Source:
         return Photo.read(self.image(), size, area, levels, close)
 
     def image(self) -> Any:
-        with ONE_AT_A_TIME:
-            return unlabelled(self.fetch())
+        return unlabelled(self.fetch())
 
 
 @dataclass(frozen=True)
@@ -116,7 +115,11 @@ class Collection:
     def sources(self, order: Iterable[int]) -> list[Source]:
         if isinstance(self.items, list):
             return [Source.of(index, self.names[index], self.items[index]) for index in order]
-        return [Source(index, self.names[index], partial(self.items.__getitem__, index)) for index in order]
+        return [Source(index, self.names[index], partial(self._fetched, index)) for index in order]
+
+    def _fetched(self, index: int) -> Any:
+        with ONE_AT_A_TIME:
+            return self.items[index]
 
     def subset(self, indices: Sequence[int]) -> "Collection":
         listed = isinstance(self.items, list)

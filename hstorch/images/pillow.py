@@ -57,8 +57,8 @@ def is_plain_jpeg(content: bytes, most_pixels: int, draft: Draft | None) -> bool
     if not (content.startswith(b"\xff\xd8") and content.endswith(b"\xff\xd9")):
         return False
     try:
-        image = JpegImageFile(io.BytesIO(content))
-        size, info = image.size, image.info
+        image = JpegImageFile(file := io.BytesIO(content))
+        size, info, scanned = image.size, image.info, file.tell() < len(content) - 2
         if draft is not None:
             image.draft(None, draft(*size))
     except Exception:  # reading it as any other file names the cause
@@ -68,6 +68,7 @@ def is_plain_jpeg(content: bytes, most_pixels: int, draft: Draft | None) -> bool
     )
     colours = image.mode in ("L", "RGB") and is_srgb(_profile(image), len(image.mode))
     upright = not info.keys() & {"exif", "xmp"} or _tag(image, ExifTags.Base.Orientation) in (None, 1)
+    whole &= scanned and "progressive" not in info  # only Pillow notices that later scans are lost
     return whole and colours and upright and info.get("adobe_transform", 1) == 1  # or it holds RGB in place of YCbCr
 
 

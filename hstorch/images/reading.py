@@ -29,6 +29,7 @@ def read_onto(
     device: torch.device, sources: Sequence[Source], sizes: Sizes, levels: Levels, exact: bool
 ) -> list[Photo | ImageError]:
     """Each photo is uploaded once, and resized there. Unless it must be `exact`, a JPEG is decoded there too."""
+    on_host = exact or not hasattr(torchvision.io, "decode_jpeg")  # which 0.29 deprecates
 
     def uploaded(source: Source) -> tuple[Tensor, int, int] | Photo | ImageError:
         try:
@@ -42,21 +43,19 @@ def read_onto(
         return sent(pixels, device), width, height
 
     def opened(source: Source) -> Any:
-        if (content := _plain_jpeg(source.file, sizes if exact else None)) is None:
+        if (content := _plain_jpeg(source.file, sizes if on_host else None)) is None:
             return uploaded(source)
-        if not exact:
+        if not on_host:
             return content
         pixels = _by_libjpeg(content)
         return uploaded(source) if pixels is None else (sent(pixels, device).expand(3, -1, -1), *pixels.shape[:0:-1])
 
     read = side_by_side(device, opened, sources)
     if waiting := [number for number, each in enumerate(read) if isinstance(each, bytes)]:
-        if (decoded := _by_nvjpeg([read[number] for number in waiting], device)) is not None:
-            ready: list[Any] = [(pixels, pixels.shape[2], pixels.shape[1]) for pixels in decoded]
-        else:
-            ready = side_by_side(device, uploaded, [sources[number] for number in waiting])
-        for number, each in zip(waiting, ready, strict=True):
-            read[number] = each
+        decoded = _by_nvjpeg([read[number] for number in waiting], device)
+        for place, number in enumerate(waiting):  # one that is damaged must not change how the others are decoded
+            own = decoded[place : place + 1] or _by_nvjpeg([read[number]], device)
+            read[number] = (own[0], *own[0].shape[:0:-1]) if own else uploaded(sources[number])
     photos = iter(Photo.each([each for each in read if isinstance(each, tuple)], sizes))
     return [next(photos) if isinstance(each, tuple) else each for each in read]
 
@@ -79,10 +78,8 @@ def _by_libjpeg(content: bytes) -> Tensor | None:
     return None
 
 
-def _by_nvjpeg(contents: Sequence[bytes], device: torch.device) -> list[Tensor] | None:
-    """Each (3, H, W). None if one is damaged, or if torchvision has no decoder, as it will not after its 0.29."""
-    if not hasattr(torchvision.io, "decode_jpeg"):
-        return None
+def _by_nvjpeg(contents: Sequence[bytes], device: torch.device) -> list[Tensor]:
+    """Each (3, H, W), or none if one is damaged."""
     files = [torch.frombuffer(bytearray(each), dtype=torch.uint8) for each in contents]
     # The hardware decoder writes at once, whatever is queued, so its memory must come from a stream with no queue.
     ours, own = torch.cuda.current_stream(device), _stream_for_decoding(device)
@@ -92,7 +89,7 @@ def _by_nvjpeg(contents: Sequence[bytes], device: torch.device) -> list[Tensor] 
         for each in decoded:
             each.record_stream(ours)
         return decoded
-    return None
+    return []
 
 
 @functools.cache

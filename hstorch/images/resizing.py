@@ -61,25 +61,31 @@ def resized_each(images: Sequence[Tensor], shapes: Sequence[Shape]) -> list[Tens
     results = list(images)
     for numbers in _together(images, [image.shape[1:] != shape for image, shape in zip(images, shapes, strict=True)]):
         own = [shapes[number] for number in numbers]
-        canvas = resized_onto([images[number] for number in numbers], own, images[numbers[0]].device)
+        canvas = resized_onto([images[number] for number in numbers], own, images[numbers[0]].device, exact=True)
         for number, each, (height, width) in zip(numbers, canvas.unbind(), own, strict=True):
             results[number] = each[:, :height, :width]
     return results
 
 
-def resized_onto(images: Sequence[Tensor], shapes: Sequence[Shape], device: torch.device, whole: bool = True) -> Tensor:
-    """(B, 3, H, W) Each image at its shape, at the top left of zeros: as bytes, or unless `whole` as floats."""
+def resized_onto(
+    images: Sequence[Tensor], shapes: Sequence[Shape], device: torch.device, whole: bool = True, exact: bool = False
+) -> Tensor:
+    """(B, 3, H, W) Each image at its shape, at the top left of zeros: as bytes, or unless `whole` as floats.
+
+    Unless they must be `exact`, a GPU may round them as it does tokens.
+    """
     sizes = [tuple(image.shape[1:]) for image in images]
     if len(set(zip(sizes, shapes, strict=True))) == 1 and device.type != "cpu":
         stack = padded(images, device)
         return resized(stack, shapes[0]) if whole else resampled(stack.float(), shapes[0])
-    if device.type == "cpu" or len(images) * math.prod(np.max(sizes, 0)) > STACK:
+    before, after = np.max(sizes, 0), np.max(shapes, 0)
+    if device.type == "cpu" or len(images) * max(before.prod(), *before * after) > STACK:
         pairs = ((sent(image, device), shape) for image, shape in zip(images, shapes, strict=True))
         return padded(
             [resized(e, shape) if whole else resampled(e[None].float(), shape)[0] for e, shape in pairs], device
         )
     # Resizing is a matrix product along each axis. Halves hold bytes exactly, and a GPU multiplies them fastest.
-    dtype = torch.float32 if token_dtype(device) == torch.float32 else torch.float16
+    dtype = torch.float32 if exact or token_dtype(device) == torch.float32 else torch.float16
     down, across = (
         _weights(*sides, device).to(dtype) for sides in zip(np.transpose(sizes), np.transpose(shapes), strict=True)
     )

@@ -30,7 +30,7 @@ from hstorch.ops.selection import spread_out
 from hstorch.ops.statistics import median_of
 from hstorch.rules.regions.grid import FINE
 from hstorch.rules.regions.grids import Grids
-from hstorch.runtime.arrays import CPU, rows_of, sent, to_numpys, to_torch
+from hstorch.runtime.arrays import CPU, in_order, rows_of, sent, to_numpys, to_torch
 
 PHOTOS = 60  # that the kinds are learnt from
 MOST_PLACED = 32  # instances of a kind; more are only counted, since the CRF's tables grow with the cube of this
@@ -113,7 +113,7 @@ class Things:
         for some, grids, extent, corner in _in_region(grid, pixels):
             filled.append(self.slots.filled(_moved(self.shapes.find(self.mapper(grids, extent)), corner)))
             numbers += some
-        return filled[0] if len(filled) == 1 else Filled.cat(filled)[to_torch(np.argsort(numbers), grid.shape.device)]
+        return filled[0] if len(filled) == 1 else Filled.cat(filled).map(lambda values: in_order(values, numbers))
 
 
 def _moved(found: Found, by: complex) -> Found:

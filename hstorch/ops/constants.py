@@ -20,17 +20,24 @@ def constant(build: Builder) -> Builder:
 
     @functools.wraps(build)
     def get(*arguments: Hashable) -> Any:
-        result = (build if torch.compiler.is_compiling() else kept)(*arguments)  # a traced tensor holds no values
-        getattr(_thread, "used", []).append(result)
-        return result
+        if torch.compiler.is_compiling():  # a traced tensor holds no values
+            return build(*arguments)
+        return held((build, arguments), lambda: kept(*arguments))
 
     return cast(Builder, get)
 
 
+def held(key: Hashable, fetch: Callable[[], Any]) -> Any:
+    """What a cache gives, as `constants_used` holds it."""
+    if (used := getattr(_thread, "used", None)) is None:
+        return fetch()
+    return used[key] if key in used else used.setdefault(key, fetch())
+
+
 @contextmanager
-def constants_used() -> Iterator[list[Any]]:
-    """Collects those that this thread asks for, since the cache may drop one that a CUDA graph still reads."""
-    _thread.used = []
+def constants_used() -> Iterator[dict[Hashable, Any]]:
+    """Holds those that this thread asks for, since a cache may drop one that a CUDA graph reads."""
+    _thread.used = {}
     try:
         yield _thread.used
     finally:

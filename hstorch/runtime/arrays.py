@@ -39,6 +39,11 @@ def rows_of(values: Tensor, rows: Sequence[int]) -> Tensor:
     return values if len(rows) == len(values) else values[to_torch(np.array(rows, np.int64), values.device)]
 
 
+def in_order(values: Tensor, numbers: Sequence[int]) -> Tensor:
+    """Rows that were computed group by group, sorted by their `numbers`."""
+    return values if list(numbers) == sorted(numbers) else values[to_torch(np.argsort(numbers), values.device)]
+
+
 def fetched(value: Value) -> Value:
     """With all its tensors on the host, for the price of one wait."""
     devices = set[torch.device]()

@@ -57,6 +57,7 @@ class Graphs:
         self.device, self.lock = device, threading.Lock()
         self.stream, self.pool = torch.cuda.Stream(device), torch.cuda.graph_pool_handle()
         self.calls, self.recordings = Counter[Hashable](), dict[Hashable, _Recording | None]()
+        self.failed: Any = None  # a graph. Freeing it would free a workspace that the others use
 
     @contextmanager
     def in_use(self) -> Iterator[None]:
@@ -75,7 +76,7 @@ class Graphs:
     def run(self, step: Callable[..., Any], owner: Any, arguments: tuple[Any, ...]) -> Any:
         tensors = list[Tensor]()
         key = step, id(owner), _form(arguments, tensors), token_dtype(self.device), torch.is_inference_mode_enabled()
-        if key not in self.recordings and len(self.recordings) < MOST:
+        if key not in self.recordings and len(self.recordings) < MOST and self.failed is None:
             self.calls[key] += 1
             if self.calls[key] >= OFTEN:
                 self.recordings[key] = self._record(step, owner, arguments, [each.clone() for each in tensors])
@@ -87,14 +88,17 @@ class Graphs:
         return _changed(recording.output, Tensor.clone)
 
     def _record(self, step: Callable[..., Any], owner: Any, arguments: Any, inputs: list[Tensor]) -> _Recording | None:
-        """None if CUDA refuses, as when another thread waits for the whole device meanwhile."""
+        """None for a step without work, and if CUDA refuses, as when another thread waits for the whole device."""
 
         def call() -> Any:
             each = iter(inputs)
             return step(owner, *_changed(arguments, lambda _: next(each)))
 
         graph, ours = torch.cuda.CUDAGraph(), torch.cuda.current_stream(self.device)
-        call()  # builds what is kept, which can't be done while recording
+        results = list[Tensor]()
+        _form(call(), results)  # this builds what is kept, which can't be done while recording
+        if not any(map(torch.numel, results)):
+            return None
         self.stream.wait_stream(ours)
         try:
             with torch.cuda.stream(self.stream), constants_used() as constants:
@@ -106,6 +110,7 @@ class Graphs:
                 finally:
                     graph.capture_end()
         except RuntimeError:
+            self.failed = graph
             return None
         return _Recording(graph, inputs, output, (owner, arguments, constants))
 

@@ -23,7 +23,7 @@ def pool_of(threads: int, helpers: int) -> ThreadPoolExecutor:
 
     Each thread may share its work among so many `helpers`.
     """
-    cores, started = torch.get_num_threads(), threading.Barrier(threads)
+    cores, started = getattr(_worker, "helpers", None) or torch.get_num_threads(), threading.Barrier(threads)
 
     def use_one_core() -> None:
         """Small operators spread badly over cores."""

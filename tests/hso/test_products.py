@@ -204,6 +204,7 @@ def test_one_photo_at_a_time_is_replayed_on_a_gpu_with_the_same_findings(bottles
             assert alone.checks == pytest.approx(together[number].checks, abs=0.02)
             assert [each.text for each in alone.reasons] == [each.text for each in together[number].reasons]
         recordings = model.derived("graphs", None).recordings
+        assert all(model.inspect(photos[0], context=context)[0].ok for context in ["greedy", "full"] * 3)
         assert len(recordings) > 10 and all(recordings.values())
 
 

@@ -20,6 +20,7 @@ from hstorch.images.resizing import resized, resized_each
 from hstorch.runtime.arrays import sent
 from hstorch.runtime.devices import resolve_device
 
+END = b"\xff\xd9"
 CAT = Image.fromarray(data.chelsea())
 
 
@@ -41,6 +42,7 @@ def test_each_file_gives_the_same_photo_or_the_same_error(exact, damaged, tmp_pa
         {"comment": DRAWN},
     ]
     images = [saved(**each) for each in options] + [saved(CAT.convert(mode)) for mode in ("L", "CMYK")]
+    images += [saved(progressive=True)[:3000] + END, saved()[: saved().index(b"\xff\xda") + 12] + END]
     images += [saved()[:9000], saved(kind="PNG"), np.asarray(CAT), tmp_path / "cat.jpg", tmp_path / "gone.jpg"]
     images += [saved().replace(b"\xff\xc4", b"\xff\xe5")] * damaged  # without its Huffman tables
     with any_gpu():

@@ -1,5 +1,7 @@
 import itertools
 import threading
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
 
 import numpy as np
 import pytest
@@ -12,6 +14,7 @@ from hstorch.images.collection import Collection, in_full_batches, sources_of
 from hstorch.images.demo import demo_categories
 from hstorch.ops.selection import arg_max, column_max, kth_least, top_k
 from hstorch.pipeline import Job
+from hstorch.runtime import threads
 from hstorch.runtime.arrays import CPU
 from hstorch.runtime.devices import resolve_device
 from hstorch.runtime.workers import Workers
@@ -20,10 +23,10 @@ from hstorch.settings.features import FeatureSettings
 
 @pytest.fixture
 def three_threads():
-    threads = torch.get_num_threads()
+    before = torch.get_num_threads()
     torch.set_num_threads(3)
     yield
-    torch.set_num_threads(threads)
+    torch.set_num_threads(before)
 
 
 class CountingSift(Sift):
@@ -175,3 +178,15 @@ def test_a_refilled_buffer_gives_each_frame_its_own_result(wrap):
     expected = descriptors(frames, CountingSift())
     assert torch.equal(descriptors(in_full_batches(camera()), CountingSift()), expected)
     assert torch.equal(descriptors(Collection.of(camera()), CountingSift()), expected)
+
+
+def test_a_gpus_helpers_keep_the_order_and_leave_later_threads_their_cores(three_threads, monkeypatch):
+    monkeypatch.setattr(threads, "callers_stream", lambda _: nullcontext)
+    threads.pool_of.cache_clear()
+
+    def work(batch):
+        return threads.side_by_side(torch.device("cuda"), lambda number: (number, threading.current_thread()), batch)
+
+    numbers, used = zip(*itertools.chain(*Workers(CPU, 5).map(work, range(20))), strict=True)
+    assert numbers == tuple(range(20)) and threading.current_thread() not in used
+    assert ThreadPoolExecutor(1).submit(torch.get_num_threads).result() == 3

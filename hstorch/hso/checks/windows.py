@@ -5,7 +5,6 @@ import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
@@ -24,7 +23,7 @@ from hstorch.ops.constants import kept, values_on
 from hstorch.ops.filters import dilated
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import Pose, lattice, sampled, stretched, within
-from hstorch.runtime.arrays import rows_of, sent, to_torch
+from hstorch.runtime.arrays import in_order, rows_of, sent
 
 TILE = 32  # tokens along a side
 TOKENS_AT_ONCE = 4096, 65_536  # through the network, on a CPU and on a GPU
@@ -128,8 +127,7 @@ class Cutter:
             F.grid_sample(stack, rows_of(at, some).flatten(1, 2), "bicubic", "border", align_corners=False)
             for some, stack in self.images
         ]
-        pixels, numbers = torch.cat(each), [number for some, _ in self.images for number in some]
-        pixels = pixels if numbers == sorted(numbers) else pixels[to_torch(np.argsort(numbers), at.device)]
+        pixels = in_order(torch.cat(each), [number for some, _ in self.images for number in some])
         return pixels.unflatten(2, points.shape[1:3]).transpose(1, 2).clamp_(0, 1)
 
     def _shown(self, window: Window, points: Tensor) -> Tensor:

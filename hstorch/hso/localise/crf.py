@@ -179,7 +179,7 @@ def greedy_pass(potentials: Potentials, internal_nodes: list[InternalNode]) -> T
         before = refined.log_softmax(2)
         for own, sibling in zip(parent.leaves, parent.leaves[::-1], strict=True):
             if len(own) == 1:
-                others = list(sibling)
+                others = values_on(tuple(sibling), refined.device, torch.long)
                 given = F.pad(potentials.relative[:, own[0], others], (0, 1)) + before[:, others, None]
                 refined[:, own[0], :-1] += given.logsumexp(3).mean(1)
     return refined

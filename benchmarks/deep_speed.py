@@ -83,8 +83,12 @@ def peak_memory():
 
 
 @torch.no_grad()
-def inspection(data):
-    folders, peers, ratios = sorted(each.parent for each in data.glob("inspection/*/train")), [], []
+def inspection(data, sets):
+    folders, peers, ratios = (
+        sorted(each.parent for name in sets for each in data.glob(f"inspection/{name}/train")),
+        [],
+        [],
+    )
     for folder in folders:
         learn, score = patchcore(sorted((folder / "train").iterdir()))
         peers.append((timed(learn)[1], score))
@@ -137,6 +141,7 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="the folder of data sets that docs/results.md describes")
     parser.add_argument("--parts", nargs="*", choices=parts, default=["inspection"])
+    parser.add_argument("--sets", nargs="+", default=["*"], help="of inspection")
     parser.add_argument("--peers", type=Path, default=Path(".venv/peers"), help="where anomalib is installed")
     options = parser.parse_args()
     if "inspection" in options.parts and find_spec("anomalib") is None:
@@ -145,4 +150,4 @@ if __name__ == "__main__":
         f"{torch.get_num_threads()} cores, {token_dtype(CPU)}\n\n| | Seconds | The peer's | Ratio |\n|---|---|---|---|"
     )
     for name in options.parts:
-        parts[name](options.data)
+        parts[name](options.data, *[options.sets] * (name == "inspection"))

@@ -38,12 +38,22 @@ def a_pass(model, paths, count):
     return lambda: sum(1 for _ in model.stream(many))
 
 
-def objects(folder, device, count):
-    paths = files_of(folder)
-    model, learning = timed(hstorch.learn_rules, paths, device=device)
+def learnt(learn, images, name, options):
+    if options.models and (options.models / name).exists():
+        return hstorch.load(options.models / name, options.device)
+    model, seconds = timed(learn, images, device=options.device)
+    print(f"{name} is learnt in {seconds:.1f} s")
+    if options.models:
+        model.save(options.models / name)
+    return model
+
+
+def objects(folder, options):
+    paths, device, count = files_of(folder), options.device, options.photos
+    model = learnt(hstorch.learn_rules, paths, folder.name, options)
     stock = stock_forward(count, min(count, 64), device, torch.bfloat16 if device.type == "cuda" else torch.float32)
     ours, theirs = in_turns([a_pass(model, paths, count), stock], 3)
-    print(f"{folder.name}: learnt in {learning:.1f} s; {count / ours:.0f} photos a second to objects and masks,")
+    print(f"{folder.name}: {count / ours:.0f} photos a second to objects and masks,")
     print(f"  in {ours / theirs:.2f} times the time of timm's pass alone, at {count / theirs:.0f}")
     same = []
     for pair in zip(*(each.parse(paths[:COMPARED]) for each in (copy.deepcopy(model).cpu(), model)), strict=True):
@@ -53,13 +63,13 @@ def objects(folder, device, count):
     return sum(same) >= SAME_OBJECTS * len(same)
 
 
-def inspection(folder, device, count):
-    scene, learning = timed(hstorch.learn_hso, folder / "train", device=device)
+def inspection(folder, options):
+    scene, count = learnt(hstorch.learn_hso, folder / "train", folder.name, options), options.photos
     good, tests = files_of(folder / "train"), files_of(folder / "test")
     passes, mixed = in_turns([a_pass(scene, each, count) for each in (good, tests)], 1)
     paths = itertools.cycle(good)
     (one,) = in_turns([lambda: scene.inspect(next(paths), keep_images=False)], min(count, 60))
-    print(f"{folder.name}: learnt in {learning:.1f} s; one photo takes {1000 * one:.1f} ms;")
+    print(f"{folder.name}: one photo takes {1000 * one:.1f} ms;")
     print(f"  {count / passes:.0f} good photos a second, and {count / mixed:.0f} of the test set")
     some = tests[:: -(-len(tests) // COMPARED)]
     ours, theirs = (model(some).cpu() for model in (scene, copy.deepcopy(scene).cpu()))
@@ -73,8 +83,9 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--rules", type=Path, nargs="*", help="folders of JPEGs; by default, generated ones")
     parser.add_argument("--scenes", type=Path, nargs="*", help="folders with train/ and test/; likewise")
+    parser.add_argument("--models", type=Path, help="a folder that keeps the models between runs")
     parser.add_argument("--device", type=resolve_device, default="cuda")
-    parser.add_argument("--photos", type=int, default=1024)
+    parser.add_argument("--photos", type=int, default=768)
     options = parser.parse_args()
     keep_freed_memory()
     print(torch.cuda.get_device_name(options.device) if options.device.type == "cuda" else "CPU")
@@ -84,6 +95,6 @@ if __name__ == "__main__":
         if options.scenes is None:
             written(demo_scene(20, seed=0), Path(temporary, "scene", "train"))
             options.scenes = [written(demo_scene_test(seed=1), Path(temporary, "scene", "test")).parent]
-        agreed = [objects(folder, options.device, options.photos) for folder in options.rules]
-        agreed += [inspection(folder, options.device, options.photos) for folder in options.scenes]
+        agreed = [objects(folder, options) for folder in options.rules]
+        agreed += [inspection(folder, options) for folder in options.scenes]
     sys.exit(0 if all(agreed) else "the results differ from the CPU's")

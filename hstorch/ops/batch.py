@@ -48,7 +48,7 @@ class Batch:
 def alike(shapes: Sequence[Sequence[int]], cost: Callable[[int, int], int], budget: int) -> Iterator[list[int]]:
     """Groups of similar heights and widths, as indices, whose `cost` stays within a budget once they are padded."""
     group, height, width = list[int](), 0, 0
-    for number in sorted(range(len(shapes)), key=shapes.__getitem__):  # type: ignore[arg-type]
+    for number in sorted(range(len(shapes)), key=lambda each: tuple(shapes[each])):
         height, width = max(height, shapes[number][0]), max(width, shapes[number][1])
         if group and (len(group) + 1) * cost(height, width) > budget:
             yield sorted(group)

@@ -30,9 +30,8 @@ def sightings(seen: Observation, photos: Sequence[Photo], symmetric: Sequence[bo
     ]
     sizes = np.array([(photo.width, photo.height) * 3 for photo in photos])[:, None]
     points = np.concatenate([places.real, places.imag, host.boxes], 2).astype(float) * sizes.max(2, keepdims=True)
-    angles = np.where(
-        host.aligned & ~np.array(symmetric, bool), np.angle(host.turn, deg=True).astype(float).round(2), None
-    )  # type: ignore[call-overload]
+    angles = np.angle(host.turn, deg=True).astype(float).round(2).astype(object)
+    angles[~host.aligned | np.array(symmetric, bool)] = None
     facts = (
         np.abs(host.turn).astype(float).round(3),
         host.visible.astype(float).round(3),

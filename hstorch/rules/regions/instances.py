@@ -46,9 +46,9 @@ class Instances:
         weight = (ground + 1 / grids.shape.prod(1)[:, None, None]).flatten(1)[:, None]
         rest = (weight @ tokens.flatten(1, 2))[to_torch(photo, grids.device), 0]
         vector = F.normalize(regions.sums(tokens, grids.attention.take(regions.token).sqrt()))
-        looks = to_numpys(vector, 1 - F.cosine_similarity(regions.sums(tokens), rest))
+        vectors, contrast = to_numpys(vector, 1 - F.cosine_similarity(regions.sums(tokens), rest))
         strength = gain / np.sqrt(area * (area + typical))
-        return cls(photo, area, gain, strength, *looks, token, token_gains.ravel()[token])  # type: ignore[call-arg]
+        return cls(photo, area, gain, strength, vectors, contrast, token, token_gains.ravel()[token])
 
     @classmethod
     def cat(cls, tables: Sequence[Self]) -> Self:
@@ -61,10 +61,8 @@ class Instances:
         """By indices, or by a mask."""
         area = self.area[rows]
         tokens = np.repeat(self.area.cumsum()[rows] - area.cumsum(), area) + np.arange(area.sum())
-        of_objects = (
-            each[rows] for each in (self.photo, self.area, self.gain, self.strength, self.vector, self.contrast)
-        )
-        return Instances(*of_objects, self.token[tokens], self.token_gains[tokens])  # type: ignore[call-arg]
+        of_objects = {name: getattr(self, name)[rows] for name in ("photo", "gain", "strength", "vector", "contrast")}
+        return Instances(area=area, token=self.token[tokens], token_gains=self.token_gains[tokens], **of_objects)
 
     def ranked(self, values: NDArray[Any]) -> Ints:
         """(O,) The order by photo, and within that from the highest of the values."""

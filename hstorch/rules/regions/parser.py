@@ -66,12 +66,9 @@ class Parser:
         kinds, projected = to_torch(kind, device), found.projected
         label = rules.stars.slots(kinds, regions, projected).add_(regions.region, alpha=slots)
         words, bias = rules.stars.words_of(kinds)
-        bias = bias.where(
-            torch.zeros_like(bias, dtype=torch.bool).flatten().index_fill_(0, label, True).view_as(bias), LACKING
-        )
-        claimed = find_outlines(
-            regions, PartWords(projected, regions.means(projected), words, bias), grids, fine, pixels
-        )
+        has = torch.zeros(bias.numel(), dtype=torch.bool, device=device).index_fill_(0, label, True).view_as(bias)
+        parts = PartWords(projected, regions.means(projected), words, bias.where(has, LACKING))
+        claimed = find_outlines(regions, parts, grids, fine, pixels)
         labels, word, things = to_numpys(label, rules.vocabulary.words(projected), per_token(fine) > 0.5)
 
         part_gains = np.bincount(labels, objects.token_gains, len(objects) * slots).reshape(-1, slots)

@@ -112,7 +112,10 @@ class Reader:
         colours = resized(pixels, [FINE * rows, FINE * columns]).permute(1, 2, 0).contiguous()
         tokens, attention = F.normalize(total[..., :-2], dim=2).half(), total[..., -2] / total[..., -1]
         box = torch.tensor([0, 0, *pixels.shape[:0:-1]], device=CPU)
-        return Grid(*(each.to(CPU) for each in (tokens, attention, found.class_token[0], colours)), box[2:], box)  # type: ignore[call-arg]
+        tokens, attention, class_token, colours = (
+            e.to(CPU) for e in (tokens, attention, found.class_token[0], colours)
+        )
+        return Grid(tokens, attention, class_token, colours, box[2:], box)
 
     @property
     def tokens(self) -> int:

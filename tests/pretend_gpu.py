@@ -15,7 +15,6 @@ from unittest.mock import patch
 import torch
 from device_checks import one_thread
 from torch.overrides import TorchFunctionMode
-from torch.utils._python_dispatch import TorchDispatchMode, _disable_current_modes
 from torch.utils._pytree import tree_leaves
 from torchvision.io import decode_jpeg
 
@@ -35,11 +34,10 @@ def on_gpu(value):
 class PretendGpu(TorchFunctionMode):
     def __init__(self):
         super().__init__()
-        self.recording, self.seconds = False, 0.0  # the time is that of the GPU's operators
+        self.seconds = 0.0  # in the GPU's operators
         self.waits = Counter()  # by the line of the package that caused them
 
     def wait(self):
-        assert not self.recording, "a CUDA graph can't wait"
         ours = [at for at in traceback.extract_stack() if "/hstorch/" in at.filename and "runtime/" not in at.filename]
         self.waits[f"{ours[-1].filename.rpartition('/hstorch/')[2]}:{ours[-1].lineno}" if ours else "caller"] += 1
 
@@ -82,7 +80,7 @@ class PretendGpu(TorchFunctionMode):
         )
         there = on_gpu(tensor) if device is None else device.type == "cuda"
         crosses = there != on_gpu(tensor)
-        if crosses and (self.recording or not non_blocking):
+        if crosses and not non_blocking:
             self.wait()
         result = tensor.to(dtype or tensor.dtype, copy=crosses or kwargs.get("copy", False))
         return _marked(result) if there else result
@@ -105,33 +103,6 @@ class PretendGpu(TorchFunctionMode):
             self.wait()
         if name in ("median", "nanmedian") and len(args) + len(kwargs) > 1:
             assert not torch.are_deterministic_algorithms_enabled(), f"{name} along a dimension is not deterministic"
-
-
-class _Graph(TorchDispatchMode):
-    """Replays the operators that it recorded, on the same memory."""
-
-    def __init__(self, gpu):
-        super().__init__()
-        self.gpu, self.steps = gpu, []
-
-    def capture_begin(self, *_, **__):
-        self.gpu.recording = True
-        self.__enter__()
-
-    def capture_end(self):
-        self.gpu.recording = False
-        self.__exit__(None, None, None)
-
-    def __torch_dispatch__(self, operator, types, args=(), kwargs=None):
-        self.steps.append((operator, args, kwargs or {}, result := operator(*args, **(kwargs or {}))))
-        return result
-
-    def replay(self):
-        with torch._C.DisableTorchFunction(), _disable_current_modes():
-            for operator, args, kwargs, result in self.steps:
-                for kept, new in zip(*map(tree_leaves, (result, operator(*args, **kwargs))), strict=True):
-                    if isinstance(kept, torch.Tensor) and kept.data_ptr() != new.data_ptr():
-                        kept.copy_(new)
 
 
 def _decode_jpeg(files, mode, device):
@@ -164,8 +135,6 @@ def pretend_gpu():
         "Stream": lambda *_, **__: SimpleNamespace(synchronize=mode.wait, wait_stream=id),
         "stream": nullcontext,
         "device": nullcontext,
-        "graph_pool_handle": tuple,
-        "CUDAGraph": lambda: _Graph(mode),
     }
     with ExitStack() as stack:
         stack.enter_context(patch.multiple(torch.cuda, **cuda))

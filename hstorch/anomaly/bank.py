@@ -15,7 +15,6 @@ from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import Pose
 from hstorch.ops.selection import column_max
-from hstorch.runtime.graphs import replayed
 from hstorch.runtime.precision import token_dtype
 
 FAR = 9.0  # the distance where there is nothing to compare with
@@ -55,7 +54,6 @@ class Bank(Batch):
     frames: Frames = saved("frames")  # (V,)
     sources: Tensor = saved("sources")  # (V,) the training photos
 
-    @replayed
     def match(self, patches: Patches, frames: Frames, held_out: Tensor) -> TokenMatches:
         """A photo is never matched with the views that are `held_out` (B, 3) for it."""
         (photos, count), dtype = patches.cells.valid.shape, token_dtype(held_out.device)
@@ -77,7 +75,6 @@ class Bank(Batch):
         )
         return replace(found, anywhere=anywhere, local=local, reverse=reverse)
 
-    @replayed
     def nearest(self, patches: Patches, held_out: Tensor) -> tuple[Tensor, Tensor]:
         """`anywhere` and `nearest` alone, which need no frames."""
         dtype = token_dtype(held_out.device)

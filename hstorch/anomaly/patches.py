@@ -16,7 +16,6 @@ from hstorch.ops.flat import saved
 from hstorch.ops.geometry import lattice
 from hstorch.ops.pca import Projection
 from hstorch.ops.selection import spread_out
-from hstorch.runtime.graphs import replayed
 
 DIMENSIONS, STAND_INS = 128, 64
 SAMPLE = 12_000  # tokens that the principal axes are fitted to
@@ -53,7 +52,6 @@ class Encoder:
         unit = F.normalize(sample - sample.mean(0), dim=2)
         return cls(sample.mean(0), Projection.fit(unit.flatten(1), DIMENSIONS).axes)
 
-    @replayed
     def __call__(self, grid: TokenGrid, rgb: Tensor) -> Patches:
         """With the colours (B, 3, N, SUBCELLS²). Tokens that are zero, as outside a region, are not valid."""
         cells = replace(grid.cells, valid=grid.tokens[:, -1].any(2))

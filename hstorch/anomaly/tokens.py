@@ -13,7 +13,6 @@ from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
 from hstorch.ops.selection import kth_least
 from hstorch.ops.statistics import mean_of
-from hstorch.runtime.graphs import replayed
 
 TOKEN_CHECKS = {  # each with the least by which good photos are taken to vary
     "appearance": 0.01,  # something that no good photo shows anywhere
@@ -51,7 +50,6 @@ class Memory:
         scores = memory.scores_of(own, bank.patches.cells)
         return replace(memory, leeway=scores / scores.quantile(0.75, 0).maximum(least_spreads(scores)))
 
-    @replayed
     def excess(self, matches: TokenMatches, cells: Cells) -> Tensor:
         """(B, checks, N) For each of TOKEN_CHECKS."""
         distance = distances(matches, self.rank, kin := _kin(matches, self.rank))

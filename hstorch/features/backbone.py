@@ -5,7 +5,6 @@ import operator
 from collections.abc import Callable, Sequence
 from contextlib import nullcontext
 from dataclasses import replace
-from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -24,9 +23,8 @@ from hstorch.images.decoding import Photo, fitted
 from hstorch.images.resizing import Shape, resized_onto
 from hstorch.ops.batch import alike
 from hstorch.ops.cells import Cells
-from hstorch.ops.constants import held, values_on
+from hstorch.ops.constants import values_on
 from hstorch.runtime.arrays import in_order, rows_of, to_torch
-from hstorch.runtime.graphs import replayed
 from hstorch.runtime.precision import token_dtype
 from hstorch.settings.features import NETWORK, FeatureSettings
 
@@ -131,7 +129,6 @@ class Backbone(Extractor):
             numbers += some
         return in_order(torch.cat(rows), numbers).div_(255)
 
-    @replayed
     def _encode(
         self, patches: Tensor, shapes: Sequence[Shape], inside: Tensor | None
     ) -> tuple[Tensor, Tensor, Tensor | None]:
@@ -144,9 +141,7 @@ class Backbone(Extractor):
         patches = ((patches.unflatten(2, (3, -1)) - mean) / deviation).flatten(2)
         start, *rotary = (
             torch.stack(each) if len(set(shapes)) > 1 else each[0][None]
-            for each in zip(
-                *(held(shape, partial(self._positions, shape, patches.shape[1])) for shape in shapes), strict=True
-            )
+            for each in zip(*(self._positions(shape, patches.shape[1]) for shape in shapes), strict=True)
         )
         mask = None if inside is None else F.pad(inside, (prefix, 0), value=True)[:, None, None]
         embed, chosen = network.patch_embed, []

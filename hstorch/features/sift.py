@@ -16,7 +16,6 @@ from hstorch.images.canvas import Canvas
 from hstorch.images.decoding import Photo
 from hstorch.ops.constants import constant
 from hstorch.ops.selection import used_columns
-from hstorch.runtime.graphs import replayed
 
 PATCH = 16
 CELLS = 4
@@ -41,7 +40,6 @@ class Sift(PointExtractor):
             canvas = Canvas(pixels, canvas.extent)
         return self.describe(canvas)
 
-    @replayed
     def describe(self, canvas: Canvas) -> PointFeatures:
         settings, grey = self.settings, canvas.grey()
         assert settings.support and settings.edge_ratio is not None and settings.size_bias is not None

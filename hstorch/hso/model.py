@@ -6,7 +6,6 @@ import json
 import math
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from dataclasses import asdict, replace
 from typing import Any
 
@@ -41,7 +40,6 @@ from hstorch.images.names import without_folders
 from hstorch.model import LearntModel
 from hstorch.ops.flat import rebuilt
 from hstorch.pipeline import Job
-from hstorch.runtime.graphs import Graphs
 from hstorch.settings.hso import CONTEXTS, HsoSettings
 from hstorch.storage.checkpoint import Checkpoint
 
@@ -182,11 +180,9 @@ class SceneModel(LearntModel):
         options, good = Job.of(**job), list(self.good_photos)
 
         def findings(sources: list[Source], photos: list[Photo]) -> list[Finding]:
-            alone = len(photos) == 1 and self.device.type == "cuda"
-            with self.derived("graphs", lambda: Graphs(self.device)).in_use() if alone else nullcontext():
-                conditions, seen = self.observed(photos, context, options)
-                names = [each.name for each in sources]
-                found = judge.findings(names, photos, conditions, seen, self.inspector.evidence(seen))
+            conditions, seen = self.observed(photos, context, options)
+            names = [each.name for each in sources]
+            found = judge.findings(names, photos, conditions, seen, self.inspector.evidence(seen))
             shown = on_host(photos) if keep_images else photos
             return [
                 replace(

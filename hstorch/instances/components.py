@@ -17,7 +17,6 @@ from hstorch.ops.kmeans import spherical_kmeans
 from hstorch.ops.pca import Projection
 from hstorch.ops.statistics import mean_of, median_of
 from hstorch.runtime.arrays import to_numpys, to_torch
-from hstorch.runtime.graphs import replayed
 
 DIMENSIONS = 32
 MOST = 6  # components, and words for the ground
@@ -44,7 +43,6 @@ class Components:
         tokens = grid.tokens[:, -1]
         return F.normalize((tokens - self.mean) @ self.axes, dim=2) * tokens.any(2, keepdim=True)
 
-    @replayed
     def members(self, codes: Tensor, cells: Cells) -> Tensor:
         """(B, C, N) Each component's tokens."""
         numbers = torch.arange(len(self), device=codes.device)[:, None]

@@ -22,7 +22,6 @@ from hstorch.ops.geometry import Pose, lattice, sampled
 from hstorch.rules.regions.foreground import Foreground
 from hstorch.rules.regions.grids import Grids
 from hstorch.runtime.arrays import CPU, sent
-from hstorch.runtime.graphs import replayed
 
 COLOUR = 4.0  # the weight of colours beside the foreground's probability
 SIDE = 48  # cells of a template
@@ -63,7 +62,6 @@ class Mapper:
     ground: Tensor = saved("ground")  # (D,) its mean token
     axes: Tensor = saved("axes")  # (D, d) along which the tokens of things lie
 
-    @replayed
     def __call__(self, grids: Grids, extent: complex) -> ThingMap:
         """For grids of one shape."""
         fine, colours = self.foreground(grids)[:, None], grids.colours.permute(0, 3, 1, 2).float()
@@ -143,7 +141,6 @@ class Shapes(Batch):
         """(B, 1, h, w)"""
         return self.painted(found, photos).amax(1, keepdim=True) < RIM
 
-    @replayed
     def refined(self, kind: Tensor, photos: ThingMap, pose: Pose) -> Pose:
         """Poses (B, N) after inverse compositional Lucas-Kanade, with the share v left free."""
         radius, (least, most) = self.radius[kind], self.scales[kind].unbind(2)
@@ -198,7 +195,6 @@ class Shapes(Batch):
         kernels, favoured = resampled(turned, (side, side)), torch.where((turns == 1) & ~self.turns[kind], UPRIGHT, 1.0)
         return turns, kernels * (favoured / kernels.square().sum((1, 2, 3))).view(-1, 1, 1, 1)
 
-    @replayed
     def _shares(self, found: Found, photos: ThingMap) -> tuple[Tensor, Tensor, Tensor]:
         """(B, N) Their share v; that of the tokens alone; and theirs over only the places where there is foreground.
 

@@ -1,17 +1,13 @@
 """Tensors that are built once, since building one costs operators and a GPU a wait."""
 
 import functools
-import threading
-from collections.abc import Callable, Hashable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable, Hashable
 from typing import Any, TypeVar, cast
 
 import torch
 from torch import Tensor
 
 Builder = TypeVar("Builder", bound=Callable[..., Any])
-
-_thread = threading.local()
 
 
 def constant(build: Builder) -> Builder:
@@ -20,28 +16,9 @@ def constant(build: Builder) -> Builder:
 
     @functools.wraps(build)
     def get(*arguments: Hashable) -> Any:
-        if torch.compiler.is_compiling():  # a traced tensor holds no values
-            return build(*arguments)
-        return held((build, arguments), lambda: kept(*arguments))
+        return (build if torch.compiler.is_compiling() else kept)(*arguments)  # a traced tensor holds no values
 
     return cast(Builder, get)
-
-
-def held(key: Hashable, fetch: Callable[[], Any]) -> Any:
-    """What a cache gives, as `constants_used` holds it."""
-    if (used := getattr(_thread, "used", None)) is None:
-        return fetch()
-    return used[key] if key in used else used.setdefault(key, fetch())
-
-
-@contextmanager
-def constants_used() -> Iterator[dict[Hashable, Any]]:
-    """Holds those that this thread asks for, since a cache may drop one that a CUDA graph reads."""
-    _thread.used = {}
-    try:
-        yield _thread.used
-    finally:
-        del _thread.used
 
 
 def kept(method: Builder) -> Builder:

@@ -195,17 +195,13 @@ def test_a_gpu_gives_the_same_verdicts_in_bfloat16_with_few_waits(bottles, rando
     assert scores == pytest.approx(expected, rel=0.05, abs=0.05) and scores != expected and gpu.waits.total() <= 20
 
 
-def test_one_photo_at_a_time_is_replayed_on_a_gpu_with_the_same_findings(bottles, random):
+def test_a_gpu_judges_a_photo_alone_as_in_a_batch(bottles, random):
     photos, model = [bottle(random), bottle(random, cap=False)], copy.deepcopy(bottles).cpu()
     with any_gpu():
-        together = model.to("cuda").inspect(photos)
-        for number in [0, 0, 0, 1, 0]:
-            [alone] = model.inspect(photos[number])
-            assert alone.checks == pytest.approx(together[number].checks, abs=0.02)
-            assert [each.text for each in alone.reasons] == [each.text for each in together[number].reasons]
-        recordings = model.derived("graphs", None).recordings
-        assert all(model.inspect(photos[0], context=context)[0].ok for context in ["greedy", "full"] * 3)
-        assert len(recordings) > 10 and all(recordings.values())
+        for photo, together in zip(photos, model.to("cuda").inspect(photos), strict=True):
+            [alone] = model.inspect(photo)
+            assert alone.checks == pytest.approx(together.checks, abs=0.02)
+            assert [each.text for each in alone.reasons] == [each.text for each in together.reasons]
 
 
 def test_a_tolerance_excuses_a_mark_on_its_part_and_none_elsewhere(bottles, random):

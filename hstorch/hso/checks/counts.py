@@ -20,7 +20,6 @@ from hstorch.hso.naming import kind_names
 from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
 from hstorch.runtime.arrays import lazily, to_numpy
-from hstorch.runtime.graphs import replayed
 
 RARE = 1.9  # nats: a count raises an alarm if under 15% of the training photos had as few, or as many
 
@@ -34,7 +33,6 @@ class Tally:
     of_scene: Tensor = saved("of_scene")  # (P,) a stray photo says nothing about how often each is there
     ignored: int = 0  # photos that can't vouch for an extra instance
 
-    @replayed
     def surprise(self, happened: Tensor, held_out: Tensor, ignored: int = 0) -> Tensor:
         """(B, O) In units of RARE, for an event that some training photos (B, P, O) showed."""
         barred = is_held_out(torch.arange(len(self.gone), device=held_out.device), held_out)

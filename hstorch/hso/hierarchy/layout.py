@@ -14,7 +14,6 @@ from hstorch.ops.constants import kept, values_on
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import square
 from hstorch.ops.statistics import mean_of, median_of
-from hstorch.runtime.graphs import replayed
 from hstorch.settings.hso import HsoSettings
 
 MIN_SAMPLES = 3
@@ -64,7 +63,6 @@ class Layout:
         photos = values_on(tuple(range(len(self.places))), held_out.device, torch.long)
         return ~is_held_out(photos, held_out) & self.present.any(1)
 
-    @replayed
     def log_ratio(self, offsets: Tensor, held_out: Tensor) -> Tensor:
         """How much likelier offsets (B, O, O + 1, Q) are than in a random arrangement."""
         distance, count = self._distances(offsets, held_out)
@@ -72,14 +70,12 @@ class Layout:
         ratio = density - self.log_area[..., None] - math.log(math.tau * KERNEL**2)
         return torch.where(count >= MIN_SAMPLES - 1, ratio.clamp(min=STRAY), 0)
 
-    @replayed
     def position_residual(self, offsets: Tensor, held_out: Tensor) -> Tensor:
         """How strange offsets (B, O, O + 1) are; 1 is the least that raises an alarm."""
         distance, count = self._distances(offsets[..., None], held_out)
         nearest = distance[..., 0, :].kthvalue(self.rank, 3).values.sqrt()
         return torch.where(count[..., 0] >= max(MIN_SAMPLES - 1, self.rank), nearest / (GAPS * self.gap), 0)
 
-    @replayed
     def angle_residual(self, angles: Tensor, held_out: Tensor) -> Tensor:
         """How strange angles (B, O) are, likewise."""
         known = self.aligned & self.others(held_out)[..., None]

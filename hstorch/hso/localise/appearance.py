@@ -16,7 +16,6 @@ from hstorch.ops.batch import Batch
 from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import bounds, lattice
-from hstorch.runtime.graphs import replayed
 
 
 @dataclass(frozen=True)
@@ -67,7 +66,6 @@ class AppearanceModels(Batch):
         numbers = torch.arange(len(self), device=self.host.device)
         return (self.host < 0) & (numbers != (-1 if backdrop is None else backdrop))
 
-    @replayed
     def under(self, chosen: Detections, points: Tensor) -> Tensor:
         """(B, O, N) Which of the objects that are there (B, O) lie at points (B, N)."""
         local = torch.view_as_real(chosen.pose.undo(points[:, None])) / torch.view_as_real(chosen.half)[:, :, None]
@@ -77,7 +75,6 @@ class AppearanceModels(Batch):
         on_mask |= (~chosen.aligned & self.points.valid.any(1))[..., None]
         return (local.abs() <= 1).all(3) & on_mask & (chosen.score > 0)[..., None]
 
-    @replayed
     def boxes(self, chosen: Detections) -> Tensor:
         """(B, O, 4) Upright, around the masks. The box around a turned rectangle would be far too wide."""
         cells = lattice(chosen.half * SIDE / (SIDE - 1), SIDE, SIDE)

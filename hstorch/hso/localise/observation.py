@@ -24,7 +24,6 @@ from hstorch.instances.detections import WHOLE, Detections
 from hstorch.ops.geometry import Pose
 from hstorch.ops.propagation import IMPOSSIBLE
 from hstorch.runtime.arrays import to_numpy, to_numpys
-from hstorch.runtime.graphs import replayed
 from hstorch.settings.hso import HsoSettings
 
 
@@ -188,7 +187,6 @@ class Observation:
         return int(self.host.present[row, members].sum() + self.host.extras[row, members].sum())
 
 
-@replayed
 def localise(
     scene: Scene, candidates: Detections, held_out: Tensor, context: str, settings: HsoSettings
 ) -> tuple[Detections, Tensor, Tensor]:
@@ -205,7 +203,6 @@ def localise(
     return chosen, confidence, scene_frame(chosen, scene.layout.turns)
 
 
-@replayed
 def frames_of(scene: Scene, patches: Patches, chosen: Detections) -> Frames:
     """The backdrop's, then one for each rigid object."""
     rigid, backdrop, none = scene.rigid, scene.structure.backdrop, Frames.none(patches.cells)
@@ -219,7 +216,6 @@ def frames_of(scene: Scene, patches: Patches, chosen: Detections) -> Frames:
     return Frames(owner, Pose.cat([first.pose, chosen.pose], 1), torch.cat([first.known, known], 1))
 
 
-@replayed
 def _judged(scene: Scene, both: Tensor) -> Tensor:
     if not (objects := both.shape[1]):
         return both

@@ -138,7 +138,7 @@ class UsualConditions:
             across, down = (_box_filter(*each, stack.device) for each in ends)
             return (down @ stack.float() @ across.T).round_()
 
-        small = changed_each([photo.pixels for photo in photos], [None] * len(photos), shrunk)
+        small = changed_each([photo.pixels for photo in photos], shrunk)
         device = next((each.device for each in small if not each.is_cpu), CPU)
         return to_numpy(torch.stack([sent(each, device) for each in small])).transpose(0, 2, 3, 1)
 

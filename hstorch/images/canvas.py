@@ -29,7 +29,7 @@ class Canvas(Batch):
         def square(stack: Tensor, _: list[int]) -> Tensor:
             return sent(F.pad(stack, (0, size - stack.shape[3], 0, size - stack.shape[2]), "replicate"), device)
 
-        squares = changed_each([photo.pixels for photo in photos], shapes, square)
+        squares = changed_each([photo.pixels for photo in photos], square)
         return cls(torch.stack(squares) / 255, to_torch(np.array(shapes, np.float32), device))
 
     @property

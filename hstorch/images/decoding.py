@@ -119,9 +119,7 @@ def _changed(
         (n, name) for n, each in chosen for name in ("pixels", "detail", "close") if getattr(each, name) is not None
     ]
     images, result = [getattr(photos[number], name) for number, name in copies], list(photos)
-    changed = changed_each(
-        images, [None] * len(images), lambda stack, some: change(stack, [copies[n][0] for n in some])
-    )
+    changed = changed_each(images, lambda stack, some: change(stack, [copies[n][0] for n in some]))
     for (number, name), each in zip(copies, changed, strict=True):
         result[number] = replace(result[number], **{name: each})  # type: ignore[arg-type]
     return result

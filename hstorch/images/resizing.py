@@ -3,7 +3,7 @@
 import math
 import operator
 from collections import defaultdict
-from collections.abc import Callable, Hashable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 import numpy as np
@@ -45,12 +45,10 @@ def resampled(values: Tensor, shape: Sequence[int]) -> Tensor:
     return values
 
 
-def changed_each(
-    images: Sequence[Tensor], keys: Sequence[Hashable], change: Callable[[Tensor, list[int]], Tensor]
-) -> list[Tensor]:
-    """`change` takes a stack (n, 3, H, W) of images that have one shape and one key, and their numbers."""
+def changed_each(images: Sequence[Tensor], change: Callable[[Tensor, list[int]], Tensor]) -> list[Tensor]:
+    """`change` takes a stack (n, 3, H, W) of images that have one shape, and their numbers."""
     results = list(images)
-    for numbers, stack in stacks(images, keys):
+    for numbers, stack in stacks(images):
         for number, each in zip(numbers, change(stack, numbers).unbind(), strict=True):
             results[number] = each
     return results
@@ -126,11 +124,11 @@ def _together(images: Sequence[Tensor], wanted: Sequence[bool]) -> Iterator[list
         yield [others[each] for each in some]
 
 
-def stacks(images: Sequence[Tensor], keys: Sequence[Hashable]) -> Iterator[tuple[list[int], Tensor]]:
+def stacks(images: Sequence[Tensor]) -> Iterator[tuple[list[int], Tensor]]:
     """A CPU gains nothing from a stack, and takes its images one by one."""
     groups = defaultdict(list)
-    for number, (image, key) in enumerate(zip(images, keys, strict=True)):
-        groups[number if image.is_cpu else (*image.shape, key)].append(number)
+    for number, image in enumerate(images):
+        groups[number if image.is_cpu else image.shape].append(number)
     for numbers in groups.values():
         step = max(1, STACK // math.prod(images[numbers[0]].shape[1:]))
         for some in (numbers[start : start + step] for start in range(0, len(numbers), step)):

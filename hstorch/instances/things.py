@@ -60,9 +60,9 @@ class Slots(Batch):
         # Capped, so that one object that has strayed doesn't push each of the others into the next slot.
         misses = np.where(same, np.minimum(np.abs(offsets - shifts[:, None, None]) / reach, 1), 1)
         best = (misses.min(2, initial=1) @ placed[:, 0] + np.abs(shifts)).argmin()
-        in_order = np.arange(len(kinds))[:, None] + (1 - share)
+        by_rank = np.arange(len(kinds))[:, None] + (1 - share)
         slot, instance = linear_sum_assignment(
-            np.where(same, np.where(placed, misses[best] + np.abs(offsets) / 100, in_order), 1e6)
+            np.where(same, np.where(placed, misses[best] + np.abs(offsets) / 100, by_rank), 1e6)
         )
         state = np.full(len(kinds), -1)
         state[slot] = np.where(same[slot, instance], instance, -1)
@@ -113,7 +113,7 @@ class Things:
         for some, grids, extent, corner in _in_region(grid, pixels):
             filled.append(self.slots.filled(_moved(self.shapes.find(self.mapper(grids, extent)), corner)))
             numbers += some
-        return filled[0] if len(filled) == 1 else Filled.cat(filled).map(lambda values: in_order(values, numbers))
+        return Filled.cat(filled).map(lambda values: in_order(values, numbers))
 
 
 def _moved(found: Found, by: complex) -> Found:

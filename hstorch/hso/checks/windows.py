@@ -87,7 +87,7 @@ class Cutter:
         extent: Tensor,
     ) -> "Cutter":
         copies = [photo.finest if photo.close is None else photo.close for photo in photos]
-        images = [(some, sent(stack, extent.device) / 255) for some, stack in stacks(copies, [None] * len(copies))]
+        images = [(some, sent(stack, extent.device) / 255) for some, stack in stacks(copies)]
         return cls(backbone, scene, chosen, in_windows(chosen, windows), images, extent)
 
     def __call__(self, window: Window) -> Crops | None:

@@ -68,11 +68,11 @@ class Judge:
         objects = sightings(seen, photos, symmetric.tolist())
         mapped = [name for name in self.calibration.limits if name == COMBINED or evidence[name].map is not None]
         areas = Areas(seen, next(each.colours for each in evidence.values() if each.colours))
-        if (table[:, [list(scaled).index(name) for name in mapped]] > min(self.threshold, 1.0)).any():
-            areas.fetch()
         beyond = max(UNJUDGED_SCORE, 2 * self.threshold)
         # Raising the threshold changes which photos fail, and not why.
         kinds, least = kind_names(seen.names, seen.scene.structure.kinds), min(self.threshold, 1.0)
+        if (table[:, [list(scaled).index(name) for name in mapped]] > least).any():
+            areas.fetch()  # once, before the threads ask for it
 
         def finding(row: int, path: str, photo: Photo) -> Finding:
             if not np.isfinite(table[row]).all():

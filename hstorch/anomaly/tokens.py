@@ -20,8 +20,7 @@ TOKEN_CHECKS = {  # each with the least by which good photos are taken to vary
     "absence": 0.01,  # the lack of something that all show at that place, however thin it is
     "co_occurrence": 0.2,  # something that the photo's kin don't show there, so that variants must go together
 }
-BLUR = 0.6  # tokens
-SPIKE = 3.5  # times its neighbours' excess, beyond which a token's is discounted by up to as much
+BLUR = 0.75  # tokens
 NEIGHBOURS = 5  # views whose tokens give a match its tolerance
 KIN = 4  # views that are taken to be of a photo's own variant
 RESTLESS = 0.2  # a distance that good photos reach only where they never look alike
@@ -35,8 +34,7 @@ class Memory:
     bank: Bank = saved("bank")
     usual: Tensor = saved("usual")  # (V, checks, N) the distances of each view's own tokens, with its photo held out
     leeway: Tensor = saved("leeway")  # (V, checks) each view's own score over the upper quartile of those
-    gain: Tensor = saved("gain")  # (checks,) which brings its good photos' scores to the other memories' level
-    worst: Tensor = saved("worst")  # () how many tokens make a score: 1, and 5 in a model of format 2
+    pooling: Tensor = saved("pooling")  # (2,) the blur, and how many tokens make a score. Format 2 has its own
     rank: int = 1  # a token is compared with its rank-th nearest view, so that fewer can't vouch for it
 
     @classmethod
@@ -44,11 +42,12 @@ class Memory:
         """From the matches (V, V, N) of the bank's own views."""
         usual = distances(own, rank)
         ones = torch.ones_like(usual[:, :, 0])
-        memory = cls(encoder, bank, usual, ones, ones[0].clone(), bank.sources.new_ones(()), rank)
+        memory = cls(encoder, bank, usual, ones, ones.new_tensor([BLUR, 1]), rank)
         if rank > 1:  # a small group is then meant to stand out
             return memory
         scores = memory.scores_of(own, bank.patches.cells)
-        return replace(memory, leeway=scores / scores.quantile(0.75, 0).maximum(least_spreads(scores)))
+        usual_score = scores.quantile(0.75, 0).maximum(scores.new_tensor(list(TOKEN_CHECKS.values())))
+        return replace(memory, leeway=scores / usual_score)
 
     def excess(self, matches: TokenMatches, cells: Cells) -> Tensor:
         """(B, checks, N) For each of TOKEN_CHECKS."""
@@ -73,7 +72,7 @@ class Memory:
         # A variant with few examples is matched less well, as those examples were.
         theirs = self.leeway[kin[:, :3]].sort(1).values
         leeway = theirs[:, (theirs.shape[1] - 1) // 2].clamp(min=1)
-        return cells.blurred(_without_spikes(excess.mT, cells), BLUR).mT.relu() * (self.gain / leeway)[..., None]
+        return cells.blurred(excess.mT, self._pooling()[0]).mT.relu() / leeway[..., None]
 
     def colours(self, patches: Patches, matches: TokenMatches) -> Tensor:
         """(B, N, SUBCELLS², 6) The tokens' colours, and the nearest that the photo's kin have at each place."""
@@ -85,7 +84,7 @@ class Memory:
 
     def scores(self, excess: Tensor) -> Tensor:
         """(B, checks) From each token's excess (B, checks, N)."""
-        return excess.topk(min(self._worst(), excess.shape[2])).values.mean(2)
+        return excess.topk(min(int(self._pooling()[1]), excess.shape[2])).values.mean(2)
 
     def scores_of(self, matches: TokenMatches, cells: Cells) -> Tensor:
         """(B, checks) A few photos at a time, to bound the memory."""
@@ -93,13 +92,8 @@ class Memory:
         return torch.cat([self.scores(self.excess(*each)) for each in parts])
 
     @kept
-    def _worst(self) -> int:
-        return int(self.worst)
-
-
-def least_spreads(like: Tensor) -> Tensor:
-    """(checks,)"""
-    return like.new_tensor(list(TOKEN_CHECKS.values()))
+    def _pooling(self) -> list[float]:
+        return self.pooling.tolist()
 
 
 def distances(matches: TokenMatches, rank: int, kin: Tensor | None = None) -> Tensor:
@@ -108,14 +102,6 @@ def distances(matches: TokenMatches, rank: int, kin: Tensor | None = None) -> Te
     return torch.stack(
         [kth_least(each, rank) for each in (matches.anywhere, matches.local, matches.reverse, among_kin)], 1
     )
-
-
-def _without_spikes(excess: Tensor, cells: Cells) -> Tensor:
-    """(B, N, checks) A fault raises the tokens beside it too, and one that the network uses as a register doesn't."""
-    window = cells.window(1)
-    around = excess.take_along_dim(window.flatten(1)[..., None], 1).unflatten(1, window.shape[1:])
-    beside = window != torch.arange(window.shape[1], device=window.device)[:, None]
-    return (SPIKE * (around * beside[..., None]).amax(2)).maximum(excess / SPIKE).minimum(excess)
 
 
 def _kin(matches: TokenMatches, rank: int) -> Tensor:

@@ -102,8 +102,7 @@ class SceneModel(LearntModel):
 
         def decoded() -> dict[str, Photo]:
             photos = rebuilt(GoodPhotos, self.tensors, "good").photos() if "good_ends" in self.tensors else []
-            inside = (photo.within(self.extractor.region) for photo in photos)  # format 2 kept all of each
-            return dict(zip(self.record.get("good_photos", ()), inside, strict=True))
+            return dict(zip(self.record.get("good_photos", ()), photos, strict=True))
 
         return self.derived("good_photos", decoded)
 

@@ -1,4 +1,4 @@
-"""Finishes a scene with tokens of format 2, whose keys storage/migrations.py has brought up to date.
+"""Finishes a scene of format 1 or 2, whose keys storage/migrations.py has brought up to date.
 
 Format 2 kept a product's components beside the objects, and pooled checks that are gone. What today's model has in
 their place follows from the good photos' tokens and scores, which such a file holds.
@@ -14,15 +14,16 @@ from torch import Tensor
 
 from hstorch.anomaly.calibration import COMBINED, calibrate
 from hstorch.hso.discovery.things import components_as_objects
+from hstorch.hso.good_photos import GoodPhotos
 from hstorch.hso.hierarchy.layout import layout_in
 from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.hierarchy.tree import offset_entropy, split
 from hstorch.hso.inspector import Inspector, stored_scores
-from hstorch.images.decoding import Photo
+from hstorch.images.decoding import Photo, within
 from hstorch.images.pixels import Pixels
 from hstorch.instances.components import Components
 from hstorch.instances.detections import Detections
-from hstorch.ops.flat import rebuilt
+from hstorch.ops.flat import flattened, rebuilt
 from hstorch.ops.geometry import Pose
 from hstorch.runtime.arrays import CPU
 from hstorch.settings.hso import HsoSettings
@@ -30,6 +31,10 @@ from hstorch.settings.hso import HsoSettings
 
 def upgraded(facts: Mapping[str, Any], tensors: dict[str, Tensor]) -> tuple[dict[str, Any], dict[str, Tensor]]:
     settings, structure = HsoSettings(**facts["model"]), Structure.from_json(facts["structure"])
+    if settings.region:
+        tensors = _confined(tensors, structure.region)
+    if "dense_picture" not in tensors:
+        return dict(facts), tensors
     inspector = Inspector.of(structure, tensors, settings)
     if "former_words" in tensors:
         inspector = _with_components(inspector, tensors, facts["features"]["image_size"])
@@ -44,6 +49,22 @@ def upgraded(facts: Mapping[str, Any], tensors: dict[str, Tensor]) -> tuple[dict
     changed = {"structure": asdict(inspector.scene.structure), "calibration": asdict(calibration), "tuning": tuning}
     good_photos = {key: tensor for key, tensor in tensors.items() if key.startswith("good_")}
     return {**facts, **changed}, inspector.tensors() | stored_scores(scores) | good_photos
+
+
+def _confined(tensors: Mapping[str, Tensor], region: list[float]) -> dict[str, Tensor]:
+    """Those formats kept pictures of what lies outside the region too."""
+    tensors = dict(tensors)
+    if "good_ends" in tensors:
+        photos = within(rebuilt(GoodPhotos, tensors, "good").photos(), region)
+        tensors |= flattened(GoodPhotos.of(photos, CPU), "good")
+    if "dense_picture" in tensors:
+        tensors["dense_picture"] = Photo(tensors["dense_picture"], 1, 1).within(region).pixels
+    for layer in [key.removesuffix("known") for key in tensors if key.startswith("layer") and key.endswith("_known")]:
+        inside = tensors[f"{layer}known"].any(0)
+        for key in (f"{layer}views", f"{layer}reference"):
+            usual = (tensors[key] * inside).sum((-2, -1), keepdim=True) / inside.sum().clamp(min=1)  # for a faint edge
+            tensors[key] = tensors[key].where(inside, usual.to(tensors[key]))
+    return tensors
 
 
 def _with_components(inspector: Inspector, tensors: Mapping[str, Tensor], image_size: int) -> Inspector:

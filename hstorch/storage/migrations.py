@@ -104,7 +104,7 @@ def _from_version_2(kind: str, settings: Facts, tensors: Tensors) -> None:
         structure["kinds"] = [low if each == high else each for each in structure["kinds"]]
     if "dense_memory_picture" in tensors:
         _tokens_of_version_2(tensors)
-        settings["unfinished"] = True  # for hso/upgrade.py, which also takes the keys that start with "former"
+    settings["unfinished"] = True  # for hso/upgrade.py, which also takes the keys that start with "former"
 
 
 def _tokens_of_version_2(tensors: Tensors) -> None:
@@ -113,9 +113,9 @@ def _tokens_of_version_2(tensors: Tensors) -> None:
     kept = ("memory_bank", "memory_encoder")
     tensors |= {key.replace("memory", "dense_whole"): each for key, each in old.items() if key.startswith(kept)}
     usual = torch.stack([old[f"{name}_usual"] for name in ("appearance", "arrangement", "absence", "co_occurrence")], 1)
-    tensors |= {"dense_whole_usual": usual, "dense_whole_gain": usual.new_ones(4)}
+    tensors["dense_whole_usual"] = usual
     tensors["dense_whole_leeway"] = usual.new_ones(len(usual), 4)
-    tensors["dense_whole_worst"] = usual.new_full((), 5, dtype=torch.long)
+    tensors["dense_whole_pooling"] = usual.new_tensor([0.6, 5])
     tensors |= {"dense_picture": old["memory_picture"], "dense_close": usual.new_zeros((), dtype=torch.long)}
     if tensors["gone"].shape[1]:
         tensors |= {f"dense_support_{name}": old[f"memory_{name}"] for name in ("objects", "from_ground")}

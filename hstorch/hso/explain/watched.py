@@ -17,7 +17,6 @@ from hstorch.hso.localise.scene import Scene
 from hstorch.hso.messages import called
 from hstorch.hso.naming import kind_names
 from hstorch.hso.results import WatchedArea
-from hstorch.images.decoding import Photo
 from hstorch.ops.geometry import lattice
 from hstorch.runtime.arrays import CPU
 
@@ -37,11 +36,10 @@ def _by_tokens(dense: Dense, scene: Scene, names: Sequence[str], levels: Sequenc
     def noticed(memory: Memory) -> Tensor:
         cells = memory.bank.patches.cells[:1]
         usual = cells.blurred(memory.usual[:1, :2].mT, 1.0)
-        needed = usual + usual.new_tensor(levels) / memory.gain[:2]
+        needed = usual + usual.new_tensor(levels)
         return (needed < usual.new_tensor(list(FOREIGN.values()))).any(2) & cells.valid
 
-    # A model of format 2 holds what lies outside its region too.
-    picture, view = Photo(dense.picture.to(CPU), 1, 1).within(scene.structure.region).pixels, dense.whole.bank[:1]
+    picture, view = dense.picture.to(CPU), dense.whole.bank[:1]
     half = torch.view_as_complex(view.patches.cells.extent) / 2
     points = lattice(half, *picture.shape[1:]) + half
     index, _ = view.patches.cells.index_at(torch.view_as_real(points).flatten(1, 2))

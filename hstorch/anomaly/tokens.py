@@ -34,6 +34,7 @@ class Memory:
     bank: Bank = saved("bank")
     usual: Tensor = saved("usual")  # (V, checks, N) the distances of each view's own tokens, with its photo held out
     leeway: Tensor = saved("leeway")  # (V, checks) each view's own score over the upper quartile of those
+    gain: Tensor = saved("gain")  # (checks,) which brings its good photos' scores to the other memories' level
     pooling: Tensor = saved("pooling")  # (2,) the blur, and how many tokens make a score. Format 2 has its own
     rank: int = 1  # a token is compared with its rank-th nearest view, so that fewer can't vouch for it
 
@@ -42,12 +43,11 @@ class Memory:
         """From the matches (V, V, N) of the bank's own views."""
         usual = distances(own, rank)
         ones = torch.ones_like(usual[:, :, 0])
-        memory = cls(encoder, bank, usual, ones, ones.new_tensor([BLUR, 1]), rank)
+        memory = cls(encoder, bank, usual, ones, ones[0].clone(), ones.new_tensor([BLUR, 1]), rank)
         if rank > 1:  # a small group is then meant to stand out
             return memory
         scores = memory.scores_of(own, bank.patches.cells)
-        usual_score = scores.quantile(0.75, 0).maximum(scores.new_tensor(list(TOKEN_CHECKS.values())))
-        return replace(memory, leeway=scores / usual_score)
+        return replace(memory, leeway=scores / scores.quantile(0.75, 0).maximum(least_spreads(scores)))
 
     def excess(self, matches: TokenMatches, cells: Cells) -> Tensor:
         """(B, checks, N) For each of TOKEN_CHECKS."""
@@ -72,7 +72,7 @@ class Memory:
         # A variant with few examples is matched less well, as those examples were.
         theirs = self.leeway[kin[:, :3]].sort(1).values
         leeway = theirs[:, (theirs.shape[1] - 1) // 2].clamp(min=1)
-        return cells.blurred(excess.mT, self._pooling()[0]).mT.relu() / leeway[..., None]
+        return cells.blurred(excess.mT, self._pooling()[0]).mT.relu() * (self.gain / leeway)[..., None]
 
     def colours(self, patches: Patches, matches: TokenMatches) -> Tensor:
         """(B, N, SUBCELLS², 6) The tokens' colours, and the nearest that the photo's kin have at each place."""
@@ -94,6 +94,11 @@ class Memory:
     @kept
     def _pooling(self) -> list[float]:
         return self.pooling.tolist()
+
+
+def least_spreads(like: Tensor) -> Tensor:
+    """(checks,)"""
+    return like.new_tensor(list(TOKEN_CHECKS.values()))
 
 
 def distances(matches: TokenMatches, rank: int, kin: Tensor | None = None) -> Tensor:

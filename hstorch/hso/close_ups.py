@@ -2,7 +2,8 @@
 
 import math
 import statistics
-from dataclasses import dataclass
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
@@ -11,7 +12,7 @@ from torch import Tensor
 from hstorch.anomaly.bank import Bank, Frames
 from hstorch.anomaly.patches import Encoder, Patches
 from hstorch.anomaly.runs import run_of
-from hstorch.anomaly.tokens import TOKEN_CHECKS, Memory
+from hstorch.anomaly.tokens import TOKEN_CHECKS, Memory, least_spreads
 from hstorch.features.backbone import Backbone
 from hstorch.features.base import TokenGrid
 from hstorch.hso.checks.looks import CloseUp, matched, raised
@@ -106,3 +107,18 @@ class CloseExamples:
                 patches = Patches.cat([each for each in column if each])
                 examples.append(Examples(window, encoder, patches, torch.tensor(photos, device=extent.device)))
         return cls(examples, close)
+
+
+def balanced(memories: Sequence[Memory], scores: Sequence[Tensor], good: Tensor) -> tuple[list[Memory], Tensor]:
+    """The memories, the whole photo's first, with their gains; and each photo's highest scores (P, checks) under those.
+
+    The gains bring all to the median close-up's level, so that a noisy one doesn't drown a quiet one. The whole photo
+    is never amplified, since little of it may be left.
+    """
+    table = torch.stack(list(scores))
+    levels = table[:, good].mean(1) + 2 * table[:, good].std(1).maximum(least_spreads(table))
+    gains = levels[len(levels) > 1 :].quantile(0.5, 0) / levels
+    gains[0].clamp_(max=1)
+    return [replace(each, gain=gain) for each, gain in zip(memories, gains, strict=True)], (
+        table * gains[:, None]
+    ).amax(0)

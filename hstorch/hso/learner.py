@@ -24,7 +24,7 @@ from hstorch.hso.checks.counts import Tally
 from hstorch.hso.checks.looks import Dense
 from hstorch.hso.checks.reference import ReferenceModel, learn_reference
 from hstorch.hso.checks.traces import Traces
-from hstorch.hso.close_ups import CloseExamples
+from hstorch.hso.close_ups import CloseExamples, balanced
 from hstorch.hso.discovery.finder import PHOTOS_AT_ONCE, Discovery
 from hstorch.hso.discovery.things import components_as_objects
 from hstorch.hso.hierarchy.layout import Layout, fit_layout
@@ -241,12 +241,14 @@ class SceneLearner:
         dense, size = Dense(tuple(close_ups), memory, support, picture, side), self.workers.batch_size
         parts = list(zip(seen, whole.patches.split(size), matches.split(size), strict=True))
         rest, ground = torch.cat([memory.scores(dense.rest(*each)) for each in parts]).tensor_split([-1], 1)
-        highest = torch.stack([rest, *scores]).amax(0)
+
+        (memory, *memories), highest = balanced([memory, *(each.memory for each in close_ups)], [rest, *scores], good)
+        close_ups = [replace(each, memory=own) for each, own in zip(close_ups, memories, strict=True)]
         seen = [
             replace(s, looks=Looks(p, m, h))
             for (s, p, m), h in zip(parts, torch.cat([highest, ground], 1).split(size), strict=True)
         ]
-        return dense, seen
+        return replace(dense, close_ups=tuple(close_ups), whole=memory), seen
 
     def _references(self, scene: Scene, chosen: Detections, good: Tensor, rank: int) -> tuple[ReferenceModel, ...]:
         appearance, structure, pixels = scene.appearance, scene.structure, self.batch.pixels

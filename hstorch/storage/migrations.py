@@ -113,7 +113,7 @@ def _tokens_of_version_2(tensors: Tensors) -> None:
     kept = ("memory_bank", "memory_encoder")
     tensors |= {key.replace("memory", "dense_whole"): each for key, each in old.items() if key.startswith(kept)}
     usual = torch.stack([old[f"{name}_usual"] for name in ("appearance", "arrangement", "absence", "co_occurrence")], 1)
-    tensors["dense_whole_usual"] = usual
+    tensors |= {"dense_whole_usual": usual, "dense_whole_gain": usual.new_ones(4)}
     tensors["dense_whole_leeway"] = usual.new_ones(len(usual), 4)
     tensors["dense_whole_pooling"] = usual.new_tensor([0.6, 5])
     tensors |= {"dense_picture": old["memory_picture"], "dense_close": usual.new_zeros((), dtype=torch.long)}

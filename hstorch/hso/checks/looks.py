@@ -91,7 +91,7 @@ class Dense:
         xy, rim = patches.cells.xy, patches.cells.size[:, None]
         in_crop &= ((xy > rim) & (xy < patches.cells.extent[:, None] - rim)).all(2)[:, None]
         without_crop = (near & ~cropped[..., None]).any(1, keepdim=True)
-        anywhere, in_place = excess[:, :3].split([1, 2], 1)
+        anywhere, in_place = (excess / self.whole.gain[:, None])[:, :3].split([1, 2], 1)
         ground = anywhere.maximum(in_place.amax(1, keepdim=True) / 2).div(STRAY).sqrt()  # these also see the light
         return torch.cat([excess * without_crop, ground * ~(in_crop | without_crop)], 1)
 

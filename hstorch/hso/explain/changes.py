@@ -38,10 +38,12 @@ def described(owner: str | None, area: NDArray[Any], colours: NDArray[Any], grou
         return f"a level or an edge of {what} is too {heading}"
     if (_near(changed, BESIDE) & ground).any():
         plain = usual[_near(changed, AROUND) & ground]
-        from_ground = [np.linalg.norm(each - np.median(plain, 0), axis=1) for each in (now, was)]
+        middle = np.median(plain, 0)
         # A ground that varies by as much as the change tells nothing from the object.
-        if np.median(np.linalg.norm(plain - np.median(plain, 0), axis=1)) < most / 3:
-            lost, gained = (np.average(2 * a < b, weights=weight) for a, b in (from_ground, from_ground[::-1]))
+        if (spread := float(np.median(np.linalg.norm(plain - middle, axis=1)))) < most / 3:
+            within = min(VISIBLE + 2 * spread, most / 2)
+            bare, was_bare = (_bare(each, middle, within, ground)[changed] for each in (own, usual))
+            lost, gained = (np.average(each, weights=weight) for each in (bare & ~was_bare, was_bare & ~bare))
             if owner and min(lost, gained) > SOME:
                 return f"{owner} is bent or out of shape"
             if owner and lost > MOST:
@@ -58,6 +60,12 @@ def described(owner: str | None, area: NDArray[Any], colours: NDArray[Any], grou
         return f"an area of {what} has another colour: it is greyer"
     axis = int(np.abs(step[1:]).argmax())
     return f"an area of {what} has another colour: it is {HUES[axis][int(step[1 + axis] > 0)]}"
+
+
+def _bare(colours: NDArray[Any], plain: NDArray[Any], within: float, ground: NDArray[Any]) -> NDArray[Any]:
+    """(h, w) Where the ground shows. A scratch may have its colour, but doesn't hang together with it."""
+    alike = np.linalg.norm(colours - plain, axis=2) < within
+    return np.asarray(ndimage.binary_propagation(alike & ground, mask=alike))
 
 
 def _moved_edge(changed: NDArray[Any], own: NDArray[Any], usual: NDArray[Any]) -> str | None:

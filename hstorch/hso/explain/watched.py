@@ -36,7 +36,7 @@ def _by_tokens(dense: Dense, scene: Scene, names: Sequence[str], levels: Sequenc
     def noticed(memory: Memory) -> Tensor:
         cells = memory.bank.patches.cells[:1]
         usual = cells.blurred(memory.usual[:1, :2].mT, 1.0)
-        needed = usual + usual.new_tensor(levels)
+        needed = usual + usual.new_tensor(levels) / memory.gain[:2]
         return (needed < usual.new_tensor(list(FOREIGN.values()))).any(2) & cells.valid
 
     picture, view = dense.picture.to(CPU), dense.whole.bank[:1]

@@ -20,7 +20,7 @@ TOKEN_CHECKS = {  # each with the least by which good photos are taken to vary
     "absence": 0.01,  # the lack of something that all show at that place, however thin it is
     "co_occurrence": 0.2,  # something that the photo's kin don't show there, so that variants must go together
 }
-BLUR = 0.75  # tokens
+BLUR = 0.7  # tokens
 NEIGHBOURS = 5  # views whose tokens give a match its tolerance
 KIN = 4  # views that are taken to be of a photo's own variant
 RESTLESS = 0.2  # a distance that good photos reach only where they never look alike

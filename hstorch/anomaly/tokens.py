@@ -39,11 +39,11 @@ class Memory:
     rank: int = 1  # a token is compared with its rank-th nearest view, so that fewer can't vouch for it
 
     @classmethod
-    def fit(cls, encoder: Encoder, bank: Bank, own: TokenMatches, rank: int = 1) -> Self:
+    def fit(cls, encoder: Encoder, bank: Bank, own: TokenMatches, rank: int = 1, blur: float = BLUR) -> Self:
         """From the matches (V, V, N) of the bank's own views."""
         usual = distances(own, rank)
         ones = torch.ones_like(usual[:, :, 0])
-        memory = cls(encoder, bank, usual, ones, ones[0].clone(), ones.new_tensor([BLUR, 1]), rank)
+        memory = cls(encoder, bank, usual, ones, ones[0].clone(), ones.new_tensor([blur, 1]), rank)
         if rank > 1:  # a small group is then meant to stand out
             return memory
         scores = memory.scores_of(own, bank.patches.cells)

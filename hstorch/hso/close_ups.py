@@ -12,7 +12,7 @@ from torch import Tensor
 from hstorch.anomaly.bank import Bank, Frames
 from hstorch.anomaly.patches import Encoder, Patches
 from hstorch.anomaly.runs import run_of
-from hstorch.anomaly.tokens import TOKEN_CHECKS, Memory, least_spreads
+from hstorch.anomaly.tokens import BLUR, TOKEN_CHECKS, Memory, least_spreads
 from hstorch.features.backbone import Backbone
 from hstorch.features.base import TokenGrid
 from hstorch.hso.checks.looks import CloseUp, matched, raised
@@ -26,7 +26,7 @@ from hstorch.runtime.arrays import CPU
 from hstorch.runtime.workers import Workers
 from hstorch.settings.hso import HsoSettings
 
-ACROSS = 3  # tokens that the smallest fault spans, so that it fills the one at its peak and those blurred into that
+ACROSS = 3  # tokens that the smallest fault spans. The blur then lies within it, to three deviations
 MOST_CROPS = 4  # in a memory, for each of `token_views`
 
 
@@ -48,7 +48,7 @@ class Examples:
             return None
         bank = Bank(self.patches[views], Frames.none(self.patches.cells[views]), self.photo[views])
         matches = matched(bank, self.patches, held_out[self.photo])
-        memory = Memory.fit(self.encoder, bank, matches[views])
+        memory = Memory.fit(self.encoder, bank, matches[views], blur=ACROSS / 6 if settings.smallest_fault else BLUR)
         scores = memory.scores_of(matches, self.patches.cells)
         return CloseUp(self.window, memory), raised(scores.new_zeros(len(good), len(TOKEN_CHECKS)), self.photo, scores)
 

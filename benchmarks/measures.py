@@ -92,8 +92,8 @@ def plsa_topics(counts, topics):
 
 def neighbour_graph(x, labels):
     """Normalised cuts of the graph that joins each image to its five nearest."""
-    near = kneighbors_graph(x, 5).toarray()
-    weights = np.maximum(near, near.T) * (x @ x.T).clip(0) + 1e-6
+    near = kneighbors_graph(x, 5, metric="cosine").toarray()  # by distance, an empty descriptor is near to all
+    weights = np.maximum(near, near.T) + 1e-6
     return matched(
         SpectralClustering(len(set(labels)), affinity="precomputed", random_state=0).fit_predict(weights), labels
     )

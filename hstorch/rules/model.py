@@ -26,6 +26,7 @@ from hstorch.settings.rules import DESCRIPTORS, RuleSettings, SolverSettings
 
 if TYPE_CHECKING:
     from hstorch.rules.index import Index
+    from hstorch.rules.regions.encoder import ObjectEncoder
 
 
 @dataclass(frozen=True)
@@ -159,6 +160,13 @@ class RuleModel(LearntModel):
         from hstorch.rules.index import Index
 
         return Index.build(self, in_full_batches(as_batch(images)), **job)
+
+    def encoder(self, objects: int = 16, trainable_blocks: int = 0) -> "ObjectEncoder":
+        """A module that gives so many `objects` of each photo, and their parts, as tensors.
+
+        The last `trainable_blocks` of its own copy of the network take gradients.
+        """
+        raise SettingError("rules over points have no vectors of objects; learn with features=dinov2")
 
     def export(
         self, batch_size: int = 8, size: tuple[int, int] | None = None, dtype: torch.dtype = torch.float32

@@ -83,6 +83,12 @@ def _from_version_2(kind: str, settings: Facts, tensors: Tensors) -> None:
     if (linear := tensors.get("detector_layout_weight")) is not None:
         shapes = {"hidden": (len(linear), 0), "hidden_bias": (0,), "output": (0, linear.shape[1])}
         tensors |= {f"detector_layout_{name}": linear.new_zeros(shape) for name, shape in shapes.items()}
+        centres = tensors["stars_centres"]
+        tensors["stars_prototypes"], tensors["stars_identity_mean"] = (
+            centres.clone(),
+            centres.new_zeros(centres.shape[1]),
+        )
+        tensors["stars_identity_matrix"] = torch.eye(centres.shape[1], device=centres.device)
         tensors["gate_one_view"] = torch.zeros_like(tensors["gate_varied"])
     if kind != "hso":
         return

@@ -21,8 +21,10 @@ from hstorch.rules.regions import outlines, votes
 from hstorch.rules.regions.foreground import refined, smoothed
 from hstorch.rules.regions.grid import FINE, Grid, spans
 from hstorch.rules.regions.grids import Grids, Regions
+from hstorch.rules.regions.identity import Identity
 from hstorch.rules.regions.layout import CELLS, SIZE_STEPS, Layout, cell_weights
 from hstorch.rules.regions.learn import pasting, seeds
+from hstorch.rules.regions.learn.kinds import communities, joined
 from hstorch.rules.regions.learn.peers import mean_of_peers, rank_among_peers
 from hstorch.rules.regions.learn.regression import fit_head, fit_logistic, fit_softmax
 from hstorch.rules.regions.salience import salience
@@ -244,14 +246,31 @@ def test_the_thickness_of_discs_is_their_diameter(radius):
 
 def test_a_heap_s_labels_are_those_of_its_pixels():
     cutouts = [
-        pasting.Cutout(torch.full((3, *shape), level), torch.ones(shape))
+        pasting.Cutout(torch.full((3, *shape), level), torch.ones(shape), None)
         for level, shape in [(100.0, (20, 30)), (200.0, (30, 14))]
     ]
-    picture, owner = pasting.heaped(torch.zeros(3, 90, 120, dtype=torch.uint8), cutouts, np.random.default_rng(0))
+    picture, owner, used = pasting.heaped(torch.zeros(3, 90, 120, dtype=torch.uint8), cutouts, np.random.default_rng(0))
     assert not picture[:, owner == 0].any() and owner.max() > ndimage.label(owner > 0)[1]  # some touch
     for number in range(1, owner.max() + 1):
         level = picture[0, owner == number].mode().values.item()
         assert (owner == number).sum() >= (1 - pasting.HIDDEN) * {100: 600, 200: 420}[level]
+        assert level == [100, 200][used[number - 1]]
+
+
+def test_identity_forgets_what_a_new_setting_changes():
+    sort, light = torch.eye(16)[:2]
+    vectors = F.normalize(torch.stack([1 + a * sort + 2 * b * light for a in (-1, 1) for b in (-1, 1)]))
+    before, after = (Identity.learn(vectors, changes)(vectors) for changes in (vectors[:0], randn(50, 1) * light))
+    assert (before[0] @ before[1:].T).argmax() == 1 and (after[0] @ after[1:].T).argmax() == 0
+    assert torch.allclose(before, F.normalize(vectors - vectors.sum(0) / 5), atol=1e-6)
+
+
+@pytest.mark.parametrize("sizes", [[400], [300, 40, 6], [5, 5, 5]])
+def test_a_cloud_is_one_kind_however_large_and_a_rare_one_keeps_its_own(sizes):
+    label = torch.repeat_interleave(torch.tensor(sizes))
+    vectors = F.normalize(torch.eye(8)[label] + 0.1 * randn(len(label), 8))
+    members = joined(communities(vectors, torch.arange(len(label)), 10, 0), vectors, vectors)
+    assert sorted(members.tolist(), reverse=True) == F.one_hot(label).T.tolist()
 
 
 def test_a_head_learns_what_no_linear_layer_can():

@@ -2,7 +2,7 @@
 
 import math
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from torch import Tensor
@@ -25,6 +25,9 @@ from hstorch.rules.regions.rules import RegionRules
 from hstorch.rules.results import Parse
 from hstorch.runtime.arrays import fetched, rows_of, to_numpys
 from hstorch.settings.rules import RuleSettings, SolverSettings
+
+if TYPE_CHECKING:
+    from hstorch.rules.regions.encoder import ObjectEncoder
 
 
 class RegionModel(RuleModel):
@@ -59,6 +62,11 @@ class RegionModel(RuleModel):
     @property
     def limit(self) -> str:
         return f"{self.settings.max_objects} objects (model.max_objects)"
+
+    def encoder(self, objects: int = 16, trainable_blocks: int = 0) -> "ObjectEncoder":
+        from hstorch.rules.regions.encoder import ObjectEncoder
+
+        return ObjectEncoder(self, objects, trainable_blocks)
 
     def embed(self, photos: list[Photo], features: Features, job: Job) -> Tensor:
         assert features.grid is not None

@@ -72,7 +72,8 @@ class Parser:
         labels, word, things = to_numpys(label, rules.vocabulary.words(projected), per_token(fine) > 0.5)
 
         part_gains = np.bincount(labels, objects.token_gains, len(objects) * slots).reshape(-1, slots)
-        of_objects = kind, objects.gain, gate.scores(objects), objects.vector, part_gains
+        vectors = to_numpy(self.host.stars.kinds.identity(to_torch(objects.vector, CPU)))
+        of_objects = kind, objects.gain, gate.scores(objects), vectors, part_gains
         of_tokens = word.ravel()[objects.token], _places(objects.token, grids, shots)
         firsts = objects.photo.searchsorted(np.arange(len(shots) + 1)).tolist()
         starts, pitch = np.append(0, objects.area.cumsum())[firsts].tolist(), pixels.shape[2] // word.shape[1]

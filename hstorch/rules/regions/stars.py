@@ -13,16 +13,34 @@ from torch import Tensor
 
 from hstorch.ops.flat import saved
 from hstorch.rules.regions.grids import Regions
+from hstorch.rules.regions.identity import Identity
 from hstorch.runtime.arrays import first_max
 
 NONE = -1  # in an empty slot
 
 
 @dataclass(frozen=True)
+class Sorter:
+    """Gives objects their kinds."""
+
+    centres: Tensor = saved("centres")  # (K, D) the kinds' mean tokens, of unit length
+    identity: Identity = saved("identity")
+    prototypes: Tensor = saved("prototypes")  # (K, D) their mean identities, of unit length
+
+    def __len__(self) -> int:
+        return len(self.centres)
+
+    def __call__(self, vectors: Tensor, likeness: float) -> Tensor:
+        """(N,) For mean tokens (N, D). K is for one whose cosine with all the centres is under `likeness`."""
+        one_off = (vectors @ self.centres.T < likeness).all(1, keepdim=True)
+        return torch.cat([self.identity(vectors) @ self.prototypes.T, 4.0 * one_off - 2], 1).argmax(1)
+
+
+@dataclass(frozen=True)
 class Stars:
     """There are K recurring kinds, and the one-offs are kind K. Offsets are in shares of a box's sides."""
 
-    centres: Tensor = saved("centres")  # (K, D) of unit length
+    kinds: Sorter = saved("")
     words: Tensor = saved("words")  # (P, d) one for each rule of level 1
     part: Tensor = saved("part")  # (K + 1, S) the rule of level 1 that each slot takes, or NONE
     probability: Tensor = saved("probability")  # (K + 1, S)
@@ -32,11 +50,7 @@ class Stars:
 
     @property
     def one_off(self) -> int:
-        return len(self.centres)
-
-    def kinds(self, vectors: Tensor, likeness: float) -> Tensor:
-        """(N,) For the vectors of objects (N, D)."""
-        return nearest_kind(vectors, self.centres, likeness)
+        return len(self.kinds)
 
     def words_of(self, kind: Tensor) -> tuple[Tensor, Tensor]:
         """The words (K, S, d) of kinds (K,), and what `word_affinity` adds for each (K, S): -inf in an empty slot."""
@@ -57,11 +71,6 @@ class Stars:
     def gains(self, kind: Tensor, offsets: Tensor) -> Tensor:
         """(K, S) log(p / (1 - p)) + log N(offset), for the parts of kinds (K,) at `offsets` (K, S, 2)."""
         return self.probability[kind].logit() + log_normal(offsets - self.mean[kind], self.covariance[kind])
-
-
-def nearest_kind(vectors: Tensor, centres: Tensor, likeness: float) -> Tensor:
-    """(N,) For vectors (N, D) among centres (K, D); K for one whose cosine with all of them is under `likeness`."""
-    return F.pad(vectors @ centres.T, (0, 1), value=likeness).argmax(1)
 
 
 def word_affinity(centred: Tensor, words: Tensor) -> Tensor:

@@ -1,4 +1,4 @@
-"""From the objects of a collection to its kinds, their families' part words, and each kind's star graph."""
+"""From the objects of a collection and their kinds to the families' part words, and each kind's star graph."""
 
 from dataclasses import dataclass
 
@@ -8,11 +8,10 @@ import torch.nn.functional as F
 from scipy.cluster.hierarchy import fcluster, linkage
 from torch import Tensor
 
-from hstorch.errors import SettingError
 from hstorch.ops.batch import Batch
 from hstorch.ops.flat import saved
-from hstorch.rules.clusters import AUTO, fit_clusters
-from hstorch.rules.regions.stars import NONE, Stars, nearest_kind, word_affinity
+from hstorch.rules.clusters import fit_clusters
+from hstorch.rules.regions.stars import NONE, Sorter, Stars, word_affinity
 from hstorch.runtime.arrays import CPU, to_numpy, to_torch
 from hstorch.settings.rules import RuleSettings
 
@@ -45,11 +44,10 @@ class Examples(Batch):
         return self.attention > 0
 
 
-def learn_stars(examples: Examples, min_images: int, settings: RuleSettings, seed: int) -> Stars:
-    centres = _learn_kinds(examples, min_images, settings, seed)
-    kind = nearest_kind(examples.vector, centres, settings.kind_likeness)
-    families = [*_families(examples, kind, len(centres)), [len(centres)]]
-    part = torch.full((len(centres) + 1, settings.parts), NONE, device=CPU)
+def learn_stars(examples: Examples, kinds: Sorter, min_images: int, settings: RuleSettings, seed: int) -> Stars:
+    kind, centres = kinds(examples.vector, settings.kind_likeness), kinds.centres
+    families = [*_families(examples, kind, len(kinds)), [len(kinds)]]
+    part = torch.full((len(kinds) + 1, settings.parts), NONE, device=CPU)
     probability, mean = centres.new_zeros(part.shape), centres.new_zeros(*part.shape, 2)
     covariance = torch.eye(2, device=CPU).repeat(*part.shape, 1, 1)
     words, part_extents = list[Tensor](), list[Tensor]()
@@ -64,35 +62,7 @@ def learn_stars(examples: Examples, min_images: int, settings: RuleSettings, see
             star = _fit_star(examples[kind == each], own)
             probability[each, slots], mean[each, slots], covariance[each, slots] = star
     extents = centres.new_tensor([_usual_extent(examples[kind == each]) for each in range(len(part))])
-    return Stars(centres, torch.cat(words), part, probability, mean, covariance, torch.cat([*part_extents, extents]))
-
-
-def _likeness_to_others(examples: Examples, rank: int) -> Tensor:
-    """(N,) Each object's cosine with its likest object in the other photo of that `rank`; -1 if there are too few."""
-    photo = examples.photo.unique(return_inverse=True)[1]
-    found = []
-    for some, own in zip(examples.vector.split(512), photo.split(512), strict=True):
-        cosine = (some @ examples.vector.T).masked_fill_(own[:, None] == photo, -1)
-        best = cosine.new_full((len(some), max(int(photo.max()) + 1, rank)), -1)
-        found.append(best.scatter_reduce_(1, photo.expand_as(cosine), cosine, "amax").topk(rank).values[:, -1])
-    return torch.cat(found)
-
-
-def _learn_kinds(examples: Examples, min_images: int, settings: RuleSettings, seed: int) -> Tensor:
-    """(K, D) The centres of the clusters among the objects that recur, the largest first."""
-    recurring = examples[_likeness_to_others(examples, max(min_images - 1, 1)) >= settings.kind_likeness]
-    if settings.kinds is not None and settings.kinds > (distinct := len(recurring.vector.unique(dim=0))):
-        raise SettingError(f"kinds={settings.kinds} needs as many objects that recur, but there are {distinct}")
-    if not len(recurring):
-        return recurring.vector
-    centres = F.normalize(to_torch(fit_clusters(to_numpy(recurring.vector), settings.kinds or AUTO, seed), CPU))
-    while len(centres) and settings.kinds is None:
-        kind = nearest_kind(examples.vector, centres, settings.kind_likeness)
-        photos = torch.stack([kind, examples.photo]).unique(dim=1)[0].bincount(minlength=len(centres))[: len(centres)]
-        if photos.min() >= min_images:
-            break
-        centres = centres[torch.arange(len(centres), device=CPU) != photos.argmin()]
-    return centres
+    return Stars(kinds, torch.cat(words), part, probability, mean, covariance, torch.cat([*part_extents, extents]))
 
 
 def _families(examples: Examples, kind: Tensor, kinds: int) -> list[list[int]]:

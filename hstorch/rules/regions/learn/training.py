@@ -18,6 +18,7 @@ from hstorch.ops.flat import flattened, rebuilt, saved
 from hstorch.ops.selection import spread_out
 from hstorch.rules.learn.corpus import FEWEST_IMAGES
 from hstorch.rules.learn.run import Run
+from hstorch.rules.regions.detector import Detector
 from hstorch.rules.regions.embedding import Embedding
 from hstorch.rules.regions.foreground import Foreground
 from hstorch.rules.regions.gate import Gate
@@ -27,8 +28,9 @@ from hstorch.rules.regions.learn.em import HardEM, Progress, nothing_found
 from hstorch.rules.regions.learn.finds import Finder
 from hstorch.rules.regions.learn.foreground import Cue, learn_closely, learn_foreground
 from hstorch.rules.regions.learn.groups import learn_groups
+from hstorch.rules.regions.learn.kinds import learn_kinds
 from hstorch.rules.regions.learn.layout import Labelled
-from hstorch.rules.regions.learn.pasting import pasted
+from hstorch.rules.regions.learn.pasting import PICTURES, changes_elsewhere, pasted
 from hstorch.rules.regions.learn.repeats import originals, signatures
 from hstorch.rules.regions.learn.stars import Examples, learn_stars
 from hstorch.rules.regions.model import RegionModel
@@ -50,6 +52,7 @@ VARIED = 0.15  # where this share of the photos' strongest objects are one-offs,
 class Corpus:
     photos: Photos = saved("photos")
     examples: Examples = saved("examples")
+    changes: Tensor = saved("changes")  # (M, D) of objects that were pasted elsewhere
     scale: Scale = saved("scale")
     cue: Tensor = saved("cue")  # () a Cue
     unreadable: Tensor = saved("unreadable")  # (U,) indices in the collection
@@ -121,9 +124,19 @@ def _read(run: Run) -> tuple[Corpus, Progress]:
     photos, examples = Photos.cat([each.to(CPU) for each, _ in batches]), Examples.cat([e.to(CPU) for _, e in batches])
     unreadable = photos.index.new_tensor(sorted(set(order) - set(readable)))
     photos, examples = photos[photos.index.argsort()], examples[examples.photo.argsort(stable=True)]
-    corpus = Corpus(photos, examples, scale, torch.tensor(cue, device=CPU), unreadable)
+    corpus = Corpus(
+        photos, examples, _changes(run, grids, fitted.even), scale, torch.tensor(cue, device=CPU), unreadable
+    )
     state.write("corpus", flattened(corpus))
     return corpus, fitted
+
+
+def _changes(run: Run, grids: dict[int, Grid], detector: Detector) -> Tensor:
+    indices = [list(grids)[each] for each in spread_out(len(grids), PICTURES, CPU).tolist()]
+    some = [grids[index] for index in indices]
+    found = ([each.tokens for each in own] for own in Finder(run.settings, run.solver, run.device)(detector, some))
+    photos = [each for each in zip(run.images.sources(indices), some, found, strict=True) if each[2]]
+    return changes_elsewhere(photos, detector, _reader(run), run.workers)
 
 
 def _learn_scale(run: Run, usual: dict[int, Grid]) -> tuple[Scale, Cue, Foreground, dict[int, Grid]]:
@@ -194,7 +207,8 @@ def _learn_rules(run: Run, corpus: Corpus, fitted: Progress) -> RegionRules:
     examples = examples[examples.contrast >= (least_contrast := min(faint, CONTRAST))]
     if not len(examples):
         raise nothing_found()
-    stars = learn_stars(examples, min_images, settings, run.seed)
+    kinds = learn_kinds(examples.vector, examples.photo, corpus.changes, min_images, settings, run.seed)
+    stars = learn_stars(examples, kinds, min_images, settings, run.seed)
     kind = stars.kinds(examples.vector, settings.kind_likeness)
 
     grouped = (kind != stars.one_off) & (settings.levels > 2)
@@ -217,7 +231,7 @@ def _learn_gate(
         usual_strength=examples.strength[strongest].median(),
         least_contrast=examples.contrast.new_tensor(least_contrast),
         least_likeness=examples.contrast.new_tensor(AKIN * likeness),
-        seen=torch.cat([stars.centres, examples.vector[one_off][:MAX_SEEN]]).half(),
+        seen=torch.cat([stars.kinds.centres, examples.vector[one_off][:MAX_SEEN]]).half(),
     )
 
 

@@ -19,6 +19,8 @@ _MODULES = {
     "hso.which": ["which_scene"],
     "images.collection": ["frames"],
     "images.points": ["Points"],
+    "results": ["read_results"],
+    "rules.index": ["load_index"],
     "rules.model": ["RuleModel"],
     "rules.results": ["Object", "Parse", "Part"],
     "rules.training": ["learn_rules"],
@@ -31,7 +33,8 @@ _HOMES = {name: module for module, names in _MODULES.items() for name in names}
 __all__ = [
     "FeatureSettings", "Finding", "FormatError", "HsoSettings", "HstorchError", "ImageError", "LearningError", "Object",
     "Parse", "Part", "Points", "RuleModel", "RuleSettings", "SceneModel", "SettingError", "SolverSettings",
-    "evaluate", "frames", "learn_hierarchy", "learn_hso", "learn_rules", "load", "which_scene",
+    "evaluate", "frames", "learn_hierarchy", "learn_hso", "learn_rules", "load", "load_index", "read_results",
+    "which_scene",
 ]  # fmt: skip
 
 if TYPE_CHECKING:
@@ -45,6 +48,8 @@ if TYPE_CHECKING:
     from hstorch.hso.which import which_scene
     from hstorch.images.collection import frames
     from hstorch.images.points import Points
+    from hstorch.results import read_results
+    from hstorch.rules.index import load_index
     from hstorch.rules.model import RuleModel
     from hstorch.rules.results import Object, Parse, Part
     from hstorch.rules.training import learn_rules

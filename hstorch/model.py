@@ -58,6 +58,11 @@ class LearntModel(FrozenModule):
     def __getstate__(self) -> dict[str, Any]:
         return super().__getstate__() | {"_derived": {}}  # type: ignore[no-untyped-call]
 
+    def lineage(self, change: str) -> dict[str, Any]:
+        """The record of a model that is made from this one."""
+        step = {"parent": self.model_id, "change": change}
+        return self.record | {"parent": step["parent"], "changes": [*self.record.get("changes", ()), step]}
+
     def facts(self) -> dict[str, Any]:
         """All that affects results besides the tensors and the features, ready for JSON."""
         raise NotImplementedError

@@ -23,6 +23,7 @@ TOKEN_CHECKS = {  # each with the least by which good photos are taken to vary
 BLUR = 0.7  # tokens
 NEIGHBOURS = 5  # views whose tokens give a match its tolerance
 KIN = 4  # views that are taken to be of a photo's own variant
+MOST_LEEWAY = 2.0  # of a view that is added. One that nothing else is like would excuse any fault of its like
 RESTLESS = 0.2  # a distance that good photos reach only where they never look alike
 
 
@@ -34,6 +35,7 @@ class Memory:
     bank: Bank = saved("bank")
     usual: Tensor = saved("usual")  # (V, checks, N) the distances of each view's own tokens, with its photo held out
     leeway: Tensor = saved("leeway")  # (V, checks) each view's own score over the upper quartile of those
+    quartile: Tensor = saved("quartile")  # (checks,) that upper quartile
     gain: Tensor = saved("gain")  # (checks,) which brings its good photos' scores to the other memories' level
     pooling: Tensor = saved("pooling")  # (2,) the blur, and how many tokens make a score. Format 2 has its own
     rank: int = 1  # a token is compared with its rank-th nearest view, so that fewer can't vouch for it
@@ -43,11 +45,22 @@ class Memory:
         """From the matches (V, V, N) of the bank's own views."""
         usual = distances(own, rank)
         ones = torch.ones_like(usual[:, :, 0])
-        memory = cls(encoder, bank, usual, ones, ones[0].clone(), ones.new_tensor([blur, 1]), rank)
+        memory = cls(encoder, bank, usual, ones, ones[0].clone(), ones[0].clone(), ones.new_tensor([blur, 1]), rank)
         if rank > 1:  # a small group is then meant to stand out
             return memory
         scores = memory.scores_of(own, bank.patches.cells)
-        return replace(memory, leeway=scores / scores.quantile(0.75, 0).maximum(least_spreads(scores)))
+        quartile = scores.quantile(0.75, 0).maximum(least_spreads(scores))
+        return replace(memory, leeway=scores / quartile, quartile=quartile)
+
+    def with_views(self, views: Bank, held_out: Tensor) -> Self:
+        """With more good ones. What is known of the others stays as it is."""
+        bank = Bank.cat([self.bank, views])
+        each = zip(views.split(1), held_out.split(1), strict=True)
+        own = TokenMatches.cat([bank.match(view.patches, view.frames, unused) for view, unused in each])
+        grown = replace(self, bank=bank, usual=torch.cat([self.usual, distances(own, self.rank)]))
+        plain = replace(grown, leeway=torch.ones_like(grown.usual[:, :, 0]), gain=torch.ones_like(self.gain))
+        leeway = plain.scores_of(own, views.patches.cells) / self.quartile
+        return replace(grown, leeway=torch.cat([self.leeway, leeway.clamp(max=MOST_LEEWAY)]))
 
     def excess(self, matches: TokenMatches, cells: Cells) -> Tensor:
         """(B, checks, N) For each of TOKEN_CHECKS."""

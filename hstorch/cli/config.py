@@ -1,8 +1,10 @@
 """Composes a command's configuration with hydra, and turns it into checked settings."""
 
 import argparse
+import json
 import os
 from collections.abc import Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass, fields
 from difflib import get_close_matches
 from pathlib import Path
@@ -55,6 +57,8 @@ class Run(Generic[Chosen]):
     groups: dict[str, Any]  # the Settings of each config group
     names: dict[int, str]  # of a scene's objects or a rule model's kinds, by id
     tolerances: dict[str, float]  # of a scene's objects and checks, by name or id
+    ignore: Any  # boxes of a scene
+    expect: dict[str, Any]  # counts of its kinds, by name or id
     overrides: Overrides
     in_sweep: bool
 
@@ -92,7 +96,8 @@ class Run(Generic[Chosen]):
     def tree(self) -> Tree:
         """Every key with its value, as plain data."""
         tree = _plain(self.options) | ({"names": self.names} if self.names else {})
-        tree |= {"tolerance": self.tolerances} if self.tolerances else {}
+        stated = {"tolerance": self.tolerances, "ignore": self.ignore, "expect": self.expect}
+        tree |= {key: value for key, value in stated.items() if value}
         for group, settings in self.groups.items():
             tree[group] = ({"kind": _kind(settings)} if group in ("model", "data") else {}) | _plain(settings)
         return tree
@@ -139,7 +144,14 @@ def _compose(command: str, overrides: Overrides, folders: list[Path]) -> Tree:
     for key in [*overrides.hydra, *overrides.literal]:
         if command == "infer" and key.split(".")[0] in ("model", "features", "experiment", "names"):
             raise SettingError(f"{key} is a key of training; the checkpoint fixes the model, its features and names")
-        if command == "infer" and key.split(".")[0] == "tolerance":
+        if command == "infer" and key.split(".")[0] in (
+            "tolerance",
+            "accept",
+            "reject",
+            "ignore",
+            "expect",
+            "examples",
+        ):
             raise SettingError(f"{key} is stored in a model; give it to training, with checkpoint=FOLDER")
         if command == "train" and key == "labels":
             raise SettingError("labels is a key of inference; learning never reads labels")
@@ -192,6 +204,10 @@ def _composed(command: str, words: list[str], rules: RuleSettings) -> Tree:
 def _checked(tree: Tree, options: type[Chosen], overrides: Overrides, in_sweep: bool) -> Run[Chosen]:
     training = options is TrainOptions
     names, tolerances = tree.pop("names", {}), _factors(tree.pop("tolerance", {}))
+    ignore, expect = _parsed(tree.pop("ignore", None)) or [], tree.pop("expect", {})
+    if not isinstance(expect, dict):
+        raise SettingError("a count is given by the kind's name, as in expect.screw=4 or expect.screw=[2,4]")
+    expect = {str(name): _parsed(count) for name, count in expect.items()}
     nodes = {group: tree.pop(group) for group in GROUPS["train" if training else "infer"] if group != "experiment"}
     classes = {group: DEFAULTS.get(node.pop("kind", group), Settings) for group, node in nodes.items()}
 
@@ -220,7 +236,14 @@ def _checked(tree: Tree, options: type[Chosen], overrides: Overrides, in_sweep: 
             if file := next(filter(os.path.isfile, [path, *path.parents]), None):
                 raise SettingError(f"{key}={text} must be a folder, but {file} is a file")
     by_id = {int(key): str(name) for key, name in names.items()}
-    return Run(options(**tree), groups, by_id, tolerances, overrides, in_sweep)
+    return Run(options(**tree), groups, by_id, tolerances, ignore, expect, overrides, in_sweep)
+
+
+def _parsed(value: Any) -> Any:
+    """Numbers in brackets, which a config file has as data and the command line as text."""
+    with suppress(TypeError, ValueError):
+        return json.loads(value)
+    return value
 
 
 def _factors(given: Any) -> dict[str, float]:

@@ -17,14 +17,14 @@ from hstorch.cli.inputs import Unreadable, job_options, open_images
 from hstorch.cli.options import InferOptions
 from hstorch.cli.plan import Plan
 from hstorch.cli.processes import Processes, processes
-from hstorch.cli.tables import TABLES
+from hstorch.cli.tables import OBJECT_COLUMNS, TABLES
 from hstorch.drawing.page import write_page
 from hstorch.errors import ImageError
 from hstorch.exports.export import run_exports
 from hstorch.images.collection import Collection
 from hstorch.report.sampling import Gravest, Spread
 from hstorch.storage.files import REPORT
-from hstorch.storage.results import in_order, write_summary, write_table
+from hstorch.storage.results import in_order, write_objects, write_summary, write_table
 
 if TYPE_CHECKING:
     from hstorch.rules.model import RuleModel
@@ -64,6 +64,7 @@ def _infer(run: InferRun, plan: Plan, model: Any, out: Path, group: Processes) -
             sources = images.sources(range(len(images)))
             summary["notes"] += run_exports(stage, plan.exports, sources, model.extractor.read, options.progress)
         write_table(stage, *TABLES[model.kind])
+        write_objects(stage, OBJECT_COLUMNS[model.kind])
         write_config(stage, run.tree() | {"solver": vars(_solver(run, model)) if model.kind == "rules" else None})
         write_page(stage / REPORT, page(summary, unreadable.causes, keys=run.keys(out)))
         write_summary(stage, summary | {"seconds": round(time.monotonic() - start, 1)})

@@ -47,6 +47,9 @@ class TrainOptions(Options):
     resume: bool = False
     checkpoint: str | None = None
     keep_calibration: bool = True
+    accept: str | None = None
+    reject: str | None = None
+    examples: str | None = None
     drop: tuple[int, ...] = ()
     threshold: float | None = setting(None, low=0)
 
@@ -71,8 +74,19 @@ class InferOptions(Options):
 
 # The keys that only one kind of model takes.
 ONLY_FOR = {
-    "rules": ("clusters", "drop", "solver", "descriptors", "export_dags"),
-    "hso": ("context", "threshold", "tolerance", "min_visible", "fail_on", "export_maps"),
+    "rules": ("clusters", "drop", "examples", "solver", "descriptors", "export_dags"),
+    "hso": (
+        "accept",
+        "reject",
+        "ignore",
+        "expect",
+        "context",
+        "threshold",
+        "tolerance",
+        "min_visible",
+        "fail_on",
+        "export_maps",
+    ),
 }
 # The keys that say how a run goes, and not what it gives.
 INCIDENTAL = ("out", "overwrite", "resume", "device", "batch_size", "cache", "progress", "report_images")

@@ -12,7 +12,8 @@ from hstorch.errors import SettingError
 
 # Hydra never sees these values: it would refuse "a, b" and "café", read 2024_01 as a number and expand "${x}".
 LITERAL = re.compile(
-    r"data\.root|out|checkpoint|cache|labels|features\.weights|model\.(reference|boxes)|(names|tolerance)\..+"
+    r"data\.root|out|checkpoint|cache|labels|accept|reject|examples|ignore|features\.weights|model\.(reference|boxes)"
+    r"|(names|tolerance|expect)\..+"
 )
 LITERAL_LISTS = ("model.names", "data.categories")
 
@@ -33,7 +34,9 @@ def expand(words: Sequence[str], multirun: bool) -> list[Overrides]:
     choices, literal = dict[str, list[str]](), dict[str, str | list[str] | None]()
     for word in words:
         key, equals, value = word.lstrip("+").partition("=")
-        if key.startswith("tolerance.") and equals:  # its value is a number, and its name may hold anything
+        if (
+            key.startswith(("tolerance.", "expect.")) and equals
+        ):  # its value is a number, and its name may hold anything
             key, equals, value = word.lstrip("+").rpartition("=")
         if not key or not equals:
             raise SettingError(f"expected key=value, not {word!r}; for a folder of photos, write data.root=FOLDER")

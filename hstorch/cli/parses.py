@@ -15,7 +15,7 @@ from hstorch.rules.clusters import Count, assign_clusters, fit_clusters
 from hstorch.rules.model import RuleModel
 from hstorch.rules.results import Parse
 from hstorch.steiner.stp import format_stp
-from hstorch.storage.descriptors import DescriptorWriter
+from hstorch.storage.descriptors import OBJECT_VECTORS, DescriptorWriter
 from hstorch.storage.files import DAGS, DESCRIPTORS, file_in, name_for
 from hstorch.storage.results import Failure, Row, amend_lines, write_lines
 
@@ -35,7 +35,7 @@ def write_parses(
     def rows(descriptors: DescriptorWriter) -> Iterator[Row]:
         for outcome in outcomes:
             paths.append(outcome.path)
-            descriptors.add(outcome.descriptors if isinstance(outcome, Parse) and outcome.valid else None)
+            descriptors.add(_tables(outcome) if isinstance(outcome, Parse) and outcome.valid else None)
             if isinstance(outcome, Parse):
                 readable.append(outcome.path)
                 tally.update(parts=len(outcome.parts), featureless=not outcome.valid)
@@ -50,6 +50,7 @@ def write_parses(
             yield outcome.row()
 
     dims = {name: model.descriptor_dims[name] for name in options.descriptors}
+    dims |= {OBJECT_VECTORS: model.vector_dim} if model.vector_dim else {}
     with DescriptorWriter(folder / DESCRIPTORS, dims) as descriptors:
         write_lines(folder, rows(descriptors))
         descriptors.finish(paths)
@@ -79,6 +80,10 @@ def write_parses(
     if labels:
         facts["evaluation"] = rule_figures(readable, embeddings, clusters, labels, options.seed)
     return facts | {"notes": notes}, fitted
+
+
+def _tables(parse: Parse) -> dict[str, NDArray[np.float32]]:
+    return parse.descriptors | {OBJECT_VECTORS: np.array([e.vector for e in parse.objects if e.vector is not None])}
 
 
 def _fitted(embeddings: Mapping[str, NDArray[np.float32]], count: Count, seed: int) -> dict[str, int]:

@@ -1,4 +1,4 @@
-"""Training with `checkpoint=`: a learnt model gets new names, fewer kinds or other limits, without learning."""
+"""Training with `checkpoint=`: a learnt model is corrected, without learning again."""
 
 from dataclasses import replace
 from typing import TYPE_CHECKING
@@ -16,14 +16,14 @@ if TYPE_CHECKING:
     from hstorch.hso.model import SceneModel
     from hstorch.rules.model import RuleModel
 
-REVISIONS = ("names", "drop", "threshold", "tolerance")
+REVISIONS = ("names", "drop", "examples", "threshold", "tolerance", "accept", "reject", "expect")
 REVISABLE = ("model", "model.names", "model.false_alarm_rate")
 FIXED_IN_RULES = ("model", "features", "experiment", "solver", "clusters", "keep_calibration")
 
 
 def as_its_checkpoint(run: Run[TrainOptions]) -> Run[TrainOptions]:
     """A revision is composed as a scene's, since only the file knows what it holds."""
-    changes = any(run.gives(key) for key in (*REVISIONS, "data.root"))
+    changes = any(run.gives(key) for key in (*REVISIONS, "ignore", "data.root"))
     if run.options.checkpoint is None or run.gives("model") or not changes:
         return run
     if Checkpoint.read(run.options.checkpoint).kind != "rules":
@@ -40,19 +40,24 @@ def check_revision(run: Run[TrainOptions]) -> None:
         _check_rules(run)
         return
     for key in run.given:
-        if key.split(".")[0] in ("model", "features", "experiment") and key not in REVISABLE:
+        if key.split(".")[0] in ("model", "features", "experiment") and key not in (
+            *REVISABLE,
+            *["model.reference"] * bool(run.ignore),
+        ):
             raise SettingError(f"{key} cannot be changed in a learnt scene; leave out checkpoint to learn anew")
-    if not any(run.gives(key) for key in ("data.root", *REVISIONS, *REVISABLE[1:])):
+    if not any(run.gives(key) for key in ("data.root", "ignore", *REVISIONS, *REVISABLE[1:])):
         raise SettingError(
-            "checkpoint= needs something to change: data.root, names.ID, drop, threshold, tolerance.NAME or "
-            "model.false_alarm_rate"
+            "checkpoint= needs something to change: accept, reject, ignore, expect.NAME, examples, data.root, "
+            "names.ID, drop, threshold, tolerance.NAME or model.false_alarm_rate"
         )
 
 
 def _check_rules(run: Run[TrainOptions]) -> None:
-    if not run.names and not run.options.drop:
+    if run.options.examples is not None and run.groups["data"].root is None:
+        raise SettingError("examples needs data.root, the folder with the photos that the boxes were drawn on")
+    if not run.names and not run.options.drop and run.options.examples is None:
         raise SettingError(
-            "checkpoint= changes a rule model's kinds, with names.ID=NAME or drop=[ID,...]; "
+            "checkpoint= changes a rule model's kinds, with examples=FILE, names.ID=NAME or drop=[ID,...]; "
             "to go on with a stopped run, use resume=true"
         )
     for key in run.given:
@@ -61,7 +66,7 @@ def _check_rules(run: Run[TrainOptions]) -> None:
 
 
 def revised(run: Run[TrainOptions], images: Collection, unreadable: Unreadable) -> "RuleModel | SceneModel":
-    """A rule model only shows the `images` in its report; a scene is calibrated on them."""
+    """A rule model has its examples among the `images`, and shows them in its report; a scene is calibrated on them."""
     from hstorch.rules.model import RuleModel
 
     options, settings = run.options, run.groups["model"]
@@ -69,15 +74,32 @@ def revised(run: Run[TrainOptions], images: Collection, unreadable: Unreadable) 
     if model.kind != run.kind:
         held = "a rule model" if model.kind == "rules" else "a scene"
         raise SettingError(f"{options.checkpoint} is {held}; leave out model={run.kind} and its settings")
+    job = job_options(options, unreadable)
     if isinstance(model, RuleModel):
         # Dropping comes first, so that an id means what it meant in the results that the user looked at.
-        return model.without(options.drop).renamed(run.names)
-    model = model.renamed(settings.names).renamed(run.names).tuned(options.threshold, run.tolerances)
-    rate = settings.false_alarm_rate if run.gives("model.false_alarm_rate") else None
-    job = job_options(options, unreadable)
-    if images or rate is not None or not options.keep_calibration:
-        model = model.recalibrated(images or None, false_alarm_rate=rate, keep=options.keep_calibration, **job)
-    if images and len(unreadable.causes) == len(images):
+        named = model.without(options.drop).renamed(run.names)
+        named = named if options.examples is None else named.taught(options.examples, images, **job)
+        steps = named.record.get("changes", [])[len(model.record.get("changes", ())) :]
+        if len(steps) > 1:  # the models between them are never saved
+            named.record |= {
+                key: model.lineage("; ".join(e["change"] for e in steps))[key] for key in ("parent", "changes")
+            }
+        return named
+    model = model.corrected(
+        job,
+        names=[settings.names, run.names],
+        threshold=options.threshold,
+        tolerances=run.tolerances,
+        expect=run.expect,
+        ignore=run.ignore,
+        reference=settings.reference,
+        accept=options.accept,
+        calibrate_on=images or None,
+        false_alarm_rate=settings.false_alarm_rate if run.gives("model.false_alarm_rate") else None,
+        keep_calibration=options.keep_calibration,
+        reject=options.reject,
+    )
+    if images and unreadable.causes.keys() >= {*images.names}:
         raise ImageError(f"no image could be read, of the {len(images)} found")
     return model
 

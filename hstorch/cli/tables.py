@@ -25,3 +25,7 @@ TABLES: dict[str, tuple[Sequence[str], Callable[[Row], Row]]] = {
     "rules": (("x1", "y1", "x2", "y2", "cluster", "parts", "gain"), _rule_cells),
     "hso": (("anomaly_score", "present", "absent", "kinds", "reasons"), _scene_cells),
 }
+OBJECT_COLUMNS = {
+    "rules": ("score", "one_off"),
+    "hso": ("present", "x", "y", "angle", "scale", "visible", "confidence"),
+}

@@ -123,7 +123,7 @@ def _train(run: TrainRun, images: Collection, out: Path, group: Processes) -> No
             return
         model.save(stage)
         write_config(stage, (run if options.checkpoint is None else with_settings_of(run, model)).tree())
-        counts = {"ok": len(images) - len(unreadable.causes), "error": len(unreadable.causes)}
+        counts = {"ok": len({*images.names} - unreadable.causes.keys()), "error": len(unreadable.causes)}
         summary = {"command": "train", "model": run.kind, "model_id": model.model_id, "counts": counts}
         summary |= model.summary() | {"run_id": run_id, "errors": unreadable.causes}
         write_page(stage / REPORT, _report(run, model, images, summary, out))
@@ -138,6 +138,8 @@ def _train(run: TrainRun, images: Collection, out: Path, group: Processes) -> No
         if run.kind == "rules"
         else ", ".join(summary["names"]) or "their appearance"
     )
+    if options.checkpoint is not None and summary.get("changes"):
+        group.say(f"Its last change: {summary['changes'][-1]['change']}.")
     group.say(f"Learnt from {summary['images']} images: {learnt}. See {out / REPORT}")
 
 
@@ -154,7 +156,7 @@ def _learn(run: TrainRun, images: Collection, state: Path, unreadable: Unreadabl
         return learn_rules(images, solver=run.groups["solver"], clusters=options.clusters, **shared)
     from hstorch.hso.training import learn_hso
 
-    return learn_hso(images, **shared)
+    return learn_hso(images, ignore=run.ignore, **shared)
 
 
 def _report(run: TrainRun, model: Any, images: Collection, summary: dict[str, Any], out: Path) -> str:

@@ -93,6 +93,10 @@ class Extractor(nn.Module):
         area, close = (0, 0) if size else (self.area, self.close)
         return source.read(size or self.image_size, area, self.levels, close).within(self.region)
 
+    def again(self, copy: Photo) -> Photo:
+        """Likewise, from a copy that a model has kept."""
+        return copy.resized(self.image_size, self.area, self.close).within(self.region)
+
     def read_each(self, sources: Sequence[Source], device: torch.device) -> list[Photo | ImageError]:
         """A batch, with an error in place of each photo that can't be read."""
 

@@ -22,6 +22,7 @@ from hstorch.hso.checks.counts import AllMissing, Duplicate, Missing, Tally
 from hstorch.hso.checks.looks import GROUND, CloseUp, Dense, TokenCheck
 from hstorch.hso.checks.placement import Misplaced, Turned
 from hstorch.hso.checks.reference import ReferenceModel
+from hstorch.hso.checks.taught import Exemplars, Taught
 from hstorch.hso.checks.traces import Traces
 from hstorch.hso.hierarchy.structure import Structure
 from hstorch.hso.localise.host import PREDICTABLE
@@ -45,6 +46,7 @@ class Inspector:
     symmetric: Tensor = saved("symmetric")  # (O,)
     quality: Tensor | None = saved("quality")  # (4,) of a usual photo; None without pixels, and in format 1
     traces: Traces | None = saved("traces")  # for objects that have pixels and no tokens; not in format 1
+    exemplars: Exemplars | None = saved("exemplars")  # of taught faults
 
     @cached_property
     def checks(self) -> list[Check[Any]]:
@@ -59,7 +61,11 @@ class Inspector:
         # On a texture, what is absent from a place and what goes with what would only add noise.
         looks = itertools.starmap(TokenCheck, list(TOKEN_CHECKS.items())[: None if objects else 2])
         checks += [TokenCheck(GROUND, None)] * (self.scene.things is not None)
-        return [*checks, OtherScene(self.dense.whole), *looks]
+        return [*checks, OtherScene(self.dense.whole), *looks, *filter(None, [self.taught])]
+
+    @cached_property
+    def taught(self) -> Taught | None:
+        return Taught(self.exemplars, self.dense.memories) if self.exemplars and self.dense else None
 
     @cached_property
     def still(self) -> bool:
@@ -84,7 +90,7 @@ class Inspector:
             )
             proposals = replace(proposals, candidates=weighed)
         seen = Observation.of(scene, names, batch, proposals.with_components(scene, batch), context, self.settings)
-        return replace(seen, looks=dense.looks(seen, patches, photos, extractor))
+        return replace(seen, looks=dense.looks(seen, scene.judged(seen.chosen, patches), photos, extractor))
 
     def evidence(self, seen: Observation) -> dict[str, Evidence]:
         return {check.name: check(seen) for check in self.checks}

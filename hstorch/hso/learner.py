@@ -29,6 +29,7 @@ from hstorch.hso.discovery.finder import PHOTOS_AT_ONCE, Discovery
 from hstorch.hso.discovery.things import components_as_objects
 from hstorch.hso.hierarchy.layout import Layout, fit_layout
 from hstorch.hso.hierarchy.tree import offset_entropy, split
+from hstorch.hso.ignored import Ignored
 from hstorch.hso.inspector import Inspector, calibration_scores, joined_scores
 from hstorch.hso.localise.observation import Looks, Observation, frames_of
 from hstorch.hso.localise.scene import Scene
@@ -67,7 +68,13 @@ class WholePhotos:
 
 class SceneLearner:
     def __init__(
-        self, training_set: TrainingSet, extractor: Extractor, found: Discovery, settings: HsoSettings, job: Job
+        self,
+        training_set: TrainingSet,
+        extractor: Extractor,
+        found: Discovery,
+        ignored: Ignored | None,
+        settings: HsoSettings,
+        job: Job,
     ) -> None:
         self.training_set, self.extractor, self.settings = training_set, extractor, settings
         self.batch, self.device = training_set.batch, training_set.batch.held_out.device
@@ -79,7 +86,9 @@ class SceneLearner:
             appearance, parts = components_as_objects(components, members, batch.grid.cells, batch.pixels, appearance)
             self.chosen = Detections.cat([self.chosen, parts], 1)
         none = Layout.none(len(batch), self.device)
-        self.scene = Scene(found.structure, training_set.projection, appearance, none, found.things, components)
+        self.scene = Scene(
+            found.structure, training_set.projection, appearance, none, found.things, components, ignored
+        )
 
         self.whole, proposals = self._whole_photos(), found.proposals
         if (whole := self.whole) is not None and (support := whole.support) is not None:
@@ -149,7 +158,7 @@ class SceneLearner:
         traces = Traces.fit(seen, good) if by_pixels and len(scene.appearance) else None
         tally = self._tally(seen, chosen, traces, rank)
         inspector = Inspector(
-            scene, references, dense, self.settings, tally, symmetric(scene.appearance), quality, traces
+            scene, references, dense, self.settings, tally, symmetric(scene.appearance), quality, traces, None
         )
         scores = Workers(self.device, 1).map(lambda one: calibration_scores(one[0], inspector.evidence(one[0])), seen)
         return Fit(inspector, joined_scores(list(scores)))
@@ -196,10 +205,10 @@ class SceneLearner:
         encoder = Encoder.fit(batch.grid[views])
         parts = zip(batch.grid.split(4), batch.pixels.split(4), strict=True)
         patches = Patches.cat([encoder(grid, colours_of(grid.cells, pixels)) for grid, pixels in parts])
+        patches = scene.judged(self.chosen, patches)
         shown, chosen, support = patches[views], self.chosen[views], None
         if scene.appearance.has_points:
-            under = scene.appearance.under(chosen, shown.places) & shown.cells.valid[:, None]
-            support = Support.of(shown, scene.appearance.smallest(under), scene.structure.backdrop)
+            support = Support.on(scene.appearance, chosen, shown, scene.structure.backdrop)
         return WholePhotos(encoder, patches, Bank(shown, frames_of(scene, shown, chosen), views), support)
 
     @cached_property
@@ -230,7 +239,7 @@ class SceneLearner:
             )
         bank, matches = whole.bank[kept], self._matches[:, kept]
         memory = Memory.fit(whole.encoder, bank, matches[bank.sources], min(rank, (len(kept) + 1) // 2))
-        support = whole.support and Support(whole.support.objects[kept], whole.support.from_ground[kept])
+        support = whole.support and whole.support[kept]
 
         close = self._close if with_close_ups else CloseExamples([], 0)
         fits = Workers(self.device, 1).map(
@@ -252,7 +261,7 @@ class SceneLearner:
 
     def _references(self, scene: Scene, chosen: Detections, good: Tensor, rank: int) -> tuple[ReferenceModel, ...]:
         appearance, structure, pixels = scene.appearance, scene.structure, self.batch.pixels
-        setup = setup_of(appearance, structure, self.settings)
+        setup = setup_of(scene, self.settings)
         learn = partial(learn_reference, good=good, held_out=self.batch.held_out, settings=self.settings, rank=rank)
 
         def reference(owner: int) -> ReferenceModel | None:

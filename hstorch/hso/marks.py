@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
-import torch
 from numpy.typing import NDArray
 from scipy import ndimage
 
@@ -46,8 +45,7 @@ def erased(area: NDArray[Any]) -> NDArray[Any]:
 
 def marked(photo: Photo, marks: Iterable[Mark], close: int) -> Photo:
     """`close` is as the photo was read with."""
-    largest = max(photo.finest, photo.pixels if photo.close is None else photo.close, key=torch.numel)
-    pixels = to_numpy(largest.permute(1, 2, 0)).copy()
+    pixels = to_numpy(photo.largest.permute(1, 2, 0)).copy()
     size = np.array(pixels.shape[1::-1])
     for mark in marks:
         (x1, y1), (x2, y2) = (mark.box * size.max()).round().astype(int).clip(0, size)

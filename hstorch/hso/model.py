@@ -12,9 +12,8 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hstorch.anomaly.calibration import COMBINED, Calibration, calibrate, oddness, without
-from hstorch.anomaly.runs import held_out_in_runs, run_of
-from hstorch.errors import LearningError, SettingError
+from hstorch.anomaly.calibration import COMBINED, Calibration
+from hstorch.errors import SettingError
 from hstorch.features.base import Extractor
 from hstorch.features.custom import PointFinder
 from hstorch.hso.batch import PhotoBatch
@@ -25,21 +24,22 @@ from hstorch.hso.explain.summary import expectations
 from hstorch.hso.explain.watched import watched_areas
 from hstorch.hso.good_photos import GoodPhotos
 from hstorch.hso.hierarchy.structure import Structure
-from hstorch.hso.inspector import Inspector, calibration_scores, joined_scores, stored_scores
+from hstorch.hso.inspector import Inspector
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.localise.scene import Scene
-from hstorch.hso.messages import BLIND, listed
-from hstorch.hso.naming import kind_names, renamed
+from hstorch.hso.messages import BLIND
+from hstorch.hso.naming import kind_names
 from hstorch.hso.results import Expectation, Finding, Tree, WatchedArea
 from hstorch.hso.tuning import Tuning, checked_threshold
 from hstorch.hso.upgrade import upgraded
-from hstorch.images.collection import Collection, Images, Source, as_batch, in_full_batches, sources_of
+from hstorch.images.collection import Images, Source, as_batch, in_full_batches, sources_of
 from hstorch.images.decoding import Photo, on_host, relit, within
 from hstorch.images.levels import Levels
 from hstorch.images.names import without_folders
 from hstorch.model import LearntModel
 from hstorch.ops.flat import rebuilt
 from hstorch.pipeline import Job
+from hstorch.runtime.precision import frozen_float32
 from hstorch.settings.hso import CONTEXTS, HsoSettings
 from hstorch.storage.checkpoint import Checkpoint
 
@@ -76,7 +76,16 @@ class SceneModel(LearntModel):
 
     @property
     def inspector(self) -> Inspector:
-        return self.derived("inspector", lambda: Inspector.of(self.structure, self.tensors, self.settings))
+        def built() -> Inspector:
+            inspector = Inspector.of(self.structure, self.tensors, self.settings)
+            if not self.tuning.counts:
+                return inspector
+            stated = torch.tensor(
+                [str(kind) in self.tuning.counts for kind in self.structure.kinds], device=self.device
+            )
+            return replace(inspector, tally=replace(inspector.tally, stated=stated))
+
+        return self.derived("inspector", built)
 
     @property
     def scene(self) -> Scene:
@@ -105,6 +114,12 @@ class SceneModel(LearntModel):
             return dict(zip(self.record.get("good_photos", ()), photos, strict=True))
 
         return self.derived("good_photos", decoded)
+
+    @property
+    def kept_faults(self) -> dict[str, Photo]:
+        """The taught photos, by name. Every change is tested on them."""
+        copies = rebuilt(GoodPhotos, self.tensors, "faulty").photos() if self.tuning.faults else []
+        return {fault.name: self.extractor.again(copy) for fault, copy in zip(self.tuning.faults, copies, strict=True)}
 
     def good_photo(self, name: str) -> Photo:
         """A small copy of the training photo that a finding names as its `nearest`."""
@@ -171,47 +186,64 @@ class SceneModel(LearntModel):
         """The findings in order, in bounded memory. `job` are the fields of Job."""
         if context not in CONTEXTS:
             raise SettingError(f"context must be one of {', '.join(CONTEXTS)}, not {context!r}")
-        threshold = self.threshold if threshold is None else checked_threshold(threshold)
-        settings = self.settings if min_visible is None else replace(self.settings, min_visible=min_visible)
-        tolerances = {int(number): factor for number, factor in self.tuning.objects.items()}
-        calibration = self.tuning.applied(self.calibration)
-        judge = Judge(self.inspector, calibration, threshold, settings.min_visible, self.blind, tolerances)
-        options, good = Job.of(**job), list(self.good_photos)
+        judge, options = self.judge(threshold, min_visible), Job.of(**job)
 
         def findings(sources: list[Source], photos: list[Photo]) -> list[Finding]:
-            conditions, seen = self.observed(photos, context, options)
-            names = [each.name for each in sources]
-            found = judge.findings(names, photos, conditions, seen, self.inspector.evidence(seen))
-            shown = on_host(photos) if keep_images else photos
-            return [
-                replace(
-                    each,
-                    time=source.time,
-                    image=photo if keep_images else None,
-                    nearest=good[shot.nearest] if good else None,
-                )
-                for each, source, photo, shot in zip(found, sources, shown, conditions, strict=True)
-            ]
+            found = self.findings([each.name for each in sources], photos, judge, context, options)
+            shown = on_host(photos) if keep_images else [None] * len(photos)
+            return [replace(e, time=s.time, image=photo) for e, s, photo in zip(found, sources, shown, strict=True)]
 
         batches = options.read("Inspecting", sources_of(images), self.extractor, self.device, findings)
         return itertools.chain.from_iterable(batches)
+
+    def judge(self, threshold: float | None = None, min_visible: float | None = None) -> Judge:
+        threshold = self.threshold if threshold is None else checked_threshold(threshold)
+        settings = self.settings if min_visible is None else replace(self.settings, min_visible=min_visible)
+        calibration = self.tuning.applied(self.calibration)
+        return Judge(self.inspector, calibration, threshold, settings.min_visible, self.blind, self.tuning)
+
+    def findings(self, names: list[str], photos: list[Photo], judge: Judge, context: str, job: Job) -> list[Finding]:
+        """For one batch."""
+        (conditions, seen), good = self.observed(photos, context, job), list(self.good_photos)
+        found = judge.findings(names, photos, conditions, seen, self.inspector.evidence(seen))
+        return [
+            replace(e, nearest=good[shot.nearest] if good else None) for e, shot in zip(found, conditions, strict=True)
+        ]
+
+    def conditions(self, photos: Sequence[Photo]) -> list[Conditions]:
+        """How each photo was taken."""
+        if not (good := list(self.good_photos.values())):
+            return [Conditions(0)] * len(photos)
+        busy = min(self._watched_shares, default=1) < BUSY_BELOW
+        return self.derived("usual", lambda: UsualConditions(good, self.structure.region, busy))(photos)
 
     def observed(
         self, photos: Sequence[Photo], context: str, job: Job, held_out: Tensor | None = None
     ) -> tuple[list[Conditions], Observation]:
         """How each photo was taken, and what is in it; without what is `held_out` (B, 3) for it."""
-        inspector, extractor = self.inspector, self.extractor
-        conditions = [Conditions(0)] * len(photos)
-        if good := list(self.good_photos.values()):
-            busy = min(self._watched_shares, default=1) < BUSY_BELOW
-            usual = self.derived("usual", lambda: UsualConditions(good, self.structure.region, busy))
-            conditions = usual(photos)
+        inspector, extractor, conditions = self.inspector, self.extractor, self.conditions(photos)
         if inspector.dense is not None:  # the check on pixels fits its own light
             photos = within(relit(photos, [shot.gain for shot in conditions]), extractor.region)
         features = job.features(extractor, photos, self.device)
         batch = PhotoBatch.unseen(photos, features, extractor.image_size, inspector.scene.projection)
         batch = batch if held_out is None else replace(batch, held_out=held_out)
         return conditions, inspector.observe(self.names, batch, photos, extractor, context)
+
+    def accepted(self, images: Images, **job: Any) -> "SceneModel":
+        """A copy that knows more good photos: false alarms, a new variant, another lamp. Their like then pass."""
+        return self.corrected(job, accept=images)
+
+    def taught(self, faults: Mapping[str, Images] | str | os.PathLike[str], **job: Any) -> "SceneModel":
+        """A copy that knows some faults, by their labels. In a folder, each subfolder's name is one."""
+        return self.corrected(job, reject=faults)
+
+    def ignoring(self, boxes: Any, reference: str | None = None, **job: Any) -> "SceneModel":
+        """A copy that doesn't judge some boxes of the reference photo, or of another of its `good_photos`."""
+        return self.corrected(job, ignore=boxes, reference=reference)
+
+    def expecting(self, counts: Mapping[Any, int | Sequence[int] | None], **job: Any) -> "SceneModel":
+        """A copy that demands a count of some kinds, or one from the least to the most."""
+        return self.corrected(job, expect=counts)
 
     def recalibrated(
         self, images: Images | None = None, *, false_alarm_rate: float | None = None, keep: bool = True, **job: Any
@@ -220,86 +252,36 @@ class SceneModel(LearntModel):
 
         The photos must be new to the model: one that it has learnt from looks better than any later one will.
         """
-        settings = (
-            self.settings if false_alarm_rate is None else replace(self.settings, false_alarm_rate=false_alarm_rate)
-        )
-        scores, rejected, limits = [self.scores] * keep, list[str](), self.calibration.limits
-        runs, clips = self.calibration.runs * keep, list[str | None]()
-        if images is not None:
-            options = Job.of(**job)
-
-            def scored(sources: list[Source], photos: list[Photo]) -> tuple[list[Source], dict[str, Tensor]]:
-                seen = self.observed(photos, "hso", options)[1]
-                return sources, calibration_scores(seen, self.inspector.evidence(seen))
-
-            listed_images = Collection.of(images) if isinstance(images, str | os.PathLike) else in_full_batches(images)
-            batches = options.read("Inspecting", sources_of(listed_images), self.extractor, self.device, scored)
-            for sources, rows in batches:
-                clips += [source.clip for source in sources]
-                scores.append(rows)
-                scaled = self.calibration.scaled(rows)
-                odd = torch.stack([*(scaled[name] > 1 for name in limits), *(each < 0 for each in rows.values())]).any(
-                    0
-                )
-                rejected += itertools.compress([source.name for source in sources], odd.tolist())
-        if not scores:
-            raise LearningError("calibration needs at least three readable photos of this scene")
-        joined = joined_scores(scores)
-        looks = torch.stack(list(joined.values()), 1)[len(runs) :]
-        new = torch.arange(len(runs) + len(looks), device=self.device) >= len(runs)
-        joined = without(joined, new & (oddness(joined, self.inspector.checks, settings) > 1))
-        runs += (len(runs) + run_of(held_out_in_runs(clips, looks))).tolist()
-        model = self._changed(settings, self.names, calibrate(joined, self.inspector.checks, settings, runs), joined)
-        if any(model.calibration.level(name) > 1.05 * self.calibration.level(name) for name in joined):
-            model._forget_self_test()
-        if rejected:
-            pairs = ((name, limits[name], new) for name, new in model.calibration.limits.items())
-            risen = ", ".join(f"{name} from {old:.2f} to {new:.2f}" for name, old, new in pairs if new > old)
-            effect = f"Limits rose: {risen}. If those photos show faults, keep the earlier model." if risen else ""
-            named = listed(without_folders(rejected))
-            model.add_note(f"These photos were anomalous before recalibration: {named}. {effect}".strip())
-        return model
+        return self.corrected(job, calibrate_on=images, false_alarm_rate=false_alarm_rate, keep_calibration=keep)
 
     def tuned(self, threshold: float | None = None, tolerances: Mapping[Any, float] | None = None) -> "SceneModel":
         """A copy with another threshold, or with factors by which the scores of some objects or checks are divided.
 
         `tolerances` are by an object's name or id, or by a check's name.
         """
-        model = self._changed(self.settings, self.names, self.calibration, self.scores)
-        checks = [*self.calibration.limits, *self.calibration.pooled]
-        model.tuning = self.tuning.updated(
-            threshold, {} if tolerances is None else tolerances, self.names, self.structure, checks
-        )
-        if model.tuning.loosens(self.tuning):
-            model._forget_self_test()
-        return model
+        return self.corrected({}, threshold=threshold, tolerances={} if tolerances is None else tolerances)
 
-    def _forget_self_test(self, cause: str = "The model is less sensitive than when it was tested") -> None:
-        if "self_test" in self.record:
-            self.record = {key: value for key, value in self.record.items() if key != "self_test"}
-            self.add_note(f"{cause}, so its self-test no longer holds.")
+    def corrected(self, job: Mapping[str, Any], **changes: Any) -> "SceneModel":
+        """A copy with the fields of Changes made. Raises if a known fault would pass."""
+        from hstorch.hso.correct.changes import Changes, corrected
+
+        with frozen_float32(self.device):
+            return corrected(self, Changes(**changes), Job.of(**job))
 
     def add_note(self, note: str) -> None:
         self.record = self.record | {"notes": [*self.record["notes"], note]}
 
     def renamed(self, names: Mapping[Any, str] | Sequence[str]) -> "SceneModel":
         """A copy with other names: a list in the order of ids, or new names by id, by old name or by kind."""
-        return self._changed(self.settings, renamed(self.names, names, self.structure), self.calibration, self.scores)
+        return self.corrected({}, names=[names])
 
-    def _changed(
-        self, settings: HsoSettings, names: Sequence[str], calibration: Calibration, scores: dict[str, Tensor]
+    def changed(
+        self, tensors: Mapping[str, Tensor] = {}, record: Mapping[str, Any] = {}, **others: Any
     ) -> "SceneModel":
-        tensors = self.tensors | stored_scores(scores)
-        return SceneModel(
-            copy.deepcopy(self.extractor),
-            settings,
-            self.structure,
-            names,
-            calibration,
-            tensors,
-            self.record,
-            self.tuning,
-        )
+        """An untested copy, with some tensors and entries of the record replaced, and any of the other arguments."""
+        kept = {name: getattr(self, name) for name in ("settings", "structure", "names", "calibration", "tuning")}
+        own: dict[str, Any] = {"tensors": {**self.tensors, **tensors}, "record": {**self.record, **record}}
+        return SceneModel(copy.deepcopy(self.extractor), **kept | own | others)
 
     def expectations(self) -> list[Expectation]:
         """For each internal node of the hierarchy, the lowest first, where one child is expected given the other."""
@@ -320,7 +302,9 @@ class SceneModel(LearntModel):
         notes = list(self.record["notes"])
         if calibration.promised_rate > wanted + 1e-6:
             cause = "those that stand out may be good, and their like would raise alarms"
-            if (runs := len(set(calibration.runs))) < (needed := math.ceil(1 / wanted) - 1):
+            if self.tuning.faults and Tuning().loosens(self.tuning):
+                cause = "the limit was lowered to catch the taught faults"
+            elif (runs := len(set(calibration.runs))) < (needed := math.ceil(1 / wanted) - 1):
                 cause = f"that takes at least {needed} good photos"
                 if runs < len(calibration.runs):
                     cause += f", and frames that are so alike count as {runs}, so film for longer"
@@ -329,12 +313,13 @@ class SceneModel(LearntModel):
                 f"not the {wanted:.1%} wanted; {cause}."
             )
         unless = "" if inspector.traces is None else ", unless its colours are gone too"
-        for name, share in zip(self.names, shares, strict=False):
-            if surprise((1 - share) * len(present), len(present)) <= calibration.limits[Missing.name]:
+        for name, share, kind in zip(self.names, shares, self.structure.kinds, strict=False):
+            excused = surprise((1 - share) * len(present), len(present)) <= calibration.limits[Missing.name]
+            if excused and str(kind) not in self.tuning.counts:
                 notes.append(
                     f"{name} was found in {share:.0%} of the photos, so its absence alone raises no alarm{unless}."
                 )
-        if Tuning().loosens(self.tuning):
+        if Tuning().loosens(self.tuning) and not (self.tuning.faults and self.threshold >= 1):
             notes.append("The threshold or a tolerance is below 1, so false alarms may exceed the promised rate.")
         if self.blind:
             notes.append(BLIND)
@@ -347,6 +332,8 @@ class SceneModel(LearntModel):
             "found_in": [round(share, 3) for share in shares],
             "threshold": self.threshold,
             "tolerances": self.tolerances,
+            "expected_counts": {self.kinds[int(kind)]: pair for kind, pair in self.tuning.counts.items()},
+            "faults": {each.name: each.label for each in self.tuning.faults},
             "limits": {name: round(limit, 3) for name, limit in calibration.limits.items()},
             "calibration_photos": len(calibration.runs),
             "wanted_false_alarm_rate": wanted,
@@ -380,8 +367,8 @@ class SceneModel(LearntModel):
             _without_folders(checkpoint.training),
             Tuning(**facts["tuning"]),
         )
-        if "limits" not in model.record.get("self_test", {}):  # of format 2, which planted no faint faults
-            model._forget_self_test("The model was saved by an earlier release")
+        if "trial_ends" not in tensors and model.record.pop("self_test", None):  # format 2 planted no faint faults
+            model.add_note("The model was saved by an earlier release, so its self-test no longer holds.")
         return model
 
 

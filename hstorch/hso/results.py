@@ -1,7 +1,8 @@
 """What a scene model says about a photo, and about itself. Coordinates are pixels of the upright original."""
 
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
-from typing import Any
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
@@ -9,6 +10,7 @@ from torch import Tensor
 
 from hstorch.images.decoding import Photo
 from hstorch.images.masks import Rle, decode
+from hstorch.storage.results import fields_of
 
 Box = tuple[float, float, float, float]  # x1, y1, x2, y2
 Tree = int | list["Tree"]  # an object's id, or a pair of trees; empty for a scene without objects
@@ -48,6 +50,7 @@ class Reason:
     expected: Box | None = None  # where a missing or misplaced object should be, if its place is predictable
     rle: Rle | None = field(default=None, repr=False, hash=False)  # the fault's mask, where it has a place
     area: int | None = None  # of that, in pixels
+    label: str | None = None  # of the taught fault that it is like
 
     @property
     def mask(self) -> NDArray[np.bool_] | None:
@@ -75,6 +78,14 @@ class Finding:
     @property
     def ok(self) -> bool:
         return self.status == "ok"
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any]) -> Self:
+        """Without its map."""
+        objects, reasons = ([fields_of(each) for each in row[name]] for name in ("objects", "reasons"))
+        return cls(
+            **{**row, "objects": tuple(Sighting(**e) for e in objects), "reasons": tuple(Reason(**e) for e in reasons)}
+        )
 
     def row(self) -> dict[str, Any]:
         """The line of results.jsonl."""

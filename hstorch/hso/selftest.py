@@ -14,13 +14,14 @@ import torch
 from numpy.typing import NDArray
 from torch import Tensor
 
+from hstorch.anomaly.calibration import Calibration, Scores
 from hstorch.anomaly.check import MAP_SIDE, map_points
-from hstorch.errors import LearningError
 from hstorch.hso.explain.findings import Judge
+from hstorch.hso.good_photos import GoodPhotos
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.marks import Mark, clear, erased, faint, marked, tinted
 from hstorch.hso.model import SceneModel
-from hstorch.hso.training_set import TrainingSet
+from hstorch.ops.flat import rebuilt
 from hstorch.pipeline import Job
 from hstorch.runtime.arrays import to_numpy
 
@@ -41,23 +42,27 @@ class Trial:
     whole: bool = False  # whether any alarm counts for its one mark
 
 
-def self_test(model: SceneModel, training_set: TrainingSet, good: Tensor, job: Job, seed: int) -> dict[str, Any]:
-    """What was caught, ready for JSON. Refuses a model that notices no gross fault, or watches nothing."""
-    random, held_out, size = np.random.default_rng(seed), training_set.batch.held_out, np.median(training_set.sizes, 0)
-    judge = Judge(model.inspector, model.calibration, model.threshold, 0.0, blind=False)
+def trial_photos(calibration: Calibration, scores: Scores, good: Tensor) -> list[int]:
+    """The `good` (P,) ones of middling score, since a mark on one that nearly alarms would be caught too easily."""
+    scaled = calibration.scaled(scores)
+    order = torch.stack([scaled[name] for name in calibration.limits]).amax(0).masked_fill(~good, torch.inf).argsort()
+    return order[max(0, (int(good.sum()) - PHOTOS) // 2) :][:PHOTOS].tolist()
+
+
+def self_test(model: SceneModel, job: Job) -> dict[str, Any]:
+    """What is caught on the photos that the model keeps for this, ready for JSON."""
+    photos = list(map(model.extractor.again, rebuilt(GoodPhotos, model.tensors, "trial").photos()))
+    random, held_out = np.random.default_rng(model.record["seed"]), model.tensors["trial_held_out"]
+    judge, size = (
+        replace(model.judge(), min_visible=0.0, blind=False),
+        np.median([(p.width, p.height) for p in photos], 0),
+    )
     side = float(np.diff((np.reshape(model.structure.region, (2, 2)) * size.max()).clip(0, size), axis=0).prod()) ** 0.5
     widths, least = [side * share for share in WIDTHS], model.settings.smallest_fault
     widths = [least, *(width for width in widths if width > least)] if least else widths
 
-    # The photos of middling score, since a mark on one that nearly alarms would be caught too easily.
-    scaled = model.calibration.scaled(model.scores)
-    order = (
-        torch.stack([scaled[name] for name in model.calibration.limits]).amax(0).masked_fill(~good, torch.inf).argsort()
-    )
-    chosen = order[max(0, (int(good.sum()) - PHOTOS) // 2) :][:PHOTOS].tolist()
-    photos = {number: model.extractor.read(training_set.sources[number]) for number in chosen}
     trials = list[Trial]()
-    for number, photo in photos.items():
+    for number, photo in enumerate(photos):
         seen = model.observed([photo], "hso", job, held_out[[number]])[1]
         trials += _trials(number, seen, [(width, width / size.max()) for width in widths], side, random)
 
@@ -66,10 +71,11 @@ def self_test(model: SceneModel, training_set: TrainingSet, good: Tensor, job: J
         conditions, seen = model.observed(painted, "hso", job, held_out[[trial.photo for trial in some]])
         evidence, hits = model.inspector.evidence(seen), []
         findings = judge.findings([""] * len(some), painted, conditions, seen, evidence)
+        evidence = judge.tolerated(evidence, seen)
         for row, trial in enumerate(some):
             maps = {name: each.map[row] for name, each in evidence.items() if each.map is not None}
             for *_, mark in trial.marks:
-                hits.append(not findings[row].ok if trial.whole else _noticed(mark, maps, seen.extents[row], model))
+                hits.append(not findings[row].ok if trial.whole else _noticed(mark, maps, seen.extents[row], judge))
         return hits
 
     results = defaultdict[tuple[Any, ...], list[bool]](list)
@@ -82,17 +88,16 @@ def self_test(model: SceneModel, training_set: TrainingSet, good: Tensor, job: J
         | {"caught": sum(hits), "planted": len(hits)}
         for (fault, where, width), hits in sorted(results.items())
     ]
-    if (gross := any(row["caught"] for row in rows if row["where"] == "half")) is False or model.blind:
-        how = "watch no area of the photo" if gross else "pass a photo with half of it covered"
-        raise LearningError(
-            f"the model would {how}, so it was not kept. Too little stays the same in these photos: use more good "
-            "photos of one scene or product, remove others from the folder, or use features=dinov2"
-        )
     places = [where for where in ("objects", "ground") if any(row["where"] == where for row in rows)]
     limits = {where: {fault: _smallest(rows, fault, where) for fault in ("patch", "faint")} for where in places}
-    smallest = None if None in (own := limits[places[0]].values()) else max(own)  # type: ignore[type-var]
+    own = list(limits[places[0]].values()) if places else [None]
+    smallest = None if None in own else max(own)  # type: ignore[type-var]
     area = smallest and round((smallest / side) ** 2, 7)
     return {"smallest_caught": area, "smallest_pixels": smallest, "limits": limits, "trials": rows}
+
+
+def passes_gross_faults(result: dict[str, Any]) -> bool:
+    return not any(row["caught"] for row in result["trials"] if row["where"] == "half")
 
 
 def _smallest(rows: Sequence[dict[str, Any]], fault: str, where: str) -> int | None:
@@ -102,12 +107,13 @@ def _smallest(rows: Sequence[dict[str, Any]], fault: str, where: str) -> int | N
     return reliable[-1]["pixels"] if reliable else None
 
 
-def _noticed(mark: Mark, maps: dict[str, Tensor], extent: NDArray[Any], model: SceneModel) -> bool:
+def _noticed(mark: Mark, maps: dict[str, Tensor], extent: NDArray[Any], judge: Judge) -> bool:
     (x1, y1), (x2, y2) = (
         ((mark.box + np.array([[-1], [1]]) * APART / 4) / extent * MAP_SIDE).astype(int).clip(0, MAP_SIDE - 1)
     )
     peaks = {name: heat[y1 : y2 + 1, x1 : x2 + 1].max()[None] for name, heat in maps.items()}
-    return any(score > 1 for name, score in model.calibration.scaled(peaks).items() if name in model.calibration.limits)
+    scaled = judge.calibration.scaled(peaks)
+    return any(score > judge.threshold for name, score in scaled.items() if name in judge.calibration.limits)
 
 
 def _trials(
@@ -118,6 +124,7 @@ def _trials(
     region = np.reshape(structure.region, (2, 2)).clip(0, seen.extents[0])
     xy = to_numpy(torch.view_as_real(map_points(seen.batch.pixels.extent))).reshape(-1, 2)
     owners, inside = to_numpy(seen.owners).ravel(), ((xy > region[0]) & (xy < region[1])).all(1)
+    inside &= ~to_numpy(seen.scene.ignores(seen.chosen, map_points(seen.batch.pixels.extent), APART / 2)).ravel()
     on_object = (owners >= 0) & (owners != structure.backdrop)
     places = {"objects": xy[inside & on_object], "ground": xy[inside & ~on_object]}
 
@@ -134,7 +141,7 @@ def _trials(
         yield Trial(photo, marks)
 
     axis, half = int(np.diff(region, axis=0).argmax()), region.copy()
-    middle = np.median(max(places.values(), key=lambda points: len(points) > 0)[:, axis])
+    middle = np.median(max(*places.values(), xy, key=lambda points: len(points) > 0)[:, axis])
     half[int(middle < region[:, axis].mean()), axis] = region[:, axis].mean()
     yield Trial(photo, [("patch", "half", side * GROSS**0.5, Mark(half, clear))], whole=True)
     if len(parts := np.unique(owners[inside & on_object])):

@@ -22,12 +22,13 @@ from hstorch.hso.batch import EVERYWHERE, Keypoints
 from hstorch.hso.boxes import read_boxes
 from hstorch.hso.discovery.finder import Discovery, find_objects
 from hstorch.hso.discovery.pairs import Links, choose_pairs, link_pairs
+from hstorch.hso.ignored import Ignored, checked_boxes
 from hstorch.hso.inspector import stored_scores
 from hstorch.hso.learner import VARIANT, Fit, SceneLearner
 from hstorch.hso.messages import listed
 from hstorch.hso.model import SceneModel
 from hstorch.hso.naming import as_shares, reference_photo, renamed
-from hstorch.hso.selftest import self_test
+from hstorch.hso.selftest import passes_gross_faults, self_test, trial_photos
 from hstorch.hso.training_set import TrainingSet, need_three, read_training_set, reference_size
 from hstorch.hso.tuning import Tuning
 from hstorch.images.collection import Collection, Images, OnError, as_batch
@@ -53,6 +54,7 @@ def learn_hso(
     seed: int = 0,
     features: FeatureChoice = "dinov2",
     device: Device = "auto",
+    ignore: Any = (),
     state: str | os.PathLike[str] | None = None,
     batch_size: int | None = None,
     progress: bool = False,
@@ -63,12 +65,12 @@ def learn_hso(
 ) -> SceneModel:
     """Learns the objects of a scene and their arrangement from good photos. `settings` are the fields of HsoSettings.
 
-    `boxes` may also be a dict. `state` is a folder that keeps the matched pairs, so that the same call goes on from
-    there. Job describes the options after it.
+    `boxes` may also be a dict. `ignore` has boxes on the reference photo that aren't judged. `state` is a folder that
+    keeps the matched pairs, so that the same call goes on from there. Job describes the options after it.
     """
     method = HsoSettings().updated(settings | {"boxes": None})
     drawn = read_boxes(settings.get("boxes"), method.reference)
-    seed = checked_seed(seed)
+    seed, ignore = checked_seed(seed), checked_boxes(ignore)
     collection, where = Collection.of(as_batch(images)), resolve_device(device)
     need_three(len(collection))
     method = replace(method, reference=drawn.photo(method.reference, collection.names))
@@ -92,6 +94,7 @@ def learn_hso(
         sides = training_set.sizes[photo]
         boxes = {name: as_shares(box, f"the box of {name}", *sides) for name, box in drawn.boxes.items()}
         region = as_shares(method.region, "region", *sides) if method.region else EVERYWHERE
+        areas = [as_shares(box, "the area to ignore", *sides) for box in ignore]
         training_set = replace(training_set, batch=training_set.batch.in_region(region))
         if (grid := training_set.batch.grid) is not None and grid.tokens[:, -1].any(2).sum(1).min() < FEWEST_TOKENS:
             raise SettingError(
@@ -103,14 +106,16 @@ def learn_hso(
             generator = torch.Generator(CPU).manual_seed(seed % 2**64)
             found = find_objects(training_set, links, boxes, photo, region, method, job, generator)
             bar.update()
-            learner = SceneLearner(training_set, extractor, found, method, job)
+            rigid, chosen = found.assignments.appearance, found.assignments.chosen[photo, None]
+            ignored = Ignored.of(areas, rigid, found.structure, chosen) if areas else None
+            learner = SceneLearner(training_set, extractor, found, ignored, method, job)
             fit, good, rare = learner.learn()
-            model = _assembled(extractor, fit, good, found, training_set, workers)
+            model = _assembled(extractor, fit, good, found, training_set, photo, workers)
             _note_photos(model, training_set, good, rare)
             model.record |= {"pairs": 0 if found.things else len(links()), "seed": seed}
             bar.update()
             if training_set.has_pixels:
-                model.record["self_test"] = workers.agreed(self_test(model, training_set, good, job, seed))
+                model.record["self_test"] = workers.agreed(_self_tested(model, job))
             bar.update()
 
     if drawn.boxes:
@@ -123,7 +128,13 @@ def learn_hso(
 
 
 def _assembled(
-    extractor: Extractor, fit: Fit, good: Tensor, found: Discovery, training_set: TrainingSet, workers: Workers
+    extractor: Extractor,
+    fit: Fit,
+    good: Tensor,
+    found: Discovery,
+    training_set: TrainingSet,
+    reference: int,
+    workers: Workers,
 ) -> SceneModel:
     inspector, settings, paths = fit.inspector, fit.inspector.settings, training_set.names
     if inspector.quality is not None and is_blank(inspector.quality):
@@ -136,15 +147,30 @@ def _assembled(
     structure = inspector.scene.structure
     names = renamed(renamed(found.names, settings.names, structure), found.given, structure)
     scores, runs = fit.scores, run_of(training_set.batch.held_out).tolist()
-    learnt = structure, names, calibrate(scores, inspector.checks, settings, runs)
+    learnt = structure, names, (calibration := calibrate(scores, inspector.checks, settings, runs))
     tensors, record = inspector.tensors() | stored_scores(scores), {"images": len(paths), "notes": list[str]()}
     if training_set.has_pixels:
         shown = good.nonzero()[:, 0][spread_out(int(good.sum()), good_photos.MOST, good.device)].tolist()
+        shown = sorted({reference, *shown[1:]}) if good[reference] and reference not in shown else shown
         photos = [extractor.read(training_set.sources[photo], good_photos.SIDE) for photo in shown]
         tensors |= flattened(good_photos.GoodPhotos.of(photos, good.device), "good")
         record["good_photos"] = [paths[photo] for photo in shown]
+        tried = trial_photos(calibration, scores, good)
+        photos = [extractor.read(training_set.sources[photo]) for photo in tried]
+        tensors |= flattened(good_photos.GoodPhotos.whole(photos, good.device), "trial")
+        tensors["trial_held_out"] = training_set.batch.held_out[tried]
     structure, names, calibration, tensors, record = workers.agreed((*learnt, tensors, record))
     return SceneModel(extractor, settings, structure, names, calibration, tensors, record, Tuning())
+
+
+def _self_tested(model: SceneModel, job: Job) -> dict[str, Any]:
+    if passes_gross_faults(result := self_test(model, job)) or model.blind:
+        how = "pass a photo with half of it covered" if passes_gross_faults(result) else "watch no area of the photo"
+        raise LearningError(
+            f"the model would {how}, so it was not kept. Too little stays the same in these photos: use more good "
+            "photos of one scene or product, remove others from the folder, or use features=dinov2"
+        )
+    return result
 
 
 def _note_photos(model: SceneModel, training_set: TrainingSet, good: Tensor, rare: Tensor) -> None:

@@ -1,15 +1,26 @@
-"""What a user may choose after learning: the threshold, and tolerances for single objects and checks."""
+"""What a user may choose after learning: the threshold, tolerances, counts, and the labels of faults."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from numbers import Real
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 from hstorch.anomaly.calibration import BELOW, Calibration
 from hstorch.errors import SettingError
 from hstorch.hso.hierarchy.structure import Structure
-from hstorch.hso.naming import members_meant
+from hstorch.hso.naming import kind_names, members_meant
+
+LOOKS = ("changed", "mismatch")  # the kinds of reason that a map gives
+
+
+class Fault(NamedTuple):
+    """A taught photo."""
+
+    name: str
+    label: str
+    reason: str  # the kind of its first
+    kind: int | None  # of the object at fault, unless it only looks wrong
 
 
 @dataclass(frozen=True)
@@ -19,6 +30,35 @@ class Tuning:
     threshold: float = 1.0  # calibration scales each kind of anomaly, so that 1 suits them all
     objects: dict[str, float] = field(default_factory=dict)  # by id, as text for JSON's sake
     checks: dict[str, float] = field(default_factory=dict)
+    counts: dict[str, list[int]] = field(default_factory=dict)  # the least and the most of a kind, by its first id
+    faults: tuple[Fault, ...] = ()
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "faults", tuple(map(Fault._make, self.faults)))  # JSON gives lists
+
+    def expecting(self, counts: Any, names: Sequence[str], structure: Structure) -> Self:
+        """`counts` are numbers, or pairs of the least and the most, by a kind's name or id. None takes one back."""
+        if not isinstance(counts, Mapping):
+            raise SettingError(f'counts must map kinds to numbers, such as {{"screw": 4}}, not {counts!r}')
+        stated = dict(self.counts)
+        for key, count in counts.items():
+            if not (
+                ids := members_meant(int(key) if str(key).isdecimal() and key not in names else key, names, structure)
+            ):
+                known = ", ".join(kind_names(names, structure.kinds).values()) or "none"
+                raise SettingError(f"there is no kind {key!r} to count; the kinds are: {known}")
+            kind, pair = structure.kinds[ids[0]], list(count) if isinstance(count, list | tuple) else [count] * 2
+            if count is None:
+                stated.pop(str(kind), None)
+                continue
+            if len(pair) != 2 or any(type(each) is not int for each in pair) or not 0 <= pair[0] <= pair[1]:
+                raise SettingError(f"expect.{key} must be a count, or [least, most], not {count!r}")
+            if pair[1] > (room := len(structure.members(kind))):
+                raise SettingError(
+                    f"the model can judge up to {room} of {key}; learn it from photos that have {pair[1]}"
+                )
+            stated[str(kind)] = pair
+        return replace(self, counts=stated)
 
     def updated(
         self, threshold: Any, tolerances: Any, names: Sequence[str], structure: Structure, checks: Sequence[str]

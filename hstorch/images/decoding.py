@@ -81,6 +81,15 @@ class Photo:
     def finest(self) -> Tensor:
         return self.pixels if self.detail is None else self.detail
 
+    @property
+    def largest(self) -> Tensor:
+        return max(self.finest, self.pixels if self.close is None else self.close, key=torch.numel)
+
+    def resized(self, size: int, area: int = 0, close: int = 0) -> "Photo":
+        """As if it had been read with other Sizes."""
+        copy = Photo.each([(self.largest, self.largest.shape[2], self.largest.shape[1])], Sizes(size, area, close))[0]
+        return replace(copy, width=self.width, height=self.height)
+
     def within(self, region: Sequence[float] | None) -> "Photo":
         return within([self], region)[0]
 

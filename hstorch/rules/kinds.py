@@ -72,12 +72,12 @@ class Kinds:
     def applied(self, parse: Parse) -> Parse:
         """Names a parse's objects, and takes out those of dropped kinds, with their parts."""
         if any(each.kind in self.dropped for each in parse.objects):
-            parse = _without(parse, self.dropped)
+            parse = without_kinds(parse, self.dropped)
         objects = (replace(each, kind=self.merged(each.kind), name=self.names[each.kind]) for each in parse.objects)
         return replace(parse, objects=tuple(objects))
 
 
-def _without(parse: Parse, kinds: Sequence[int]) -> Parse:
+def without_kinds(parse: Parse, kinds: Sequence[int]) -> Parse:
     """A group goes with any of its members, and leaves the others under the root."""
     gone = {part for each in parse.objects if each.kind in kinds for part in each.parts}
     gone |= {part.parent for part in parse.parts if part.id in gone and part.parent is not None}

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, replace
 from functools import partial
 from typing import TYPE_CHECKING, Any, Self
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -27,6 +28,8 @@ from hstorch.settings.rules import DESCRIPTORS, RuleSettings, SolverSettings
 if TYPE_CHECKING:
     from hstorch.rules.index import Index
     from hstorch.rules.regions.encoder import ObjectEncoder
+
+NO_VECTORS = "rules over points have no vectors of objects; learn with features=dinov2"
 
 
 @dataclass(frozen=True)
@@ -87,6 +90,11 @@ class RuleModel(LearntModel):
     @property
     def embedding_dim(self) -> int:
         return self.cluster_centres.shape[1]
+
+    @property
+    def vector_dim(self) -> int:
+        """Of an object's `vector`; 0 where it has none."""
+        return 0
 
     @property
     def kinds(self) -> dict[int, str]:
@@ -159,14 +167,14 @@ class RuleModel(LearntModel):
         """Parses the images once, to find similar photos and the occurrences of a rule or a kind among them."""
         from hstorch.rules.index import Index
 
-        return Index.build(self, in_full_batches(as_batch(images)), **job)
+        return Index(self, [], np.zeros((0, self.embedding_dim), np.float32)).add(images, **job)
 
     def encoder(self, objects: int = 16, trainable_blocks: int = 0) -> "ObjectEncoder":
         """A module that gives so many `objects` of each photo, and their parts, as tensors.
 
         The last `trainable_blocks` of its own copy of the network take gradients.
         """
-        raise SettingError("rules over points have no vectors of objects; learn with features=dinov2")
+        raise SettingError(NO_VECTORS)
 
     def export(
         self, batch_size: int = 8, size: tuple[int, int] | None = None, dtype: torch.dtype = torch.float32
@@ -182,15 +190,27 @@ class RuleModel(LearntModel):
 
         Kinds that get the same name are merged.
         """
-        return self._with(self.naming.renamed(names))
+        return self.changed(self.naming.renamed(names), "renamed")
 
     def without(self, kinds: Iterable[int | str]) -> Self:
         """A copy that leaves out the objects of some kinds, given by id or by name."""
-        return self._with(self.naming.without(kinds))
+        return self.changed(self.naming.without(kinds), "dropped kinds")
 
-    def _with(self, kinds: Kinds) -> Self:
+    def taught(self, examples: Any, images: Images, **job: Any) -> "RuleModel":
+        """A copy whose kinds follow the named boxes of LabelMe or COCO, drawn on some of the `images`."""
+        raise SettingError(NO_VECTORS)
+
+    def vectors_in(self, image: Images, boxes: Sequence[Sequence[float]], **job: Any) -> Tensor:
+        """(N, vector_dim) For boxes in one image, whether or not objects are found there."""
+        raise SettingError(NO_VECTORS)
+
+    def changed(self, kinds: Kinds, change: str, tensors: Mapping[str, Tensor] | None = None) -> Self:
+        """A copy with other kinds, and perhaps other tensors, that knows its parent."""
         changed = copy.deepcopy(self)
         changed.naming = kinds
+        for key, tensor in (tensors or {}).items():
+            changed.register_buffer(key, tensor.clone())
+        changed.record = self.lineage(change) if tensors or kinds != self.naming else changed.record
         return changed
 
     def summary(self) -> dict[str, Any]:

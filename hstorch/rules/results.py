@@ -1,13 +1,16 @@
 """What the rule model says about an image. Coordinates are pixels of the upright original."""
 
-from dataclasses import dataclass, field
-from typing import Any
+from collections import Counter
+from collections.abc import Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any, Self
 
 import numpy as np
 from numpy.typing import NDArray
 
 from hstorch.images.masks import Box, Rle, decode
 from hstorch.steiner.dag import Dag
+from hstorch.storage.results import fields_of
 
 
 @dataclass(frozen=True)
@@ -85,9 +88,32 @@ class Parse:
     at_limit: bool = False  # the model's limit on instances was reached, so there may be more
     time: float | None = None  # of a video's frame, in seconds
 
+    @property
+    def counts(self) -> dict[str, int]:
+        """The objects of each kind that it has, by name."""
+        return dict(Counter(each.name for each in self.objects))
+
+    @classmethod
+    def from_row(cls, row: Mapping[str, Any], vectors: NDArray[np.float32] | None = None) -> Self:
+        """Without leaves and descriptors. Its objects have the first of the `vectors`."""
+        objects = (Object(**fields_of(each)) for each in row.get("objects", ()))
+        none = np.zeros(0, np.int64)
+        return cls(
+            **{name: row[name] for name in ("path", "width", "height", "cluster", "mirrored")},
+            box=row["box"] and tuple(row["box"]),
+            parts=tuple(Part(**fields_of(each)) for each in row["parts"]),
+            valid=True,
+            leaves=Leaves(np.zeros((0, 2), np.float32), np.zeros(0, np.float32), none, none, none),
+            descriptors={},
+            dag=None,
+            image=None,
+            objects=tuple(e if vectors is None else replace(e, vector=vectors[n]) for n, e in enumerate(objects)),
+            time=row.get("time"),
+        )
+
     def row(self) -> dict[str, Any]:
         """The line of results.jsonl."""
-        names = ("path", "status", "width", "height", "box", "cluster", "mirrored")
+        names = ("path", "status", "width", "height", "box", "cluster", "mirrored", "counts")
         found = {"objects": [each.row() for each in self.objects], "parts": [part.row() for part in self.parts]}
         return (
             {name: getattr(self, name) for name in names} | ({} if self.time is None else {"time": self.time}) | found

@@ -12,6 +12,7 @@ from typing import Self
 import numpy as np
 from numpy.typing import NDArray
 
+OBJECT_VECTORS = "object_vectors"  # the one table with a row for each object, and not for each image
 ROW = np.dtype("<f4")
 
 
@@ -20,6 +21,7 @@ class DescriptorWriter:
 
     def __init__(self, path: Path, dims: Mapping[str, int]) -> None:
         self.path, self.dims, self.valid = path, dict(dims), list[bool]()
+        self.rows = dict.fromkeys(dims, 0)
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
@@ -40,8 +42,10 @@ class DescriptorWriter:
         """None stands for an unreadable or featureless image."""
         self.valid.append(descriptors is not None)
         for name, table in self.tables.items():
-            row = np.zeros(self.dims[name]) if descriptors is None else descriptors[name]
-            table.write(row.astype(ROW).reshape(self.dims[name]).tobytes())
+            blank = np.zeros(self.dims[name] * (name != OBJECT_VECTORS))
+            rows = (blank if descriptors is None else descriptors[name]).astype(ROW).reshape(-1, self.dims[name] or 1)
+            table.write(rows.tobytes())
+            self.rows[name] += len(rows) if name == OBJECT_VECTORS else 1
 
     def finish(self, paths: Sequence[str]) -> None:
         with zipfile.ZipFile(self.path, "w", zipfile.ZIP_DEFLATED, compresslevel=1) as archive:
@@ -51,7 +55,7 @@ class DescriptorWriter:
             for name, spool in self.spools.items():
                 self.tables[name].close()
                 spool.seek(0)
-                header = {"descr": ROW.str, "fortran_order": False, "shape": (len(self.valid), self.dims[name])}
+                header = {"descr": ROW.str, "fortran_order": False, "shape": (self.rows[name], self.dims[name])}
                 with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
                     np.lib.format.write_array_header_1_0(member, header)
                     shutil.copyfileobj(gzip.GzipFile(fileobj=spool, mode="rb"), member)

@@ -10,7 +10,19 @@ import yaml
 
 from hstorch.errors import HstorchError, ImageError
 from hstorch.images.listing import OUTPUT_MARK, list_images
-from hstorch.storage.files import COCO, CONFIG, DAGS, DESCRIPTORS, LINES, MODEL, REPORT, SUMMARY, TABLE, name_for
+from hstorch.storage.files import (
+    COCO,
+    CONFIG,
+    DAGS,
+    DESCRIPTORS,
+    LINES,
+    MODEL,
+    OBJECTS,
+    REPORT,
+    SUMMARY,
+    TABLE,
+    name_for,
+)
 from hstorch.storage.results import read_lines, read_summary
 
 UNREADABLE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueError, TypeError, KeyError, yaml.YAMLError)
@@ -18,7 +30,7 @@ UNREADABLE = (FileNotFoundError, NotADirectoryError, IsADirectoryError, ValueErr
 
 def usual_files(command: str, kind: str) -> list[str]:
     """What a command writes for that kind of model, without any export."""
-    own = [MODEL] if command == "train" else [LINES, TABLE, *[DESCRIPTORS] * (kind == "rules")]
+    own = [MODEL] if command == "train" else [LINES, TABLE, OBJECTS, *[DESCRIPTORS] * (kind == "rules")]
     return [SUMMARY, CONFIG, REPORT, *own]
 
 
@@ -71,7 +83,7 @@ def _holds_images(folder: Path) -> bool:
 
 def _implied(out: Path, summary: dict[str, Any]) -> Iterator[str]:
     """Release 0.1 kept no list. What it wrote follows from its keys."""
-    yield from usual_files(summary["command"], summary["model"])
+    yield from set(usual_files(summary["command"], summary["model"])) - {OBJECTS}
     with suppress(*UNREADABLE):
         keys = dict(yaml.safe_load((out / CONFIG).read_bytes()))
         if keys.get("export_coco"):

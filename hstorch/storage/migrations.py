@@ -121,6 +121,7 @@ def _tokens_of_version_2(tensors: Tensors) -> None:
     usual = torch.stack([old[f"{name}_usual"] for name in ("appearance", "arrangement", "absence", "co_occurrence")], 1)
     tensors |= {"dense_whole_usual": usual, "dense_whole_gain": usual.new_ones(4)}
     tensors["dense_whole_leeway"] = usual.new_ones(len(usual), 4)
+    tensors["dense_whole_quartile"] = usual.new_full((4,), math.inf)
     tensors["dense_whole_pooling"] = usual.new_tensor([0.6, 5])
     tensors |= {"dense_picture": old["memory_picture"], "dense_close": usual.new_zeros((), dtype=torch.long)}
     if tensors["gone"].shape[1]:

@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, TextIO
 
-from hstorch.storage.files import LINES, SUMMARY, TABLE, files_under
+from hstorch.storage.files import LINES, OBJECTS, SUMMARY, TABLE, files_under
 
 Row = dict[str, Any]  # a line of results.jsonl
 
@@ -23,6 +23,11 @@ class Failure:
 
     def row(self) -> Row:
         return {"path": self.path, "status": "error", "error": self.cause}
+
+
+def fields_of(row: Row) -> dict[str, Any]:
+    """Those of the record that an object, a part or a reason of a line was made from."""
+    return {"rle" if key == "mask" else key: tuple(v) if isinstance(v, list) else v for key, v in row.items()}
 
 
 def open_text(path: Path) -> TextIO:
@@ -60,13 +65,26 @@ def amend_lines(folder: Path, change: Callable[[Row], Row]) -> None:
 
 def write_table(folder: Path, columns: Sequence[str], flatten: Callable[[Row], Row]) -> None:
     """results.csv, from results.jsonl. `flatten` gives the cells of `columns` that a row doesn't have as they are."""
-    with open_text(folder / TABLE) as file:
-        header = ("path", "status", "width", "height", *columns, "error", "time")
+    rows = (row if row["status"] == "error" else row | flatten(row) for row in read_lines(folder))
+    _write_csv(folder / TABLE, ("path", "status", "width", "height", *columns, "error", "time"), rows)
+
+
+def write_objects(folder: Path, columns: Sequence[str]) -> None:
+    """objects.csv, likewise. Each object has the `columns`."""
+    corners = ("x1", "y1", "x2", "y2")
+    rows = (
+        {"path": row["path"], **each, **dict(zip(corners, each["box"] or (), strict=False))}
+        for row in read_lines(folder)
+        for each in row.get("objects", ())
+    )
+    _write_csv(folder / OBJECTS, ("path", "id", "kind", "name", *corners, *columns), rows)
+
+
+def _write_csv(path: Path, header: Sequence[str], rows: Iterable[Row]) -> None:
+    with open_text(path) as file:
         table = csv.DictWriter(file, header, extrasaction="ignore")
         table.writeheader()
-        for row in read_lines(folder):
-            cells = row if row["status"] == "error" else row | flatten(row)
-            table.writerow({column: _inert(cell) for column, cell in cells.items()})
+        table.writerows({column: _inert(cell) for column, cell in row.items()} for row in rows)
 
 
 def write_summary(folder: Path, summary: Mapping[str, Any]) -> None:

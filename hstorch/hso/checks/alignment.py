@@ -1,5 +1,6 @@
 """Brings photos into an object's frame and light."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Self
@@ -12,9 +13,8 @@ from hstorch.anomaly.differences import CELL
 from hstorch.anomaly.flow import SmoothFlow, block_flow
 from hstorch.anomaly.lighting import BLACK, Lighting
 from hstorch.hso.batch import region_of
-from hstorch.hso.hierarchy.structure import Structure
-from hstorch.hso.localise.appearance import AppearanceModels
 from hstorch.hso.localise.observation import Observation
+from hstorch.hso.localise.scene import Scene
 from hstorch.images.pixels import Pixels
 from hstorch.instances.detections import Detections
 from hstorch.ops.filters import smooth
@@ -75,6 +75,7 @@ class Setup:
     in_front: Tensor  # (O,) the objects that can hide another
     region: Tensor  # (2,) complex: the middle and the half sides of the region of interest
     shift: float  # how far an area may move without having changed
+    ignores: Callable[[Detections, Tensor, float], Tensor]  # as Scene's
 
 
 @dataclass(frozen=True)
@@ -88,7 +89,7 @@ class Placement:
 
     @classmethod
     def of(cls, owner: int, seen: Observation, settings: HsoSettings) -> Self:
-        setup = setup_of(seen.scene.appearance, seen.scene.structure, settings)
+        setup = setup_of(seen.scene, settings)
         return cls(owner, seen.chosen, seen.batch.pixels, setup)
 
     def __getitem__(self, index: Tensor) -> "Placement":
@@ -123,12 +124,10 @@ class Placement:
         return min(MAX_REACH, round(self.setup.shift / self.photos.pitch))
 
 
-def setup_of(appearance: AppearanceModels, structure: Structure, settings: HsoSettings) -> Setup:
-    return Setup(
-        appearance.in_front(structure.backdrop),
-        region_of(structure.region, appearance.host.device),
-        settings.min_motion,
-    )
+def setup_of(scene: Scene, settings: HsoSettings) -> Setup:
+    appearance, structure = scene.appearance, scene.structure
+    region = region_of(structure.region, appearance.host.device)
+    return Setup(appearance.in_front(structure.backdrop), region, settings.min_motion, scene.ignores)
 
 
 def aligned_views(model: ReferenceView, placement: Placement) -> tuple[Tensor, Tensor, Tensor]:
@@ -157,6 +156,7 @@ def known_points(placement: Placement, points: Tensor) -> Tensor:
     coarse, others = points[:, ::CELL, ::CELL], placement.chosen
     room = 1.1 * others.half + (1 + 1j) * 3 * placement.photos.pitch  # for its shadow, and errors of its outline
     under = within(others.pose.undo(coarse.flatten(1)[:, None]), room[..., None]) & placement.covering[..., None]
-    free = ~under.any(1).view_as(coarse).repeat_interleave(CELL, 1).repeat_interleave(CELL, 2)
+    hidden = under.any(1).view_as(coarse) | placement.setup.ignores(others, coarse, 3 * placement.photos.pitch)
+    free = ~hidden.repeat_interleave(CELL, 1).repeat_interleave(CELL, 2)
     middle, half = placement.setup.region
     return free & placement.photos.holds(points) & within(points - middle, half) & placement.there[:, None, None]

@@ -1,7 +1,7 @@
 """Too few or too many of a kind, scored by minus the log of how often training had as few or as many."""
 
 import math
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from typing import Any
@@ -32,11 +32,13 @@ class Tally:
     extras: Tensor = saved("extras")  # (P, O) instances beyond those of a kind's objects, with its first one
     of_scene: Tensor = saved("of_scene")  # (P,) a stray photo says nothing about how often each is there
     ignored: int = 0  # photos that can't vouch for an extra instance
+    stated: Tensor | None = None  # (O,) the objects whose count the user has stated, which overrules these
 
     def surprise(self, happened: Tensor, held_out: Tensor, ignored: int = 0) -> Tensor:
         """(B, O) In units of RARE, for an event that some training photos (B, P, O) showed."""
         barred = is_held_out(torch.arange(len(self.gone), device=held_out.device), held_out)
-        return -log_frequency(happened, self.of_scene, barred, ignored) / RARE
+        surprise = -log_frequency(happened, self.of_scene, barred, ignored) / RARE
+        return surprise if self.stated is None else surprise * ~self.stated
 
     def absence(self, seen: Observation) -> Tensor:
         """(B, O) The surprise of each absent object."""
@@ -130,6 +132,20 @@ class Duplicate(_Count):
                 yield Region("count" if loose else "duplicate", (number,), box, text, score)
 
         return Evidence(residual.amax(1), regions)
+
+
+def miscounted(seen: Observation, row: int, counts: Mapping[str, Sequence[int]], score: float) -> Iterator[Region]:
+    """Against the least and the most that the user has stated, by a kind's id."""
+    structure = seen.scene.structure
+    for key, (least, most) in counts.items():
+        if not least <= (count := seen.count(row, kind := int(key))) <= most:
+            absent = [n for n in structure.members(kind) if n < structure.placed and not seen.host.present[row, n]]
+            box = seen.host.expected(row, absent[0], seen.host.at_fault(row)) if absent and count < least else None
+            name, wanted = (
+                kind_names(seen.names, structure.kinds)[kind],
+                least if least == most else f"{least} to {most}",
+            )
+            yield Region("count", (kind,), box, f"{counted(count, name)}, and there must be {wanted}", score, box)
 
 
 def surprise(times: float, photos: int) -> float:

@@ -3,6 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import torch
 import torch.nn.functional as F
@@ -14,7 +15,7 @@ from hstorch.anomaly.patches import SUBCELLS, Patches
 from hstorch.anomaly.tokens import TOKEN_CHECKS, Memory
 from hstorch.features.backbone import Backbone
 from hstorch.hso.checks.windows import Cutter, Placements, Window, in_windows
-from hstorch.hso.localise.observation import Looks, Observation, frames_of
+from hstorch.hso.localise.observation import Looks, Observation, Sight, frames_of
 from hstorch.hso.localise.support import Support
 from hstorch.images.decoding import Photo
 from hstorch.ops.filters import dilated
@@ -42,20 +43,33 @@ class Dense:
     picture: Tensor = saved("picture")  # (3, h, w) uint8: the first view
     close: Tensor = saved("close")  # () the longer side at which the close-ups need a photo
 
+    @property
+    def memories(self) -> list[Memory]:
+        return [self.whole, *(each.memory for each in self.close_ups)]
+
     def looks(self, seen: Observation, patches: Patches, photos: Sequence[Photo], backbone: Backbone) -> Looks:
-        matches = self.whole.bank.match(patches, frames_of(seen.scene, patches, seen.chosen), seen.held_out)
+        def on_map(values: Tensor) -> Tensor:
+            return torch.stack([patches.cells.resized(each, MAP_SIDE) for each in values.unbind(1)], 1)
+
+        matches = self.whole.bank.match(patches, frames := frames_of(seen.scene, patches, seen.chosen), seen.held_out)
         excess, windows = self.rest(seen, patches, matches), [each.window for each in self.close_ups]
         scores, points = self.whole.scores(excess), map_points(extent := seen.batch.pixels.extent)
-        maps, looked_at = torch.stack([patches.cells.resized(e, MAP_SIDE) for e in excess.unbind(1)], 1), []
+        maps, looked_at, photo = on_map(excess), [], torch.arange(len(extent), device=extent.device)
+        sights = [
+            Sight(0, patches, frames, photo, _with_ground(excess), matches.anywhere, lambda: patches.places, on_map)
+        ]
         cut = Cutter.of(backbone, seen.scene, seen.chosen, windows, photos if windows else (), extent)
-        for each in self.close_ups:
+        for number, each in enumerate(self.close_ups, 1):
             if (crops := cut(each.window)) is not None:
                 own, photo = each.memory.encoder(crops.grid, crops.colours), crops.at.photo
                 found = matched(each.memory.bank, own, seen.held_out[photo])
                 excess = each.memory.excess(found, own.cells)
+                paste = partial(pasted, window=each.window, at=crops.at, points=points)
                 raised(scores[:, :-1], photo, each.memory.scores(excess))
-                raised(maps[:, :-1], photo, pasted(excess, each.window, crops.at, points))
+                raised(maps[:, :-1], photo, paste(excess))
                 looked_at.append((each.window, crops.at, excess[:, 1:2], each.memory.colours(own, found)))
+                places = partial(crops.at.places, each.window)
+                sights.append(Sight(number, own, Frames.none(own.cells), photo, excess, found.anywhere, places, paste))
 
         def colours() -> Tensor:
             """Each place's are from the crops that find it strange, and from the whole photo where there is none."""
@@ -73,7 +87,7 @@ class Dense:
                 weights.index_add_(0, at.photo, weight)
             return (total / weights).unflatten(1, (2, 3)).movedim(2, 4)
 
-        return Looks(patches, matches, scores, maps, colours)
+        return Looks(patches, matches, scores, maps, colours, sights)
 
     def rest(self, seen: Observation, patches: Patches, matches: TokenMatches) -> Tensor:
         """(B, checks + 1, N) The excess of the whole photos' tokens, the last for the check on the ground.
@@ -108,6 +122,11 @@ class TokenCheck(Check[Observation]):
         if heat is not None and self.least_spread is None:  # a check that stands alone has its score as its map's peak
             heat = heat * (score / heat.amax((1, 2)).clamp(min=TINY))[:, None, None]
         return Evidence(score, map=heat, colours=seen.looks.colours)
+
+
+def _with_ground(rest: Tensor) -> Tensor:
+    """(B, checks, N) With what `rest` gives for the ground in the first check, as the cosine that it was."""
+    return torch.cat([rest[:, :1] + STRAY * rest[:, -1:].square(), rest[:, 1:-1]], 1)
 
 
 def matched(bank: Bank, crops: Patches, held_out: Tensor) -> TokenMatches:

@@ -42,6 +42,11 @@ class Placements(Batch):
         scaled = torch.view_as_real(points[self.photo]) / torch.view_as_real(self.stretch)[:, None]
         return self.pose.undo(torch.view_as_complex(scaled))
 
+    def places(self, window: "Window") -> Tensor:
+        """(I, N) Of the window's tokens, in the photos."""
+        local = lattice(window.half, *window.judged.shape) + window.middle
+        return stretched(self.pose.apply(local.flatten()), self.stretch[:, None])
+
 
 @dataclass(frozen=True)
 class Crops(Batch):
@@ -147,6 +152,10 @@ class Cutter:
         under = appearance.under(self.chosen, points.flatten(1)).unflatten(2, points.shape[1:])
         corner = self.extent.view(-1, 1, 1, 1) / 2
         outside, hidden = ~within(points - corner, corner), (under & others[..., None, None]).any(1)
+        if self.scene.ignored is not None:
+            hidden = hidden | self.scene.ignores(
+                self.chosen, points, (points[..., 0, 1] - points[..., 0, 0]).abs().max() / 2
+            )
         if len(window.objects):  # a crop repeats the photo's last pixels beyond it, which look like a fault
             hidden = hidden | outside
         return within(points - middle, half) & ~outside & (dilated(hidden.float(), 1) == 0)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import TypeVar
 
 import numpy as np
@@ -13,7 +13,8 @@ from hstorch.anomaly.calibration import COMBINED, Calibration
 from hstorch.anomaly.check import Evidence, Region
 from hstorch.anomaly.quality import QUALITY_CHECKS
 from hstorch.errors import HstorchError
-from hstorch.hso.checks.counts import RARE, Tally
+from hstorch.hso.batch import region_of
+from hstorch.hso.checks.counts import RARE, Tally, miscounted
 from hstorch.hso.conditions import SWAPPED, Conditions
 from hstorch.hso.explain.areas import Areas
 from hstorch.hso.explain.fitness import why_unjudged
@@ -26,7 +27,9 @@ from hstorch.hso.localise.observation import Observation
 from hstorch.hso.messages import called
 from hstorch.hso.naming import kind_names
 from hstorch.hso.results import Finding, Sighting
+from hstorch.hso.tuning import LOOKS, Tuning
 from hstorch.images.decoding import Photo
+from hstorch.ops.geometry import lattice
 from hstorch.runtime.arrays import to_numpys
 from hstorch.runtime.threads import side_by_side
 
@@ -44,7 +47,11 @@ class Judge:
     threshold: float
     min_visible: float
     blind: bool
-    tolerances: Mapping[int, float] = field(default_factory=dict)  # of objects
+    tuning: Tuning
+
+    def tolerated(self, evidence: Mapping[str, Evidence], seen: Observation) -> dict[str, Evidence]:
+        factors = [self.tuning.objects.get(str(number), 1.0) for number in range(len(seen.names))]
+        return tolerated(evidence, seen, factors, self.calibration) if self.tuning.objects else dict(evidence)
 
     def findings(
         self,
@@ -54,9 +61,7 @@ class Judge:
         seen: Observation,
         evidence: Mapping[str, Evidence],
     ) -> list[Finding]:
-        if self.tolerances:
-            factors = [self.tolerances.get(number, 1.0) for number in range(len(seen.names))]
-            evidence = tolerated(evidence, seen, factors, self.calibration)
+        evidence = self.tolerated(evidence, seen)
         scaled = self.calibration.scaled({name: each.score for name, each in evidence.items()})
         table, heat, lost, support, symmetric = to_numpys(
             torch.stack(list(scaled.values()), 1),
@@ -79,11 +84,12 @@ class Judge:
                 raise HstorchError(f"a check gave no score for {path}, so it can't be judged; learn the model again")
             checks = {name: self._alone(name, v) for name, v in zip(scaled, table[row].tolist(), strict=True)}
             faults = [*self._covered(objects[row], photo), *self._regions(row, evidence, checks, least)]
+            faults += miscounted(seen, row, self.tuning.counts, beyond)
             if max(checks[name] for name in mapped) > least:
                 faults += areas(row, heat[row], least)
             judged, shot = (checks[n] for n in self.calibration.limits if n not in QUALITY_CHECKS), conditions[row]
             score = max(*judged, *(each.score for each in faults), 0.0)
-            if shot.cover is not None and shot.cover.score > max(score, 1):
+            if shot.cover is not None and shot.cover.score > max(score, 1) and not _ignored(seen, row, shot.cover):
                 faults, score = [*faults, shot.cover], shot.cover.score
             cause = why_unjudged(seen, row, evidence, checks, shot, faults, bool(lost[row]))
             if cause := WATCHES_NOTHING if self.blind else cause:
@@ -104,7 +110,7 @@ class Judge:
                 height=photo.height,
                 anomaly_score=round(score, 4),
                 objects=tuple(objects[row]),
-                reasons=tuple(reason_of(region, objects[row], photo) for region in regions),
+                reasons=tuple(reason_of(each, self._label(seen, row, each), objects[row], photo) for each in regions),
                 checks={name: round(value, 4) for name, value in checks.items()},
                 map=painted(heat[row], regions, photo),
                 evidence=round(weight, 3),
@@ -112,6 +118,16 @@ class Judge:
             )
 
         return side_by_side(seen.frame.device, finding, range(len(paths)), paths, photos)
+
+    def _label(self, seen: Observation, row: int, region: Region) -> str | None:
+        """That of the taught fault that it looks like; or that all those have which had this reason."""
+        faults, taught = self.tuning.faults, self.inspector.taught
+        if region.kind in LOOKS:
+            number = taught.likest(seen, row, region.box) if taught and region.box else None
+            return None if number is None else faults[number].label
+        kind = seen.scene.structure.kinds[region.objects[0]] if region.objects else None
+        labels = {each.label for each in faults if (each.reason, each.kind) == (region.kind, kind)}
+        return labels.pop() if len(labels) == 1 else None
 
     def _map(self, evidence: Mapping[str, Evidence], scaled: Mapping[str, Tensor]) -> Tensor:
         calibration = self.calibration
@@ -154,6 +170,13 @@ class Judge:
                 yield Region(
                     "covered", (each.id,), (x1, y1, x2, y2), f"{text}at least {self.min_visible:.0%} must be", score
                 )
+
+
+def _ignored(seen: Observation, row: int, region: Region) -> bool:
+    """Whether most of its box is."""
+    assert region.box is not None
+    middle, half = region_of(list(region.box), seen.frame.device)
+    return bool(seen.scene.ignores(seen.chosen[row, None], (lattice(half, 8, 8) + middle)[None]).float().mean() > 0.5)
 
 
 def _scene_evidence(seen: Observation, tally: Tally) -> Tensor:

@@ -30,11 +30,12 @@ def ranked(regions: Sequence[Region], threshold: float, rigid: int) -> list[Regi
     return sorted(kept, key=lambda each: each.score <= threshold)
 
 
-def reason_of(region: Region, objects: Sequence[Sighting], photo: Photo) -> Reason:
+def reason_of(region: Region, label: str | None, objects: Sequence[Sighting], photo: Photo) -> Reason:
     box, expected = (each and in_pixels(each, photo) for each in (region.box, region.expected))
     rle = _mask(region, objects, photo)
     area = None if rle is None else int(coco.area(rle))
-    return Reason(region.kind, region.objects, box, region.text, round(region.score, 4), expected, rle, area)
+    text = f"{label}: {region.text}" if label else region.text
+    return Reason(region.kind, region.objects, box, text, round(region.score, 4), expected, rle, area, label)
 
 
 def _mask(region: Region, objects: Sequence[Sighting], photo: Photo) -> Rle | None:

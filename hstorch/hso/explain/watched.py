@@ -17,7 +17,7 @@ from hstorch.hso.localise.scene import Scene
 from hstorch.hso.messages import called
 from hstorch.hso.naming import kind_names
 from hstorch.hso.results import WatchedArea
-from hstorch.ops.geometry import lattice
+from hstorch.ops.geometry import Pose, lattice
 from hstorch.runtime.arrays import CPU
 
 THIRDS = (("top left", "top", "top right"), ("left", "middle", "right"), ("bottom left", "bottom", "bottom right"))
@@ -53,6 +53,8 @@ def _by_tokens(dense: Dense, scene: Scene, names: Sequence[str], levels: Sequenc
                 noticed(each.memory).float().expand(len(objects), 1, -1) * view.frames.known[0, 1 + objects, None, None]
             )
             watched = watched | (pasted(values, each.window, at, points) > 0.5).any(0)[0]
+    if scene.ignored is not None:
+        watched = watched & ~scene.ignored.covers(view.frames.pose[:, 1:], view.frames.known[:, 1:], points)[0]
 
     structure, areas = scene.structure, []
     kinds, ground = kind_names(names, structure.kinds), -1 if structure.backdrop is None else structure.backdrop
@@ -72,7 +74,13 @@ def _by_pixels(
     for model in references:
         owner = model.owner_id
         name = names[owner] if owner >= 0 else rest
-        watched, inside = model.watched(limit).to(CPU), model.inside.to(CPU)
+        watched = model.watched(limit)
+        if scene.ignored is not None:
+            one = torch.ones_like(scene.appearance.half[None])
+            own = torch.arange(len(names), device=one.device)[None] == owner
+            areas_here = scene.ignored[(scene.ignored.owner >= 0) | model.is_backdrop]
+            watched = watched & ~areas_here.covers(Pose(one, 0 * one), own, model.points[None])[0]
+        watched, inside = watched.to(CPU), model.inside.to(CPU)
         share = float(watched.sum() / inside.sum())
         text = _coverage(called(name), watched, inside, share)
         areas.append(
@@ -110,7 +118,7 @@ def _coverage(name: str, watched: Tensor, inside: Tensor, share: float) -> str:
     where = "all over it" if len(places) > 6 else f"mostly at the {', '.join(places)}"
     return (
         f"A change would be noticed on {share:.0%} of {name}. It would go unnoticed on the rest, {where}, "
-        "which varied too much in training, was hidden, or lies outside the region of interest."
+        "which varied too much in training, was hidden, is ignored, or lies outside the region of interest."
     )
 
 

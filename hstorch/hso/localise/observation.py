@@ -28,6 +28,25 @@ from hstorch.settings.hso import HsoSettings
 
 
 @dataclass(frozen=True)
+class Sight:
+    """The whole photos, or their crops of one window, as a memory sees them."""
+
+    memory: int  # 0 for that of the whole photos, and then those of the close-ups
+    patches: Patches  # (I,)
+    frames: Frames  # (I,)
+    photo: Tensor  # (I,)
+    excess: Tensor  # (I, checks, N) by TOKEN_CHECKS
+    anywhere: Tensor  # (I, V, N) as in TokenMatches
+    places: Callable[[], Tensor]  # (I, N) complex, in the photos
+    pasted: Callable[[Tensor], Tensor]  # takes values (I, C, N) to maps (I, C, MAP_SIDE, MAP_SIDE)
+
+    @cached_property
+    def from_good(self) -> Tensor:
+        """(I, N) Each token's distance from the nearest."""
+        return self.anywhere.amin(1)
+
+
+@dataclass(frozen=True)
 class Looks:
     """What tokens make of the photos."""
 
@@ -36,6 +55,7 @@ class Looks:
     scores: Tensor  # (B, checks + 1) by TOKEN_CHECKS, over the crops and tiles too, and then that of the ground
     maps: Tensor | None = None  # (B, checks + 1, MAP_SIDE, MAP_SIDE); not in training
     colours: Callable[[], Tensor] | None = None  # as in Evidence
+    sights: Sequence[Sight] = ()  # not in training
 
 
 @dataclass(frozen=True)

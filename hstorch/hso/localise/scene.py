@@ -1,16 +1,19 @@
 """All that is needed to find a scene's objects."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from hstorch.anomaly.patches import Patches
 from hstorch.hso.hierarchy.layout import Layout
 from hstorch.hso.hierarchy.structure import Structure
+from hstorch.hso.ignored import Ignored
 from hstorch.hso.localise.appearance import AppearanceModels
 from hstorch.instances.components import Components
+from hstorch.instances.detections import Detections
 from hstorch.instances.things import Things
 from hstorch.ops.constants import kept
 from hstorch.ops.flat import saved
@@ -28,6 +31,7 @@ class Scene:
     layout: Layout = saved("layout")
     things: Things | None = saved("things")
     components: Components | None = saved("components")
+    ignored: Ignored | None = saved("ignored")
 
     @property
     @kept
@@ -54,6 +58,19 @@ class Scene:
             return torch.zeros_like(self.is_component)
         slots = self.things.shapes.turns[self.things.slots.kind]
         return F.pad(torch.cat([slots, slots[self.rigid.host[len(slots) :]]]), (0, len(self.components or ())))
+
+    def ignores(self, chosen: Detections, points: Tensor, margin: Tensor | float = 0.0) -> Tensor:
+        """(B, ...) Which points (B, ...) lie in an area that isn't judged, or within a `margin` of one."""
+        if self.ignored is None:
+            return torch.zeros_like(points, dtype=torch.bool)
+        return self.ignored.covers(chosen.pose, (chosen.score > 0) & chosen.aligned, points, margin)
+
+    def judged(self, chosen: Detections, patches: Patches) -> Patches:
+        """Without the tokens that see such an area."""
+        if self.ignored is None:
+            return patches
+        hidden = self.ignores(chosen, patches.places, 1.5 * patches.cells.size.amax(1)[:, None, None])
+        return replace(patches, cells=replace(patches.cells, valid=patches.cells.valid & ~hidden))
 
     @kept
     def across_nodes(self) -> Tensor:

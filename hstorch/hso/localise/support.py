@@ -12,6 +12,7 @@ from hstorch.anomaly.patches import Patches
 from hstorch.hso.localise.appearance import AppearanceModels
 from hstorch.hso.localise.search import ENOUGH_MATCHES
 from hstorch.instances.detections import WHOLE, Detections
+from hstorch.ops.batch import Batch
 from hstorch.ops.flat import saved
 from hstorch.ops.geometry import Pose
 from hstorch.ops.propagation import IMPOSSIBLE
@@ -25,7 +26,7 @@ SMALLEST = 4  # tokens; a few strays must not bring back a tiny object
 
 
 @dataclass(frozen=True)
-class Support:
+class Support(Batch):
     """For the views of a bank."""
 
     objects: Tensor = saved("objects")  # (V, N) the smallest object under each token, or -1
@@ -39,6 +40,12 @@ class Support:
             if (behind & valid).any():
                 row[~behind] = 1 - (codes[~behind].float() @ codes[behind & valid].float().T).amax(1)
         return cls(objects, distance)
+
+    @classmethod
+    def on(cls, appearance: AppearanceModels, chosen: Detections, patches: Patches, backdrop: int | None) -> Self:
+        """From the views' objects (V, O)."""
+        under = appearance.under(chosen[:, : len(appearance)], patches.places) & patches.cells.valid[:, None]
+        return cls.of(patches, appearance.smallest(under), backdrop)
 
     def votes(self, bank: Bank, patches: Patches, held_out: Tensor, count: int) -> Tensor:
         """(B, count, N) The tokens whose nearest ones mostly lie on each object.

@@ -9,7 +9,6 @@ from torch import Tensor
 
 from hstorch.features.backbone import Backbone
 from hstorch.images.collection import Source
-from hstorch.images.masks import Box
 from hstorch.images.resizing import resized
 from hstorch.runtime.arrays import sent
 
@@ -19,7 +18,7 @@ CLASS_WEIGHT = 1.4  # class tokens vary less than vectors, which are centred
 
 
 def crops_of(
-    source: Source, size: Sequence[int], boxes: Sequence[Box], backbone: Backbone, device: torch.device
+    source: Source, size: Sequence[int], boxes: Sequence[Sequence[float]], backbone: Backbone, device: torch.device
 ) -> Tensor:
     """(N, 3, S, S) From 0 to 1: boxes in a photo of that width and height, each stretched to a square."""
     side, longer = SIDE * backbone.patch, max(size)

@@ -10,7 +10,6 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hstorch.errors import SettingError
-from hstorch.features.backbone import Backbone
 from hstorch.images.collection import Collection, Images, as_batch
 from hstorch.rules.regions.crops import SIDE, crops_of, described
 from hstorch.rules.regions.model import RegionModel
@@ -40,13 +39,12 @@ class ObjectEncoder(FrozenModule):
 
     def __init__(self, model: RegionModel, objects: int, trainable_blocks: int) -> None:
         super().__init__()
-        assert isinstance(model.extractor, Backbone)
-        depth = model.extractor.blocks[-1] + 1
+        depth = model.backbone.blocks[-1] + 1
         if type(objects) is not int or objects < 1:
             raise SettingError(f"objects must be a whole number, at least 1, not {objects!r}")
         if type(trainable_blocks) is not int or not 0 <= trainable_blocks <= depth:
             raise SettingError(f"trainable_blocks must be a whole number from 0 to {depth}, not {trainable_blocks!r}")
-        self.model, self.objects, self.backbone = model, objects, copy.deepcopy(model.extractor)
+        self.model, self.objects, self.backbone = model, objects, copy.deepcopy(model.backbone)
         self.backbone.attends = False
         network = self.backbone.network
         for module in [*network.blocks[depth - trainable_blocks : depth], network.norm] * (trainable_blocks > 0):

@@ -1,7 +1,7 @@
 """The objects of a batch of photos, as one table on the host."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from typing import Any, Self
 
 import numpy as np
@@ -63,6 +63,12 @@ class Instances:
         tokens = np.repeat(self.area.cumsum()[rows] - area.cumsum(), area) + np.arange(area.sum())
         of_objects = {name: getattr(self, name)[rows] for name in ("photo", "gain", "strength", "vector", "contrast")}
         return Instances(area=area, token=self.token[tokens], token_gains=self.token_gains[tokens], **of_objects)
+
+    def without(self, tokens: NDArray[np.bool_]) -> "Instances":
+        """Less some tokens of the flat batch."""
+        kept = ~tokens[self.token]
+        area = np.bincount(np.repeat(np.arange(len(self)), self.area)[kept], minlength=len(self))
+        return replace(self, area=area, token=self.token[kept], token_gains=self.token_gains[kept])[area > 0]
 
     def ranked(self, values: NDArray[Any]) -> Ints:
         """(O,) The order by photo, and within that from the highest of the values."""

@@ -58,6 +58,10 @@ class Parser:
         grids = grids.shuffled(per_token(fine) > 0.5) if self.request.shuffle else grids
         found = rules.detector.detect(grids, fine, rules.stars, self.settings, self.request.solver)
         objects = found.instances[gate.passes(found.instances, self._kinds(found.instances) == rules.stars.one_off)]
+        if rules.spotter is not None and valid.any():
+            tokens = placeless(grids.tokens, rules.detector.place_axes)
+            objects = rules.spotter(objects, tokens, grids, fine, float(gate.usual_strength))
+            objects = objects[valid[objects.photo]]
         if len(empty := np.setdiff1d(np.flatnonzero(valid), objects.photo)) and not gate.one_view:
             objects = Instances.cat([objects, self._subjects(grids, empty, fine)])
         objects = objects[objects.ranked(gate.scores(objects))]

@@ -15,7 +15,9 @@ from hstorch.rules.regions.detector import Detector
 from hstorch.rules.regions.embedding import Embedding
 from hstorch.rules.regions.gate import Gate
 from hstorch.rules.regions.groups import Groups
+from hstorch.rules.regions.naming import Namer
 from hstorch.rules.regions.scale import Scale
+from hstorch.rules.regions.spotting import Spotter
 from hstorch.rules.regions.stars import NONE, Stars
 
 
@@ -28,6 +30,8 @@ class RegionRules:
     embedding: Embedding = saved("embedding")
     vocabulary: Vocabulary = saved("vocabulary")  # for the `words` descriptor and the leaves
     scale: Scale | None = saved("scale")  # None in format 2, which read every photo on the usual grid
+    namer: Namer | None = saved("namer")  # these two are taught by a user
+    spotter: Spotter | None = saved("spotter")
 
     def grammar(self) -> Grammar:
         """For drawing and counting. A part has no slots: it takes any number of tokens."""

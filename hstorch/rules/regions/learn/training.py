@@ -217,7 +217,7 @@ def _learn_rules(run: Run, corpus: Corpus, fitted: Progress) -> RegionRules:
     )
     gate = _learn_gate(examples, stars, kind == stars.one_off, least_contrast, settings.kind_likeness, corpus.cue)
     embedding, vocabulary = Embedding.learn(photos.vectors), _vocabulary(run, examples)
-    return RegionRules(fitted.even, stars, groups, gate, embedding, vocabulary, corpus.scale)
+    return RegionRules(fitted.even, stars, groups, gate, embedding, vocabulary, corpus.scale, None, None)
 
 
 def _learn_gate(

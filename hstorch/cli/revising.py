@@ -1,13 +1,15 @@
 """Training with `checkpoint=`: a learnt model is corrected, without learning again."""
 
+import os
 from dataclasses import replace
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from hstorch.api import load
 from hstorch.cli.config import Run
 from hstorch.cli.inputs import Unreadable, job_options
 from hstorch.cli.options import TrainOptions
 from hstorch.errors import ImageError, SettingError
+from hstorch.images.annotations import read_json
 from hstorch.images.collection import Collection
 from hstorch.settings.rules import RuleSettings
 from hstorch.storage.checkpoint import Checkpoint
@@ -93,15 +95,29 @@ def revised(run: Run[TrainOptions], images: Collection, unreadable: Unreadable) 
         expect=run.expect,
         ignore=run.ignore,
         reference=settings.reference,
-        accept=options.accept,
+        accept=_marked(options.accept, "accept", list),
         calibrate_on=images or None,
         false_alarm_rate=settings.false_alarm_rate if run.gives("model.false_alarm_rate") else None,
         keep_calibration=options.keep_calibration,
-        reject=options.reject,
+        reject=_marked(options.reject, "reject", dict),
     )
     if images and unreadable.causes.keys() >= {*images.names}:
         raise ImageError(f"no image could be read, of the {len(images)} found")
     return model
+
+
+def _marked(value: str | None, key: str, form: type) -> Any:
+    """A folder or a photo, or a report's paths as JSON: in the text itself, or in a file under the `key`."""
+    if value is None or not (value.lower().endswith(".json") or (value[0] in "[{" and not os.path.exists(value))):
+        return value
+    listed = read_json(value)
+    listed = listed.get(key) if value[0] not in "[{" and isinstance(listed, dict) else listed
+    groups = listed.values() if isinstance(listed, dict) else [listed]
+    if not isinstance(listed, form) or not all(
+        isinstance(g, list) and all(isinstance(p, str) for p in g) for g in groups
+    ):
+        raise SettingError(f"{value} lists no photos to {key}; give a folder, or the marks.json of a report")
+    return listed
 
 
 def with_settings_of(run: Run[TrainOptions], model: "RuleModel | SceneModel") -> Run[TrainOptions]:

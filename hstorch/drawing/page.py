@@ -10,12 +10,19 @@ from jinja2 import Environment, FileSystemLoader, StrictUndefined
 
 TEMPLATES = Path(__file__).with_name("templates")
 GOLDEN_ANGLE = 137.508
+PALETTE = (
+    (205, 85, 52), (345, 85, 52), (125, 75, 42), (265, 85, 62), (30, 95, 52), (180, 85, 48), (305, 85, 58),
+    (55, 95, 52), (230, 75, 38), (20, 60, 34), (350, 95, 82), (80, 80, 76), (180, 85, 24), (290, 65, 32),
+)  # fmt: skip
 COOL_HUES = range(95, 285)  # from green to violet
 
 
 def colour(number: int) -> str:
-    """A hue for each rule or kind, far from those of its neighbours in number."""
-    return f"hsl({round(205 + number * GOLDEN_ANGLE) % 360} 85% 52%)"
+    """For each rule or kind. The eye tells few greens apart, so the first are chosen, and later ones go by hue."""
+    hue, saturation, lightness = (
+        PALETTE[number] if number < len(PALETTE) else (round(number * GOLDEN_ANGLE) % 360, 70, 62)
+    )
+    return f"hsl({hue} {saturation}% {lightness}%)"
 
 
 def cool_colour(number: int) -> str:

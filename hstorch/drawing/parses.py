@@ -106,6 +106,11 @@ class ParseView:
     def of_part(self) -> dict[int, Node]:
         return {node.part.id: node for node in self.nodes if node.part}
 
+    @functools.cached_property
+    def owners(self) -> dict[int, Any]:
+        """The Object that each part belongs to, by the part's id."""
+        return {id: each for each in self.parse.objects for id in each.parts}
+
     def anchor(self, node: Node) -> Sequence[float]:
         """The box that a name hangs from. For a mask it is the topmost point, as a box's corner may be on another."""
         if not node.polygons:

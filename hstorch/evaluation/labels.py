@@ -11,9 +11,9 @@ from hstorch.evaluation.table import read_table
 from hstorch.images.names import PhotoNames
 
 FOLDERS = "folders"
-GOOD = ("good", "ok", "normal")
+GOOD = ("good", "ok", "normal", "pass", "passed")
 UNKNOWN = ("", "-", "?", "na", "n/a", "#n/a", "nan", "null")  # what people and spreadsheets put for no label
-PERHAPS_GOOD = ("0", "0.0", "false", "no", "none", "pass", "passed")
+PERHAPS_GOOD = ("0", "0.0", "false", "no", "none")
 
 # "folders", the path of a CSV file, or each photo's label by its path.
 LabelSource = str | os.PathLike[str] | Mapping[str, object]
@@ -32,6 +32,7 @@ class Labels:
 
 def read_labels(source: LabelSource, paths: Sequence[str], kind: str, root: str | None = None) -> Labels:
     """For the results of a model of that `kind`. `paths` are relative to `root`, which a table may spell out."""
+    notes = []
     if source == FOLDERS:
         found, strays = _from_folders(paths, kind), list[str]()
     else:
@@ -39,18 +40,18 @@ def read_labels(source: LabelSource, paths: Sequence[str], kind: str, root: str 
         if isinstance(source, Mapping):
             entries = [(repr(path), os.fspath(path), str(label)) for path, label in source.items() if label is not None]
         else:
-            entries = read_table(source, photos)
+            entries, heading = read_table(source, photos, kind)
+            notes += [f"The labels are those of the column {heading}."] * bool(heading)
         found, strays = _from_entries(entries, photos)
     by_path = _one_spelling({path: found[path] for path in paths if path in found})
     _check_usable(by_path, paths, kind, source == FOLDERS)
 
-    notes = []
     if strays:
         notes.append(f"Labels that name no photo of this run: {len(strays)}, such as {strays[0]}.")
     if bare := [path for path in paths if path not in by_path]:
         notes.append(f"Photos without a label, which the figures leave out: {len(bare)}, such as {bare[0]}.")
     if kind == "hso" and not any(map(is_good, by_path.values())):
-        notes.append("No label is good, ok or normal, so every labelled photo counts as faulty.")
+        notes.append("No label is good, ok, normal or pass, so every labelled photo counts as faulty.")
     return Labels(by_path, notes)
 
 
@@ -106,10 +107,8 @@ def _check_usable(labels: Mapping[str, str], paths: Sequence[str], kind: str, fr
         raise SettingError(f"labels: no photo has a label; their paths are like {next(iter(paths), 'a.jpg')}")
     if kind == "rules" and len(names) == 1:
         raise SettingError(f"labels: every labelled photo is {names[0]}, and a comparison needs two labels at least")
-    doubtful = (
-        ("none", "pass", "passed") if any(map(is_good, names)) else PERHAPS_GOOD
-    )  # beside good, 0 may number a fault
+    doubtful = ("none",) if any(map(is_good, names)) else PERHAPS_GOOD  # beside good, 0 may number a fault
     if kind == "hso" and any(_plain(name) in doubtful for name in names):
         raise SettingError(
-            f"labels: which of {', '.join(names[:6])} is good? Call it good, ok or normal; any other label is a fault"
+            f"labels: which of {', '.join(names[:6])} is good? Call it good, ok or pass; any other label is a fault"
         )

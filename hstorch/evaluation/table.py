@@ -12,13 +12,16 @@ from hstorch.errors import SettingError
 from hstorch.images.names import PhotoNames
 
 DELIMITERS = ",;\t|"
-LABEL_HEADINGS = ("label", "labels", "class", "category", "kind", "defect", "fault")  # the first that is there counts
+PLAIN, CLASSES, FAULTS = ("label", "labels"), ("class", "category", "kind"), ("defect", "fault")
+HEADINGS = {"rules": (PLAIN, CLASSES, FAULTS), "hso": (PLAIN, FAULTS, CLASSES)}  # the first sort that is there counts
 
 Line = tuple[int, defaultdict[int, str]]  # its number, and its cells by column
 
 
-def read_table(location: str | os.PathLike[str], photos: PhotoNames) -> list[tuple[str, str, str]]:
-    """Each row's place in the file, path and label."""
+def read_table(
+    location: str | os.PathLike[str], photos: PhotoNames, kind: str
+) -> tuple[list[tuple[str, str, str]], str]:
+    """Each row's place in the file, path and label; and the labels' heading, if other columns might have been meant."""
     path = Path(os.path.expanduser(location))
     try:
         text = path.read_text("utf-8-sig")
@@ -44,11 +47,12 @@ def read_table(location: str | os.PathLike[str], photos: PhotoNames) -> list[tup
     first = next(number for number, (_, cells) in enumerate(lines) if _is_path(cells[paths], photos))
     heading = lines[first - 1][1][paths] if first else ""  # it comes again where files were joined
     rows = [(number, cells) for number, cells in lines[first:] if cells[paths] not in ("", heading)]
-    labels = _label_column(path, lines[:first], [line for line in rows if photos.named_by(line[1][paths])], paths)
+    named = [line for line in rows if photos.named_by(line[1][paths])]
+    labels, chosen = _label_column(path, lines[:first], named, paths, kind)
     for number, cells in rows:
         if "\n" in cells[paths] + cells[labels]:
             raise SettingError(f"line {number} of {path} has a cell of several lines; is a quotation mark left open?")
-    return [(f"line {number}", cells[paths], cells[labels]) for number, cells in rows]
+    return [(f"line {number}", cells[paths], cells[labels]) for number, cells in rows], chosen
 
 
 def _lines(text: str, delimiter: str) -> list[Line]:
@@ -74,15 +78,16 @@ def _is_path(cell: str, photos: PhotoNames) -> bool:
     return bool(photos.named_by(cell) or re.fullmatch(r"\S+\.[A-Za-z]\w{1,3}(#\d+)?", cell))
 
 
-def _label_column(path: Path, head: Sequence[Line], rows: Sequence[Line], paths: int) -> int:
+def _label_column(path: Path, head: Sequence[Line], rows: Sequence[Line], paths: int, kind: str) -> tuple[int, str]:
     filled = sorted({column for _, cells in rows for column, cell in cells.items() if cell} - {paths})
     for _, cells in reversed(head):
-        for heading in LABEL_HEADINGS:
-            named = [column for column, cell in cells.items() if cell.casefold() == heading and column != paths]
+        for headings in HEADINGS[kind]:
+            named = [column for column, cell in cells.items() if cell.casefold() in headings and column != paths]
             if len(named) > 1:
-                raise SettingError(f"{path} has {len(named)} columns headed {heading}; keep one")
+                both = " and ".join(cells[column] for column in named)
+                raise SettingError(f"{path} has {len(named)} columns headed {both}; head only the right one `label`")
             if named and cells[paths]:
-                return named[0]
+                return named[0], cells[named[0]] * (len(filled) > 1)
     if len(filled) != 1:
         raise SettingError(f"{path} has {len(filled)} columns beside the paths; head the one with the labels `label`")
-    return filled[0]
+    return filled[0], ""

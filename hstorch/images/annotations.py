@@ -59,7 +59,7 @@ def read_json(source: str | os.PathLike[str]) -> Any:
         text = source if source.lstrip().startswith(("{", "[")) and not os.path.isfile(source) else None
         return json.loads(text or Path(source).expanduser().read_bytes(), object_pairs_hook=JsonObject)
     except (OSError, ValueError) as error:
-        raise SettingError(f"cannot read boxes from {source}: {getattr(error, 'strerror', error)}") from None
+        raise SettingError(f"cannot read {source}: {getattr(error, 'strerror', error)}") from None
 
 
 def is_annotation(document: Any) -> bool:
@@ -83,9 +83,9 @@ def drawings_in(
 
 def drawings_under(source: Any) -> list[Drawing]:
     """From a document, a file, or all such files in a folder and below it."""
-    if not isinstance(source, str | os.PathLike) or not (folder := Path(source).expanduser()).is_dir():
+    if not isinstance(source, str | os.PathLike) or not os.path.isdir(folder := Path(source).expanduser()):
         document = read_json(source) if isinstance(source, str | os.PathLike) else source
-        name = os.fspath(source) if document is not source else "the given boxes"
+        name = os.fspath(source) if document is not source and os.path.isfile(folder) else "the given text"
         if not is_annotation(document):
             raise SettingError(f"{name} is no file of LabelMe, and not in COCO format")
         return drawings_in(document, name)

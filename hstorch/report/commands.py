@@ -1,5 +1,6 @@
 """The fixed words of the commands that a page completes with what its reader chooses."""
 
+import os
 from collections.abc import Mapping
 from pathlib import PurePath
 from typing import Any
@@ -21,6 +22,13 @@ def relearning(keys: Mapping[str, Any], ending: str) -> list[str]:
     kept = {key: value for key, value in keys.items() if key not in NOT_REPEATED} if keys else {"data.root": "PHOTOS"}
     words = [f"{key}={_typed(value)}" for key, value in ({"model": "hso"} | kept).items()]
     return [*words, f"out={_beside(PurePath(keys.get('out', 'MODEL')), ending)}"]
+
+
+def photos_root(keys: Mapping[str, Any]) -> str | None:
+    """What a photo's name must be preceded by to make its path. None where the photos are no files of the user's."""
+    if (root := keys.get("data.root")) is None or keys.get("data", "folder") != "folder":
+        return None
+    return os.path.join(root if os.path.isdir(os.path.expanduser(root)) else os.path.dirname(root), "")
 
 
 def _beside(model: PurePath, ending: str) -> PurePath:

@@ -7,7 +7,7 @@ from typing import Any
 
 from hstorch.drawing.parses import OBJECTS, Node, ParseView
 from hstorch.drawing.pictures import square_around
-from hstorch.report.commands import revising
+from hstorch.report.commands import photos_root, revising
 from hstorch.report.pages import fitted_page
 from hstorch.report.stars import Slot, star_graphs
 from hstorch.rules.model import RuleModel
@@ -15,7 +15,7 @@ from hstorch.rules.point_model import PointModel
 from hstorch.rules.results import Parse
 
 PATCHES = 5
-GALLERY = 60  # objects of each kind
+GALLERY = 60  # objects of each kind: the surest half of these, and the least sure
 MAX_SLOTS = 25_000  # ellipses on the page, which is about 3 MB
 REGION_LEVELS = {"1": "Parts", "3": "Groups"}
 
@@ -37,6 +37,7 @@ class KindView:
     objects: int  # in the photos shown
     photos: int
     patches: list[Patch]
+    rules: list[int]  # that its objects are instances of
 
 
 @dataclass(frozen=True)
@@ -48,6 +49,7 @@ class RuleView:
     patches: list[Patch]  # the best, each from another photo
     children: dict[int, float]  # the rules among its slots, with their highest probability
     parents: list[int]
+    kinds: list[int]  # of the objects that are its instances
     example: list[Patch]  # its fullest instance, then that one's children; empty if none has any
 
 
@@ -75,6 +77,9 @@ def rules_report(
         "over_points": over_points,
         "labels": labels,
         "naming": revising(keys or {}, training, "named"),
+        "teaching": [*revising(keys or {}, training, "taught"), f"data.root={(keys or {}).get('data.root')}"],
+        "teachable": not over_points and photos_root(keys or {}) is not None,
+        "kind_names": model.kinds,
     }
 
     def values_of(views: Sequence[ParseView]) -> dict[str, Any]:
@@ -113,9 +118,11 @@ def _kinds(model: RuleModel, found: Mapping[int, list[Patch]], with_photos: bool
     """Those that the photos show, the commonest first; without photos, all."""
     views = []
     for kind, name in model.kinds.items():
-        patches = _photo_by_photo(sorted(found.get(kind, []), key=lambda patch: -patch.node.source.score))
+        patches = sorted(found.get(kind, []), key=lambda patch: -patch.node.source.score)
+        shown = patches[: GALLERY // 2] + patches[GALLERY // 2 :][-GALLERY // 2 :]
+        rules = sorted({patch.node.part.rule for patch in patches if patch.node.part})
         if patches or not with_photos:
-            views.append(KindView(kind, name, len(patches), _photos(patches), patches[:GALLERY]))
+            views.append(KindView(kind, name, len(patches), _photos(patches), shown, rules))
     return sorted(views, key=lambda view: -view.objects)
 
 
@@ -143,6 +150,7 @@ def _rules(model: RuleModel, found: Mapping[int, list[Patch]], photos: Sequence[
             patches=_photo_by_photo(patches)[: min(PATCHES, _photos(patches))],
             children=dict(reversed(children[rule].items())),
             parents=[other for other, below in enumerate(children) if rule in below],
+            kinds=sorted({patch.node.object.kind for patch in patches if patch.node.object}),
             example=_example(patches, photos),
         )
     return views

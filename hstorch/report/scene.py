@@ -15,9 +15,9 @@ from hstorch.hso.messages import self_test_text
 from hstorch.hso.model import SceneModel
 from hstorch.hso.results import Expectation, Finding, Reason, Sighting
 from hstorch.images.names import meant_by
-from hstorch.report.commands import relearning, revising
+from hstorch.report.commands import photos_root, relearning, revising
 from hstorch.report.pages import Picture, fitted_page
-from hstorch.report.scene_boxes import box_editor
+from hstorch.report.scene_boxes import board, box_editor
 from hstorch.report.scene_pictures import grey_map, template, tinted
 from hstorch.report.verdicts import Score, Tally, passing_at, score_of, truth_of
 
@@ -70,7 +70,8 @@ def scene_report(
     labels, keys, training = labels or {}, keys or {}, summary["command"] == "train"
     cards = [Card.of(finding, model.calibration, labels.get(finding.path)) for finding in findings]
     cards.sort(key=lambda card: (-card.limit, card.finding.path))
-    facts = model.summary()
+    facts, kept = model.summary(), list(model.good_photos)
+    reference = (meant_by(model.settings.reference or "", kept) or kept)[: bool(findings)]
     common = {
         "summary": summary,
         "errors": errors,
@@ -81,19 +82,21 @@ def scene_report(
         "stored_threshold": model.threshold,
         "tally": Tally.of(map(score_of, findings) if scores is None else scores, labels, summary["threshold"]),
         "labels": labels,
+        "root": photos_root(keys),
         "caveats": facts["notes"],
         "self_test": (tested := facts.get("self_test"))
         and tested | {"text": self_test_text(tested, model.extractor.settings.name)},
         "templates": [template(model, number) for number in range(len(model.names))],
         "expectations": [(each, *_plotted(each)) for each in model.expectations()],
         "areas": [(area, tinted(area)) for area in model.watched()],
-        "commands": {ending: revising(keys, training, ending) for ending in ("named", "tuned")}
+        "commands": {ending: revising(keys, training, ending) for ending in ("named", "tuned", "corrected", "ignoring")}
         | {"boxed": relearning(keys, "boxed")},
     }
 
     def values_of(shown: Sequence[Card]) -> dict[str, Any]:
         sample = [card.finding for card in shown]
-        good = {name: f"good{n}" for n, name in enumerate(sorted({each.nearest for each in sample if each.nearest}))}
+        names = {each.nearest for each in sample if each.nearest} | set(reference)
+        good = {name: f"good{number}" for number, name in enumerate(sorted(names))}
         ids = {finding.path: f"photo{number}" for number, finding in enumerate(sample)}
         pictures: dict[str, Picture] = {f"photo{n}": (finding, finding.image) for n, finding in enumerate(sample)}
         for name, id in good.items():
@@ -101,8 +104,12 @@ def scene_report(
             pictures[id] = photo, photo
         # A revised model's report has no training photos to draw on.
         editor = box_editor(model, findings, ids, summary) if training and "checkpoint" not in keys else None
+        doubtful = list(_doubtful(summary, sample, ids)) if training else []
+        boards = [board(name, good[name], model.good_photo(name)) for name in reference]
         return common | {
-            "doubtful": list(_doubtful(summary, sample, ids)) if training else [],
+            "doubtful": doubtful,
+            "left_out": {each.path for kept, _, own in doubtful if not kept for each, _ in own},
+            "ignoring": boards and {"photos": boards, "boxes": []},
             "cards": shown,
             "pictures": pictures,
             "good": good,
@@ -118,7 +125,10 @@ def _doubtful(
     summary: Mapping[str, Any], findings: Sequence[Finding], pictures: Mapping[str, str]
 ) -> Iterator[tuple[bool, list[str], list[tuple[Finding, str]]]]:
     """The odd photos, then the variants: whether they were kept, their names, and those that are shown."""
-    for kept, names in [(False, summary.get("odd_photos")), (True, summary.get("variants"))]:
+    for kept, names in [
+        (False, [n for n in summary.get("odd_photos", ()) if n not in summary.get("accepted", ())]),
+        (True, summary.get("variants")),
+    ]:
         if names:
             paths = {path for name in names for path in meant_by(name, list(pictures))}
             yield kept, names, [(each, pictures[each.path]) for each in findings if each.path in paths]

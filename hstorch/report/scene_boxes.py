@@ -21,7 +21,7 @@ def box_editor(
 ) -> dict[str, Any] | None:
     """The photos to draw on, the chosen one first, and the boxes that it has. `pictures` are element ids by path."""
     photos = {
-        each.path: {"path": each.path, "picture": pictures[each.path], "width": each.width, "height": each.height}
+        each.path: board(each.path, pictures[each.path], each)
         for each in findings
         if each.path in pictures and _can_be_typed(each.path)
     }
@@ -33,6 +33,11 @@ def box_editor(
     if reference in photos and (given or model.settings.region or reference in choices):
         choices, boxes = list(dict.fromkeys([reference, *choices])), list(given.get("boxes", {}).items())
     return {"photos": [photos[path] for path in choices], "boxes": boxes} if choices else None
+
+
+def board(path: str, picture: str, size: Any) -> dict[str, Any]:
+    """A photo to draw on. `picture` is its element's id."""
+    return {"path": path, "picture": picture, "width": size.width, "height": size.height}
 
 
 def _can_be_typed(path: str) -> bool:

@@ -18,7 +18,7 @@ from hstorch.ops.flat import saved
 
 TOKENS, EXTENT = 6, 0.6  # that stand for a fault: so many at most, down to this share of its peak
 LEAST, MARGIN = 0.03, 1.5  # the limit, in cosine and in times the highest score of a good view
-ALIKE = 1.25  # times its distance from the good tokens, within which a fault takes the label of a taught one
+ALIKE = 1.6  # times its distance from the good tokens, within which a fault takes the label of a taught one
 
 
 @dataclass(frozen=True)

@@ -43,20 +43,15 @@ function drawRays() {
 function chooseAndRemember(key) {
   const focused = document.activeElement;
   choose(key);
-  if (!leaving) history.replaceState(history.state, "", withItem(location.hash, chosen));
+  if (!leaving) replaceAddress(withItem(address(), chosen));
   if (!isShown(focused)) (chosen === null ? shown : one("button", entryOf(chosen))).focus({ preventScroll: true });
   revealEntry();
 }
 
-// Scrolls only the list, which on a phone lies below the photo.
-function revealEntry() {
-  const [list, entry] = [one(".items", shown), entryOf(chosen)];
-  if (!entry) return;
-  list.scrollTop = clamp(list.scrollTop, entry.offsetTop + entry.offsetHeight - list.clientHeight, entry.offsetTop);
-}
+const revealEntry = () => entryOf(chosen)?.scrollIntoView({ block: "nearest" });
 
 // Choosing an item again lets it go.
-on("click", ".drawing, .items button", (target, event) => {
+on("click", ".drawing, .items > li > button", (target, event) => {
   if (endsDrag(event)) return;
   const data = event.target.closest("[data-item]")?.dataset;
   if (data && data.item === chosen) chooseAndRemember(isOnLayer(data) ? null : data.parent);

@@ -10,6 +10,11 @@ function offer(command, words, problem = "") {
   Object.assign(one(".problem", command), { textContent: problem, hidden: !problem });
 }
 
+// The same as a file, for the command's link.
+function offerFile(command, json) {
+  one("a[download]", command).href = `data:application/json;charset=utf-8,${encodeURIComponent(json.toWellFormed())}`;
+}
+
 on("click", "[data-copy]", async (button) => {
   const code = one("code", button.parentElement);
   getSelection().selectAllChildren(code);

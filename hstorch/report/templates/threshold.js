@@ -66,7 +66,7 @@ on("input", "#threshold input", (field) => {
 on("change", "#threshold input", (field) => (field.value = threshold));
 on("click", "[data-threshold]", (button) => moveThreshold(Number(button.dataset.threshold)));
 on("click", "[data-map]", toggleMap);
-on("keydown", "#viewer", (_, event) => event.key === "m" && !hasModifier(event) && toggleMap());
+on("keydown", "#viewer", (_, event) => event.key === "m" && isShortcut(event) && toggleMap());
 after("show", () => {
   judge(one("[data-status]", shown));
   one(".threshold", shown).textContent = threshold;

@@ -2,11 +2,11 @@
 const viewer = one("#viewer");
 const shown = one("#shown");
 
-const fieldsOf = (address) => new URLSearchParams(address.slice(1));
-const withItem = (address, item) => address.replace(/&item=.*/, "") + (item ? `&item=${item}` : "");
+const fieldsOf = (hash) => new URLSearchParams(hash.slice(1));
+const withItem = (hash, item) => hash.replace(/&item=.*/, "") + (item ? `&item=${item}` : "");
 
-function viewOf(address) {
-  const fields = fieldsOf(address);
+function viewOf(hash) {
+  const fields = fieldsOf(hash);
   fields.delete("item");
   return fields.toString();
 }
@@ -18,7 +18,7 @@ let leaving = false;
 let pressedBackdrop = false;
 
 function followAddress() {
-  const view = viewOf(location.hash);
+  const view = viewOf(address());
   leaving = false;
   if (views.has(view)) return show(view);
   if (!shown.hasChildNodes()) return;
@@ -34,14 +34,15 @@ function show(view) {
   }
   const hadFocus = shown.contains(document.activeElement);
   shown.replaceChildren(views.get(view).content.cloneNode(true));
-  viewer.dataset.view = [...fieldsOf(location.hash).keys()][0];
+  viewer.dataset.view = [...fieldsOf(address()).keys()][0];
   if (!viewer.open) {
     viewer.showModal();
     one("[data-close]").focus();
   }
+  shown.scrollTop = 0;
   const links = neighbours();
   one("#position").textContent = `${links.indexOf(opener) + 1} of ${links.length}`;
-  announce("show", fieldsOf(location.hash).get("item"));
+  announce("show", fieldsOf(address()).get("item"));
   if (hadFocus) (all(".items button", shown).find(isShown) ?? shown).focus({ preventScroll: true });
 }
 
@@ -55,12 +56,13 @@ function step(by) {
   if (leaving) return;
   const links = neighbours();
   opener = links.at((links.indexOf(opener) + by) % links.length);
-  history.replaceState(history.state, "", opener.hash);
+  replaceAddress(opener.hash);
   followAddress();
 }
 
 function leave() {
   if (leaving) return; // a second step back would leave the page
+  forgetPending();
   if (history.state?.opened) {
     leaving = true;
     history.back();
@@ -71,11 +73,13 @@ function leave() {
 }
 
 const hasModifier = (event) => event.ctrlKey || event.metaKey || event.altKey;
+const isShortcut = (event) => !hasModifier(event) && !event.target.matches("input");
 
 on("click", "[data-open]", (link, event) => {
   if (hasModifier(event) || event.shiftKey) return;
   event.preventDefault();
   opener = link;
+  forgetPending();
   history.pushState({ opened: true }, "", link.hash);
   followAddress();
 });
@@ -84,7 +88,7 @@ on("click", "[data-step]", (button) => step(Number(button.dataset.step)));
 on("click", "[data-close]", leave);
 on("keydown", "#viewer", (_, event) => {
   const by = { ArrowLeft: -1, ArrowRight: 1 }[event.key];
-  if (by && !hasModifier(event) && !event.target.matches(".zoomed")) step(by);
+  if (by && isShortcut(event) && !event.target.matches(".zoomed")) step(by);
 });
 // A click on the backdrop closes it, but not a drag that ends there.
 viewer.addEventListener("pointerdown", (event) => (pressedBackdrop = event.target === viewer));
@@ -95,4 +99,7 @@ viewer.addEventListener("cancel", (event) => {
 });
 // A browser may close the dialog without asking.
 viewer.addEventListener("close", () => !viewer.open && shown.hasChildNodes() && leave());
-addEventListener("hashchange", followAddress);
+addEventListener("hashchange", () => {
+  forgetPending();
+  followAddress();
+});

@@ -45,7 +45,7 @@ function zoomBy(command) {
 on("click", "[data-zoom]", (button) => zoomBy(button.dataset.zoom));
 on("keydown", "#viewer", (_, event) => {
   const command = { "+": "in", "=": "in", "-": "out", 0: "fit" }[event.key];
-  if (command && !hasModifier(event)) zoomBy(command);
+  if (command && isShortcut(event)) zoomBy(command);
 });
 
 shown.addEventListener(

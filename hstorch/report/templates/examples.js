@@ -1,0 +1,42 @@
+// Objects that the reader names or rejects become a COCO file. An open photo is made anew, so they are kept here.
+const teaching = one("#teaching");
+const examples = new Map(); // names, by the JSON of [path, width, height, box]
+const IGNORE = "ignore";
+
+function examplesAsCoco() {
+  const rows = [...examples].map(([key, name]) => [...JSON.parse(key), name]);
+  const photos = [...new Map(rows.map(([path, width, height]) => [path, { file_name: path, width, height }])).values()];
+  const names = [...new Set(examples.values())];
+  return JSON.stringify({
+    images: photos.map((photo, id) => ({ id, ...photo })),
+    categories: names.map((name, id) => ({ id, name })),
+    annotations: rows.map(([path, , , [x1, y1, x2, y2], name], id) => ({
+      id,
+      image_id: photos.findIndex((photo) => photo.file_name === path),
+      category_id: names.indexOf(name),
+      bbox: [x1, y1, x2 - x1, y2 - y1],
+    })),
+  });
+}
+
+function showExamples() {
+  for (const form of all("[data-example]", shown)) {
+    const [name, field] = [examples.get(form.dataset.example) ?? "", one("input", form)];
+    if (field !== document.activeElement) field.value = name === IGNORE ? "" : name;
+    one("[data-reject]", form).setAttribute("aria-pressed", name === IGNORE);
+  }
+  const coco = examplesAsCoco();
+  offer(teaching, examples.size ? [`examples=${coco}`] : []);
+  offerFile(teaching, coco);
+}
+
+function setExample(control, name) {
+  const key = control.closest("[data-example]").dataset.example;
+  if (name) examples.set(key, name);
+  else examples.delete(key);
+  showExamples();
+}
+
+on("input", "[data-example] input", (field) => setExample(field, field.value.trim()));
+on("click", "[data-reject]", (button) => setExample(button, isPressed(button) ? "" : IGNORE));
+after("show", showExamples);

@@ -12,6 +12,7 @@ import torch.nn.functional as F
 
 from hstorch.features.backbone import grid_shape
 from hstorch.features.base import Extractor, Features, TokenGrid
+from hstorch.images.decoding import Photo
 
 PATCH, ROWS, COLUMNS, DEPTH = 8, 15, 20, 48
 TALL, WIDE, RARE = 0, 1, 2
@@ -50,17 +51,24 @@ def collection(count=24, together=False):
 
 
 class Colours(Extractor):
-    words = 20
+    words, patch = 20, PATCH
+
+    def encode(self, pixels):
+        side = pixels.shape[2] // PATCH
+        grid = TokenGrid.cat(
+            [self.grid(Photo((255 * each).byte(), 1, 1), each.device, (side, side)) for each in pixels]
+        )
+        return grid.tokens[:, :, : side**2].float(), grid.class_token, None
 
     def extract(self, photos, device):
         return Features(None, TokenGrid.cat([self.grid(each, device) for each in photos]))
 
-    def grid(self, photo, device):
+    def grid(self, photo, device, sides=None):
         generator = torch.Generator("cpu").manual_seed(0)
         kinds, waves, axes = (
             torch.randn(rows, DEPTH, generator=generator, device="cpu").to(device) for rows in (5, 2, 2)
         )
-        sides = grid_shape(photo.width, photo.height, self.settings.tokens)
+        sides = sides or grid_shape(photo.width, photo.height, self.settings.tokens)
         # From each patch's middle. On an edge its blue is that of either side, since a mix would be a third kind.
         pixels = photo.pixels[None].to(device) / 255
         low, high = (sign * F.max_pool2d(sign * pixels[:, 2:], 5, 1, 2) for sign in (-1, 1))
@@ -83,3 +91,17 @@ def standing_in():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("hstorch.features.factory._build", lambda settings, model, pretrained: Colours(settings))
         yield
+
+
+def coco(photos):
+    """From the named boxes of each photo, by its path."""
+    names = sorted({name for boxes in photos.values() for name, _ in boxes})
+    return {
+        "images": [{"id": path, "file_name": path} for path in photos],
+        "categories": [{"id": name, "name": name} for name in names],
+        "annotations": [
+            {"image_id": path, "category_id": name, "bbox": [x1, y1, x2 - x1, y2 - y1]}
+            for path, boxes in photos.items()
+            for name, (x1, y1, x2, y2) in boxes
+        ],
+    }

@@ -23,7 +23,7 @@ TOKEN_CHECKS = {  # each with the least by which good photos are taken to vary
 BLUR = 0.7  # tokens
 NEIGHBOURS = 5  # views whose tokens give a match its tolerance
 KIN = 4  # views that are taken to be of a photo's own variant
-MOST_LEEWAY = 2.0  # of a view that is added. One that nothing else is like would excuse any fault of its like
+MOST_LEEWAY = 1.5  # of a view that is added. One that nothing else is like would excuse any fault of its like
 RESTLESS = 0.2  # a distance that good photos reach only where they never look alike
 
 

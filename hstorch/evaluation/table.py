@@ -87,7 +87,7 @@ def _label_column(path: Path, head: Sequence[Line], rows: Sequence[Line], paths:
                 both = " and ".join(cells[column] for column in named)
                 raise SettingError(f"{path} has {len(named)} columns headed {both}; head only the right one `label`")
             if named and cells[paths]:
-                return named[0], cells[named[0]] * (len(filled) > 1)
+                return named[0], cells[named[0]] * (len(filled) > 1 and headings != PLAIN)
     if len(filled) != 1:
         raise SettingError(f"{path} has {len(filled)} columns beside the paths; head the one with the labels `label`")
     return filled[0], ""

@@ -24,7 +24,7 @@ class Attention(TorchFunctionMode):
         if self.keeps:
             logits = (query[:, :, :1].float() * keys).sum(3) * query.shape[3] ** -0.5
             self.logits.append(logits if mask is None else logits.masked_fill(~mask[:, 0], -torch.inf))
-        if values.is_cpu and values.dtype == torch.bfloat16:
+        if values.is_cpu and values.dtype == torch.bfloat16 and not values.requires_grad:
             return _head_by_head(query * query.shape[3] ** -0.5, keys, values, mask)
         return function(*args, **kwargs)
 

@@ -125,8 +125,10 @@ class SceneLearner:
             fit = self.fit(self._enough(good))
             alike = fit.scores if paired is None or (self.whole and self._close.windows) else paired
             highest = {name: score.maximum(alike[name]) for name, score in fit.scores.items()}
-            if not (odd := good & ~vouched & (oddness(highest, fit.inspector.checks, settings) > 1)).any():
-                return replace(fit, scores=without(fit.scores, ~good)), good, (rare | self._other_scenes()) & good
+            stands_out = good & (oddness(highest, fit.inspector.checks, settings) > 1)
+            if not (odd := stands_out & ~vouched).any():  # a variant is kept, but must not raise the limit for all
+                fit = replace(fit, scores=without(fit.scores, ~good | stands_out))
+                return fit, good, (rare | self._other_scenes()) & good
             good &= ~odd
 
     def _other_scenes(self) -> Tensor:

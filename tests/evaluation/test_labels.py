@@ -1,7 +1,7 @@
 import pytest
 
 from hstorch.errors import SettingError
-from hstorch.evaluation.labels import read_labels
+from hstorch.evaluation.labels import is_good, read_labels
 
 PATHS = ["0.jpg", "1.jpg", "a/café, 2.png", "clip.mp4#0", "clip.mp4#5"]
 RIGHT = dict(zip(PATHS, ["good", "dent", "dent", "good", "good"], strict=True))
@@ -61,7 +61,8 @@ def test_a_path_relative_to_the_root_wins_over_a_name_in_a_folder(read):
         ("path,who,what\n0.jpg,me,good\n", "head the one with the labels"),
         ('0.jpg,good\n1.jpg,"dent\nclip.mp4,good\n', "line 2 .* quotation mark"),
         ("0.jpg,0\n1.jpg,1\n", "which of 0, 1 is good"),
-        ("0.jpg,good\n1.jpg,PASS\n", "which of PASS, good is good"),
+        ("0.jpg,good\n1.jpg,none\n", "which of good, none is good"),
+        ("path,defect,fault\n0.jpg,good,dent\n", "headed defect and fault"),
         ("path,label,size\n0.jpg,,1\n", "no photo has a label"),
     ],
 )
@@ -87,3 +88,11 @@ def test_labels_from_folders(kind, expected):
 def test_folders_that_say_nothing_are_refused(paths, message):
     with pytest.raises(SettingError, match=message):
         read_labels("folders", paths, "rules")
+
+
+@pytest.mark.parametrize(("good", "bad"), [("PASS", "FAIL"), ("OK", "NG")])
+def test_a_scene_takes_the_column_of_defects_and_rules_that_of_categories(tmp_path, good, bad):
+    (tmp_path / "a.csv").write_text(f"path,category,defect\n0.jpg,cap,{good}\n1.jpg,lid,{bad}\n")
+    scene, rules = (read_labels(tmp_path / "a.csv", ["0.jpg", "1.jpg"], kind) for kind in ("hso", "rules"))
+    assert list(map(is_good, scene.by_path.values())) == [True, False] and "column defect" in scene.notes[0]
+    assert list(rules.by_path.values()) == ["cap", "lid"] and "column category" in rules.notes[0]

@@ -23,7 +23,8 @@ def test_a_threshold_and_tolerances_are_stored(named_model, random, tmp_path):
     loaded = hstorch.load(tmp_path)
     assert not before.ok and loaded.inspect(photo)[0].ok and not loaded.inspect(photo, threshold=1)[0].ok
     assert loaded.tolerances == {"F1": 2, "focus": 3} and loaded.tuned(tolerances={"F1": 1}).tolerances == {"focus": 3}
-    assert "self_test" in named_model.summary() and "self_test" not in loaded.summary()
+    was, now = (sum(row["caught"] for row in m.summary()["self_test"]["trials"]) for m in (named_model, loaded))
+    assert now < was
     assert named_model.threshold == 1 and not named_model.tolerances
 
 

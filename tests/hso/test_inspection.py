@@ -103,8 +103,11 @@ def test_recalibration_promises_less_and_leaves_the_model_alone(tray_model, rand
 
 def test_recalibration_names_the_photos_that_were_anomalous(tray_model, random):
     photos = [tray(random), *(tray(random, "washer") for _ in range(4))]
-    (note,) = (note for note in tray_model.recalibrated(photos).summary()["notes"] if "recalibration" in note)
-    assert "recalibration: 1, 2, 3, 4. Limits rose: changed from" in note
+    model = tray_model.recalibrated(photos)
+    (note,) = (note for note in model.summary()["notes"] if "recalibration" in note)
+    assert note.endswith("keep the earlier model: 1, 2, 3, 4.")
+    assert model.calibration.limits["changed"] <= 1.05 * tray_model.calibration.limits["changed"]
+    assert not any(each.ok for each in model.inspect([tray(random, "screw"), tray(random, "turned")]))
 
 
 def test_renaming(named_model, random):
@@ -148,9 +151,11 @@ def test_a_map_peaks_on_the_fault_at_the_photos_score(tray_model, random):
     assert finding.map.max() == pytest.approx(finding.anomaly_score, rel=0.1) and finding.checks["changed"] > 1
 
 
-def test_recalibration_cannot_make_a_black_photo_good_and_voids_the_self_test(tray_model, random):
+def test_recalibration_cannot_make_a_black_photo_good(tray_model, random):
     dim = [tray(random) // 60 for _ in range(3)]
     half_black = [np.concatenate([tray(random)[:, :150], np.zeros((SIZE[1], 202, 3), np.uint8)], 1) for _ in range(3)]
-    model = tray_model.recalibrated(half_black, keep=False)
-    assert "self_test" in tray_model.summary() and "self_test" not in model.summary()
-    assert 2 < model.calibration.limits["exposure"] <= 3 and model.inspect(dim)[0].reasons[0].kind == "unjudged"
+    with pytest.raises(LearningError, match="three good photos"):
+        tray_model.recalibrated(half_black, keep=False)
+    model = tray_model.recalibrated(half_black)
+    assert model.calibration.limits["exposure"] == 1 and model.inspect(dim)[0].reasons[0].kind == "unjudged"
+    assert "left out: 0, 1, 2" in " ".join(model.summary()["notes"])

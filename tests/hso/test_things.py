@@ -126,6 +126,25 @@ def test_a_stain_is_found_on_its_thing_at_any_angle_and_survives_saving(kit, ran
     assert len(excused.tolerances) == 3 and all(each.ok for each in excused.inspect(photos))
 
 
+def test_a_stain_is_taught_accepted_or_ignored_wherever_its_thing_lies(kit, random):
+    def stained():
+        first, *others = strewn(random)
+        return photo([("stained key", *first[1:]), *others], random)
+
+    shown, like, short = stained(), stained(), photo(strewn(random)[1:], random)
+    key = next(each for each in kit.inspect(kit.good_photo("0").pixels)[0].objects if each.kind == "key")
+    with patch.object(selftest, "WIDTHS", selftest.WIDTHS[-1:]), no_default_device():
+        taught, accepted = kit.taught({"stain": shown}), kit.accepted([shown, stained()])
+        ignoring = kit.corrected({}, ignore=[np.multiply(key.box, SIDE / 512).tolist()], expect={"key": [2, 3]})
+        with pytest.raises(hstorch.LearningError, match="stain/0"):
+            taught.accepted(shown)
+    [finding] = taught.inspect(like)
+    assert finding.row()["reasons"][0]["label"] == "stain" and finding.checks["taught"] > 1
+    assert [each.ok for each in accepted.inspect([like, short])] == [True, False]
+    good, fewer, one = ignoring.inspect([like, short, photo(strewn(random)[2:], random)])
+    assert good.ok and fewer.ok and one.reasons[0].text == "1 key, and there must be 2 to 3"
+
+
 def test_a_foreign_thing_on_the_ground_and_an_empty_ground_are_not_ok(kit, random):
     littered = photo(
         [("key", HOLES[0], 0), ("key", HOLES[1], 50), ("key", HOLES[2], 90), ("washer", HOLES[3], 0)], random

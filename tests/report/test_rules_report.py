@@ -9,12 +9,13 @@ import pytest
 import torch
 from cli.commands import COMMON, rows, save_images, summary
 from conftest import QUICK, QUICK_FEATURES
+from PIL import Image
 from playwright.sync_api import expect
 from report.browsing import middle, on_screen, rectangles, saved, shown_paths, values, words_of
 from scipy import ndimage
 
 import hstorch
-from hstorch.cli import infer
+from hstorch.cli import infer, train
 from hstorch.cli.config import DEFAULTS, read_runs
 from hstorch.drawing.page import address
 from hstorch.drawing.parses import DOT, STEPS, ParseView
@@ -50,12 +51,16 @@ def out(tmp_path_factory, two_levels):
 
 
 @pytest.fixture(scope="module")
-def masked(tmp_path_factory):
-    """A model over regions, two parses, and their report."""
+def regions():
     with figures.standing_in():
         features = hstorch.FeatureSettings(**figures.FEATURES)
-        model = hstorch.learn_rules(figures.collection(), features=features, device="cpu", **REGIONS)
-        parses = model.parse([figures.photo(CROWD), figures.photo([])])
+        return hstorch.learn_rules(figures.collection(), features=features, device="cpu", **REGIONS)
+
+
+@pytest.fixture(scope="module")
+def masked(tmp_path_factory, regions):
+    """Two parses of a model over regions, and their report."""
+    model, parses = regions, regions.parse([figures.photo(CROWD), figures.photo([])])
     parses = [replace(parse, path=f"clip.mp4#{n}", time=n / 25) for n, parse in enumerate(parses)]
     facts = FACTS | {"images": 2, "counts": {"ok": 2}}
     html = rules_report(model, parses, facts, {}, keys={"checkpoint": "runs/my photos/"})
@@ -255,3 +260,27 @@ def test_a_parse_draws_itself_in_a_notebook(rule_model, visit, tmp_path, keep_im
     page = visit(saved(tmp_path, replace(parse, path=MARKUP)._repr_html_()))
     assert page.locator(".part:visible").count() == len(parse.parts) > 0
     assert page.locator("image").count() == keep_images and page.locator("script, img").count() == 0
+
+
+def test_galleries_are_in_order_and_a_named_object_gives_a_command_that_runs(regions, visit, tmp_path):
+    (tmp_path / "new").mkdir()
+    for number, image in enumerate([figures.photo(CROWD), *figures.collection(3)]):
+        Image.fromarray(image).save(tmp_path / "new" / f"{number}.png")
+    with figures.standing_in():
+        words = [
+            f"checkpoint={regions.save(tmp_path / 'a')}",
+            f"data.root={tmp_path / 'new'}",
+            f"out={tmp_path / 'out'}",
+        ]
+        assert infer.main([*COMMON, *words]) == 0
+        page = visit(tmp_path / "out" / "report.html")
+        scores = values(page, "#kind0 .score", "Number(each.textContent)")
+        page.get_by_text("Least sure first").click()
+        assert scores == sorted(scores, reverse=True) and scores[0] > scores[-1]
+        assert values(page, "#kind0 .score", "Number(each.textContent)") == scores[::-1]
+
+        page.locator("#kind0 [data-open]").first.click()
+        page.locator("#shown .chosen input").fill(MARKUP)
+        page.click("[data-close]")
+        assert train.main([*words_of(page, "#teaching"), *COMMON]) == 0
+        assert hstorch.load(tmp_path / "a-taught").parse(figures.photo(CROWD, 5))[0].counts == {MARKUP: 2, "kind 1": 2}

@@ -4,11 +4,12 @@ import io
 import json
 import re
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 import pytest
 import torch
-from cli.commands import COMMON, desk_model, desk_photos, rows, summary
+from cli.commands import COMMON, desk_model, desk_photos, rows, save_images, summary
 from PIL import Image
 from playwright.sync_api import expect
 from report.browsing import drag, middle, on_screen, rectangles, saved, shown_paths, values, words_of
@@ -294,20 +295,20 @@ def test_typed_names_give_a_command_that_names_the_objects(trained, visit, check
 
 def test_given_boxes_are_shown_and_drawn_ones_give_a_command_and_a_file(trained, visit):
     page = visit(trained, width=600)
-    page.locator(".board").evaluate("board => board.scrollIntoView()")
-    (board,), (given,) = rectangles(page, ".board"), rectangles(page, ".drawn > *")
+    page.locator("#box-editor .board").evaluate("board => board.scrollIntoView()")
+    (board,), (given,) = rectangles(page, "#box-editor .board"), rectangles(page, ".drawn > *")
     at = functools.partial(on_screen, board, SIZE)
     assert (given["left"], given["top"], given["right"], given["bottom"]) == pytest.approx(
         (*at(100.5, 60), *at(220, 180)), abs=1
     )
-    assert page.inner_text(".drawn") == MARKUP and page.is_hidden("#boxing code")
+    assert page.inner_text("#box-editor .drawn") == MARKUP and page.is_hidden("#boxing code")
 
     page.mouse.click(*at(500, 400))  # no box
     drag(page, at(400, 300), at(300, 200))
     expect(page.locator("#boxing")).to_contain_text("Give each box a name")
     page.keyboard.type("lid")
     for left in ("10", "20"):  # by keys alone
-        page.get_by_text("Add a box").press("Enter")
+        page.locator("#box-editor").get_by_text("Add a box").press("Enter")
         page.keyboard.insert_text(AWKWARD)
         page.keyboard.press("Tab")
         page.keyboard.type(left)
@@ -323,7 +324,7 @@ def test_given_boxes_are_shown_and_drawn_ones_give_a_command_and_a_file(trained,
     boxes = read_boxes(download.value.path()).boxes
     assert boxes.pop("lid") == pytest.approx([300, 200, 400, 300], abs=1.5)
     assert boxes == {f"{AWKWARD} 1": [10, 192, 384, 288], f"{AWKWARD} 2": [20, 192, 384, 288]}
-    page.select_option("#reference", "000")
+    page.select_option("#box-editor select", "000")
     assert "model.reference=000" in words_of(page, "#boxing")
 
 
@@ -351,3 +352,61 @@ def test_a_finding_draws_itself_in_a_notebook(named, visit, tmp_path):
     expect(page.locator(".expected")).to_be_visible()
     expect(page.get_by_text(f"{MARKUP} belongs here")).to_be_visible()
     assert MARKUP in finding.reasons[0].text and page.locator("script, img").count() == 0
+
+
+def test_marks_and_an_area_to_ignore_give_commands_that_run(checkpoint, visit, tmp_path):
+    root, photos = tmp_path / "Jo's photos", demo_scene_test(seed=1)
+    save_images(photos.subset([photos.names.index(name) for name in ("occluded/0", "missing/0")]), root)
+    assert infer.main([*COMMON, f"checkpoint={checkpoint}", f"data.root={root}", f"out={tmp_path / 'out'}"]) == 0
+    page = visit(tmp_path / "out" / "report.html")
+    for path, button in [("occluded/0.png", "It is good"), ("missing/0.png", "It is faulty")]:
+        page.click(f"#photos [data-path='{path}']")
+        assert set(values(page, "#shown .drawing [data-item^=o]", "getComputedStyle(each).opacity")) == {"0"}
+        page.get_by_text(button).click()
+        page.keyboard.type("m-0 gone" * (button != "It is good"))
+        page.keyboard.press("ArrowLeft" if button != "It is good" else "Shift")
+        assert page.inner_text("#shown-title") == path
+        page.click("[data-close]")
+    expect(page.locator("#photos")).to_contain_text("marked m-0 gone")
+    assert train.main([*words_of(page, "#marking"), *COMMON]) == 0
+    corrected = hstorch.load(f"{checkpoint.parent}-corrected")
+    missing, occluded = corrected.inspect(root)
+    assert occluded.ok and missing.reasons[0].label == "m-0 gone"
+    with page.expect_download() as download:
+        page.get_by_text("save marks.json").click()
+    download.value.save_as(file := tmp_path / "marks.json")
+    assert (
+        train.main([f"checkpoint={checkpoint}", f"accept={file}", f"reject={file}", f"out={tmp_path}/b", *COMMON]) == 0
+    )
+    assert hstorch.load(tmp_path / "b").model_id == corrected.model_id
+
+    page.locator("#ignore").get_by_text("Add a box").click()
+    assert train.main([*words_of(page, "#ignoring"), *COMMON]) == 0
+    assert (
+        "ignores [[256.0, 192.0, 384.0, 288.0]]"
+        in summary(Path(f"{checkpoint.parent}-ignoring"))["changes"][-1]["change"]
+    )
+
+
+def test_on_a_phone_a_photo_its_twin_and_a_choice_are_all_in_sight(out, visit):
+    page = visit(out / "report.html", width=390)
+    page.locator("#photos [data-open]").first.click()
+    page.locator("#shown .items button").last.click()
+    for box in rectangles(page, "#shown .stage, #shown .items .chosen"):
+        assert 0 <= box["top"] < box["bottom"] <= 800
+    page.keyboard.press("ArrowRight")
+    assert values(page, "#shown, #shown .facts", "each.scrollTop") == [0, 0]
+
+
+def test_a_held_arrow_key_changes_the_address_seldom_enough_for_safari(sampled, visit):
+    page = visit(sampled)
+    page.locator("#photos [data-open]").first.click()
+    calls = page.evaluate("""() => {
+      let calls = 0;
+      const replace = history.replaceState.bind(history);
+      history.replaceState = (...words) => (calls++, replace(...words));
+      for (let n = 0; n < 151; n++) document.querySelector("[data-step='1']").click();
+      return calls;
+    }""")
+    assert calls < 50 and page.inner_text("#shown-title") == LONG
+    expect(page).to_have_url(sampled.as_uri() + address(LONG))

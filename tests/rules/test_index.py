@@ -12,7 +12,6 @@ from sklearn.metrics.pairwise import cosine_similarity
 import hstorch
 from hstorch.errors import ImageError, SettingError
 from hstorch.images.demo import demo_categories
-from hstorch.rules.index import Index
 
 BLANK = np.zeros((120, 160, 3), np.uint8)
 
@@ -33,7 +32,7 @@ def searched(request, tmp_path_factory):
         image.save(folder / f"{number}.png")
     Image.fromarray(BLANK).save(folder / "blank.png")
     (folder / "broken.png").write_text("no image")
-    index = Index.build(model, folder, on_error=lambda name, _: errors.append(name), batch_size=3)
+    index = model.index(folder, on_error=lambda name, _: errors.append(name), batch_size=3)
     assert errors == ["broken.png"]
     return model, folder, index, model.parse(folder, on_error=lambda *_: None, batch_size=3)
 
@@ -87,12 +86,12 @@ def test_merged_kinds_are_one_and_dropped_ones_are_refused(searched):
     model, folder, _, parses = searched
     low, high = sorted({parse.objects[0].kind for parse in parses[:4]})[:2]
     paths = [folder / parse.path for parse in parses[:4]]
-    merged = Index.build(model.renamed({low: "toy", high: "toy"}), paths)
+    merged = model.renamed({low: "toy", high: "toy"}).index(paths)
     count = sum(each.kind in (low, high) for parse in parses[:4] for each in parse.objects)
     assert merged.having(kind=high) == merged.having(kind=low) == merged.having(kind="toy")
     assert [(each.object.kind, each.object.name) for each in merged.having(kind=high)] == [(low, "toy")] * count
     with pytest.raises(SettingError, match="was dropped"):
-        Index.build(model.without([high]), []).having(kind=high)
+        model.without([high]).index([]).having(kind=high)
 
 
 def test_bad_requests_are_refused(searched):
@@ -104,7 +103,7 @@ def test_bad_requests_are_refused(searched):
         "no rule True": lambda: index.having(rule=True),
         "no kind 'cow'": lambda: index.having(kind="cow"),
         "at least 1": lambda: index.similar(BLANK, k=0),
-        "no option keep_images": lambda: Index.build(model, [], keep_images=True),
+        "no option keep_images": lambda: model.index([], keep_images=True),
     }
     for cause, call in wrong.items():
         with pytest.raises(SettingError, match=cause):
@@ -113,4 +112,39 @@ def test_bad_requests_are_refused(searched):
         index.similar([BLANK, BLANK])
     with pytest.raises(ImageError, match=r"broken\.png"):
         index.similar(folder / "broken.png")
-    assert Index.build(model, []).similar(folder / "0.png") == []
+    assert model.index([]).similar(folder / "0.png") == []
+
+
+def test_an_index_is_saved_grows_and_belongs_to_its_model(searched, tmp_path):
+    model, folder, index, _ = searched
+    again = hstorch.load_index(index.save(tmp_path / "a.index"), model)
+    assert again.similar("1.png") == index.similar("1.png") and again.outliers(3) == index.outliers(3)
+    (tmp_path / "more").mkdir()
+    Image.open(folder / "0.png").save(tmp_path / "more" / "0.png")
+    Image.open(folder / "2.png").save(tmp_path / "more" / "1.png")
+    assert again.add(tmp_path / "more").paths == [*index.paths, str(tmp_path / "more" / "1.png")]
+    assert {each.path for each in again.similar("2.png", k=2)} == {"2.png", again.paths[-1]}
+    with pytest.raises(hstorch.FormatError, match="made by the model"):
+        hstorch.load_index(tmp_path / "a.index", model.renamed({0: "toy"}))
+    with pytest.raises(hstorch.HstorchError, match="would be lost"):
+        index.save(folder / "0.png")
+    with pytest.raises(hstorch.FormatError, match="no index"):
+        hstorch.load_index(folder / "0.png", model)
+
+
+def test_objects_are_sought_by_a_box_and_oddities_are_listed(searched):
+    model, folder, index, parses = searched
+    if not model.vector_dim:
+        with pytest.raises(SettingError, match="features=dinov2"):
+            index.similar(folder / "0.png", box=[0, 0, 9, 9])
+        return
+    tall, box = parses[0].objects[0], figures.box(TALL, 2, 2)
+    for query, options in [(tall, {}), ("0.png", {"box": box}), (folder / "0.png", {"box": box})]:
+        matches = index.similar(query, k=4, **options)
+        assert matches[0].object == tall and [each.object.kind == tall.kind for each in matches] == [1, 1, 1, 0]
+
+    photos = [photo([(n % 2, 2 + n, 3)], n) for n in range(10)]
+    mixed = model.index([*photos, photo([(figures.RARE, 5, 5)])])
+    labels = {str(n): "wide" if n % 2 or n == 4 else "tall" for n in range(10)}
+    assert mixed.outliers(1)[0].path == "10"
+    assert [(each.path, each.label, each.suggested) for each in mixed.mislabelled(labels)] == [("4", "wide", "tall")]

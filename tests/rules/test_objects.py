@@ -10,7 +10,7 @@ import hstorch
 from hstorch.images.demo import demo_categories
 
 
-def test_real_tokens_count_coins_and_find_nothing_in_noise(real_weights):
+def test_real_tokens_count_coins_and_find_nothing_in_noise(real_weights, monkeypatch):
     coins, random = data.coins(), np.random.default_rng(0)
     crops = [coins[top : top + 190, left : left + 240] for top, left in random.integers(0, (113, 144), (10, 2))]
     features = hstorch.FeatureSettings("dinov2", image_size=240, tokens=300, weights=real_weights)
@@ -22,6 +22,21 @@ def test_real_tokens_count_coins_and_find_nothing_in_noise(real_weights):
         assert each.mask.sum() / (x2 - x1) / (y2 - y1) == pytest.approx(np.pi / 4, abs=0.1)
     batch = torch.tensor(np.stack(crops[:2]))[:, None].expand(-1, 3, -1, -1) / 255
     torch.testing.assert_close(model.export(2, (190, 240)).module()(batch), model(batch))
+
+    encoder = model.encoder(objects=8, trainable_blocks=1)
+    found, before = encoder([coins[90:232, 10:185], np.zeros((50, 50), np.uint8)]), model.model_id
+    assert found.valid.sum(1).tolist() == [6, 0] and found.parts.shape == (2, 8, 12, encoder.part_dim)
+    torch.testing.assert_close(found.objects.norm(dim=2), found.valid.float())
+    torch.testing.assert_close(found.parts.norm(dim=3), (found.rules >= 0).float())
+    assert (found.boxes[0, :6] * torch.tensor([175, 142] * 2)).tolist() == [pytest.approx(e.box) for e in six.objects]
+    for precision in ("float32", "bfloat16"):
+        monkeypatch.setenv("HSTORCH_PRECISION", precision)
+        encoder.zero_grad()
+        encoder([coins[90:160, 10:80]]).objects[..., 0].sum().backward()
+        trained = {name for name, each in encoder.named_parameters() if each.grad is not None and each.grad.any()}
+        assert {name.split(".")[3] for name in trained} == {"11", "weight", "bias"}
+    torch.optim.SGD(encoder.parameters(), 1).step()
+    assert model.model_id == before
 
 
 def test_rules_over_points_give_objects_without_masks(rule_model):

@@ -303,6 +303,42 @@ def test_kinds_are_named_merged_and_dropped(model, tmp_path):
     assert set(parse.leaves.part) == {part.id for part in parse.parts if part.level == 1}
 
 
+def test_examples_name_join_split_and_reject(model, tmp_path):
+    three = [*PAIR, (RARE, 13, 1)]
+
+    def names(model, placed=CROWD):
+        return [each.name for each in matched(model.parse(photo(placed, 7))[0], placed)]
+
+    def taught(model, *labels):
+        boxes = [(name, box(*each)) for name, each in zip(labels, three, strict=True) if name]
+        return model.taught(figures.coco({"0": boxes}), [photo(three)])
+
+    wide, doll = names(model)[-1], hstorch.load(taught(model, "doll", None, None).save(tmp_path), "cpu")
+    assert names(doll) == ["doll"] * 3 + [wide] * 2 and sorted(doll.kinds.values()) == ["doll", wide, "one-off"]
+    assert doll.summary()["parent"] == model.model_id and doll.parse(photo(CROWD))[0].counts == {"doll": 3, wide: 2}
+    assert names(taught(doll, None, "car", None)) == ["doll"] * 3 + ["car"] * 2
+    assert names(taught(model, "toy", "toy", None)) == ["toy"] * 5
+    assert names(taught(learn(kinds=1, iterations=1), "doll", "car", None)) == ["doll"] * 3 + ["car"] * 2
+    assert len(model.parse(photo(three, 7))[0].objects) == 3
+    assert len(taught(model, None, None, "ignore").parse(photo(three, 7))[0].objects) == 2
+    for examples, cause in [({"9": [("a", (1, 1, 9, 9))]}, "not among"), ({"0": [("a", (900, 1, 990, 9))]}, "outside")]:
+        with pytest.raises(SettingError, match=cause):
+            model.taught(figures.coco(examples), [photo(three)])
+
+
+def test_a_kind_that_the_rules_miss_is_found_after_one_example(model):
+    def dotted(left, top, seed):
+        """A patch of the ground with one colour, which the tokens tell apart and the foreground doesn't."""
+        image, (x, y) = photo(PAIR, seed), (figures.PATCH * left, figures.PATCH * top)
+        image[y : y + 16, x : x + 16] = 90, 200, 0
+        return image, (x, y, x + 16, y + 16)
+
+    (shown, first), (new, second) = dotted(8, 2, 1), dotted(16, 3, 2)
+    [before], [after] = model.parse(new), model.taught(figures.coco({"0": [("dot", first)]}), [shown]).parse(new)
+    assert len(before.objects) == 2 and after.counts == before.counts | {"dot": 1}
+    assert next(each.box for each in after.objects if each.name == "dot") == pytest.approx(second, abs=5)
+
+
 @pytest.mark.parametrize(
     ("call", "cause"),
     [
@@ -381,6 +417,22 @@ def test_the_commands_learn_revise_and_infer(tmp_path, monkeypatch, capsys):
     assert json.loads((tmp_path / "c" / "summary.json").read_text())["kind_sizes"] == {"0": 4, "2": 0}
     page = (tmp_path / "c" / "report.html").read_text()
     assert "&lt;toy&gt;" in page and "<toy>" not in page and 'class="mask"' in page
+
+    results = hstorch.read_results("c")
+    assert [each.row() for each in results] == found and results[0].descriptors["embedding"].any()
+    now = hstorch.load("b").parse("new")
+    assert np.allclose(
+        *([each.vector for parse in some for each in parse.objects] for some in (results, now)), atol=1e-5
+    )
+    assert len((tmp_path / "c" / "objects.csv").read_text().splitlines()) == 5
+
+    assert infer.main(["checkpoint=a", "data.root=new", "export_coco=true", "out=e", *COMMON]) == 0
+    (export := tmp_path / "e" / "coco.json").write_text(export.read_text().replace("kind 0", "doll"))
+    assert train.main(["checkpoint=a", "data.root=new", f"examples={export}", "out=f", *COMMON]) == 0
+    assert (
+        sorted(each.name for parse in hstorch.load("f").parse("new") for each in parse.objects)
+        == ["doll"] * 4 + ["kind 1"] * 4
+    )
 
     capsys.readouterr()
     wrong = {"drop=[9]": "no kind 9", "data.root=new": "names.ID=NAME", "drop=[0] features=sift": "cannot be changed"}

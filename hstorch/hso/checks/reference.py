@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import Any, Self
 
 import torch
 import torch.nn.functional as F
@@ -24,6 +25,7 @@ WIDENINGS = (2, 8, 16)  # cells around a passing thing that may be given up too
 POOLING = 0.8  # cells over which squared differences are averaged
 PLAIN = 0.015  # the gradient, in ranges of colour to a pixel, below which an area has no texture
 WHITE = 200  # in a view, which leaves room above it for relighting
+LIKE = 0.25  # of its difference from the reference, by which the like of an accepted view may differ from that
 EDGE_SLACK = 0.35  # pixels by which an edge may always move
 
 
@@ -47,6 +49,19 @@ class ReferenceModel(ReferenceView):
         """(h, w) Where a change would be noticed, if an alarm takes `limit` times the least."""
         cells = self.least_change * limit <= NOTICED
         return cells.repeat_interleave(CELL, 0).repeat_interleave(CELL, 1) & self.inside
+
+    def with_views(self, pixels: Tensor, known: Tensor, sources: Tensor) -> Self:
+        """With more good ones (V, 3, h, w), as `aligned_views` gives them.
+
+        An area must be like `rank` views, so each is there as often.
+        """
+        views, slack = (pixels * WHITE).round().clamp(0, 255).byte(), self.variation
+        for own, shown in zip(pixels, known, strict=True):
+            novelty = F.max_pool2d(((own - self.reference) * shown).square().mean(0, keepdim=True), CELL).sqrt()
+            slack = slack.maximum(LIKE / ALARM * dilated(novelty, 1))
+        more = {"views": views, "known": known, "sources": sources}
+        grown: dict[str, Any] = {key: torch.cat([getattr(self, key), *[new] * self.rank]) for key, new in more.items()}
+        return replace(self, variation=slack, **grown)
 
     @cached_property
     def widening(self) -> int:

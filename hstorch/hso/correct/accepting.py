@@ -14,7 +14,7 @@ from hstorch.errors import LearningError
 from hstorch.hso import good_photos
 from hstorch.hso.checks.alignment import Placement, aligned_views
 from hstorch.hso.checks.looks import Dense
-from hstorch.hso.checks.reference import WHITE, ReferenceModel
+from hstorch.hso.checks.reference import ReferenceModel
 from hstorch.hso.good_photos import GoodPhotos
 from hstorch.hso.hierarchy.layout import Layout
 from hstorch.hso.localise.observation import Observation
@@ -100,16 +100,9 @@ def _layout(layout: Layout, seen: Sequence[Observation]) -> Layout:
 def _reference(
     reference: ReferenceModel, seen: Sequence[Observation], sources: Tensor, model: SceneModel
 ) -> ReferenceModel:
-    """An area must be like `rank` views, so each photo is there as often."""
     placed = [Placement.of(reference.owner_id, each, model.settings) for each in seen]
     views, known, _ = (torch.cat(each) for each in zip(*(aligned_views(reference, p) for p in placed), strict=True))
-    views = (views * WHITE).round().clamp(0, 255).byte()
-    return replace(
-        reference,
-        views=torch.cat([reference.views, *[views] * reference.rank]),
-        known=torch.cat([reference.known, *[known] * reference.rank]),
-        sources=torch.cat([reference.sources, *[sources] * reference.rank]),
-    )
+    return reference.with_views(views, known, sources)
 
 
 def _dense(dense: Dense, seen: Sequence[Observation], sources: Tensor) -> Dense:

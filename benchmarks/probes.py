@@ -39,7 +39,9 @@ def run(options, name, seed):
                     crops_of(source, size, [box], model.backbone, model.device)
                 )
                 plain = torch.cat([class_token[0], F.normalize(tokens[0, -1].mean(0), dim=0)])
-                rows.append([F.normalize(each, dim=0).cpu().numpy() for each in (ours, ours.chunk(2)[1], plain)])
+                rows.append(
+                    [F.normalize(each, dim=0).cpu().numpy() for each in (ours, ours[encoder.part_dim :], plain)]
+                )
                 labels.append(truth[path].get("label", label))
     columns = dict(zip(("encoder", "vector", "class and mean token"), zip(*rows, strict=True), strict=True))
     return {

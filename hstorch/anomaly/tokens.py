@@ -57,7 +57,10 @@ class Memory:
         bank = Bank.cat([self.bank, views])
         each = zip(views.split(1), held_out.split(1), strict=True)
         own = TokenMatches.cat([bank.match(view.patches, view.frames, unused) for view, unused in each])
-        grown = replace(self, bank=bank, usual=torch.cat([self.usual, distances(own, self.rank)]))
+        # What is new in them matches nothing yet, and must not pass for a place that always varies.
+        usual, most = distances(own, self.rank), self.usual.masked_fill(self.usual >= FAR, -1).amax(0)
+        usual = usual.where((usual >= FAR) | (most < 0), usual.minimum(most))
+        grown = replace(self, bank=bank, usual=torch.cat([self.usual, usual]))
         plain = replace(grown, leeway=torch.ones_like(grown.usual[:, :, 0]), gain=torch.ones_like(self.gain))
         leeway = plain.scores_of(own, views.patches.cells) / self.quartile
         return replace(grown, leeway=torch.cat([self.leeway, leeway.clamp(max=MOST_LEEWAY)]))

@@ -10,13 +10,13 @@ from typing import Any, Self
 from hstorch.cli.config import Run
 from hstorch.cli.options import InferOptions
 from hstorch.errors import HstorchError, SettingError
-from hstorch.evaluation.labels import Labels, read_labels
 from hstorch.exports.coco import Coco
 from hstorch.exports.dataset import splits
 from hstorch.exports.drawn import Drawn
 from hstorch.exports.export import Export
 from hstorch.exports.yolo import Yolo
 from hstorch.images.collection import Collection
+from hstorch.images.labels import Labels, read_labels
 from hstorch.storage.files import DAGS, MAPS, MODEL, TABLE, name_for
 from hstorch.storage.manifest import check_out, own_files, usual_files
 

@@ -4,10 +4,10 @@ from collections.abc import Iterable
 from typing import Any
 
 from hstorch.errors import SettingError
-from hstorch.evaluation.labels import LabelSource, read_labels
 from hstorch.evaluation.rules import rule_figures
 from hstorch.evaluation.scenes import Verdict, scene_figures
 from hstorch.hso.results import Finding
+from hstorch.images.labels import LabelSource, read_labels
 from hstorch.rules.results import Parse
 
 

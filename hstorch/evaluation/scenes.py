@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from hstorch.evaluation.intervals import auroc_interval, share_interval
-from hstorch.evaluation.labels import is_good
 from hstorch.hso.results import Finding
+from hstorch.images.labels import is_good
 
 MOST_THRESHOLDS = 24
 

@@ -29,8 +29,8 @@ from hstorch.hso.discovery.finder import PHOTOS_AT_ONCE, Discovery
 from hstorch.hso.discovery.things import components_as_objects
 from hstorch.hso.hierarchy.layout import Layout, fit_layout
 from hstorch.hso.hierarchy.tree import offset_entropy, split
-from hstorch.hso.ignored import Ignored
 from hstorch.hso.inspector import Inspector, calibration_scores, joined_scores
+from hstorch.hso.localise.ignored import Ignored
 from hstorch.hso.localise.observation import Looks, Observation, frames_of
 from hstorch.hso.localise.scene import Scene
 from hstorch.hso.localise.support import Support

@@ -18,9 +18,9 @@ from hstorch.anomaly.calibration import Calibration, Scores
 from hstorch.anomaly.check import MAP_SIDE, map_points
 from hstorch.hso.explain.findings import Judge
 from hstorch.hso.good_photos import GoodPhotos
+from hstorch.hso.learnt import LearntScene
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.marks import Mark, clear, erased, faint, marked, tinted
-from hstorch.hso.model import SceneModel
 from hstorch.ops.flat import rebuilt
 from hstorch.pipeline import Job
 from hstorch.runtime.arrays import to_numpy
@@ -49,7 +49,7 @@ def trial_photos(calibration: Calibration, scores: Scores, good: Tensor) -> list
     return order[max(0, (int(good.sum()) - PHOTOS) // 2) :][:PHOTOS].tolist()
 
 
-def self_test(model: SceneModel, job: Job) -> dict[str, Any]:
+def self_test(model: LearntScene, job: Job) -> dict[str, Any]:
     """What is caught on the photos that the model keeps for this, ready for JSON."""
     photos = list(map(model.extractor.again, rebuilt(GoodPhotos, model.tensors, "trial").photos()))
     random, held_out = np.random.default_rng(model.record["seed"]), model.tensors["trial_held_out"]

@@ -22,9 +22,9 @@ from hstorch.hso.batch import EVERYWHERE, Keypoints
 from hstorch.hso.boxes import read_boxes
 from hstorch.hso.discovery.finder import Discovery, find_objects
 from hstorch.hso.discovery.pairs import Links, choose_pairs, link_pairs
-from hstorch.hso.ignored import Ignored, checked_boxes
 from hstorch.hso.inspector import stored_scores
 from hstorch.hso.learner import VARIANT, Fit, SceneLearner
+from hstorch.hso.localise.ignored import Ignored, checked_boxes
 from hstorch.hso.messages import listed
 from hstorch.hso.model import SceneModel
 from hstorch.hso.naming import as_shares, reference_photo, renamed

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from hstorch.evaluation.labels import is_good
+from hstorch.images.labels import is_good
 
 Entry = tuple[int, Any]  # a record after its number in the stream, which settles ties
 

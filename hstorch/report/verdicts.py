@@ -5,8 +5,8 @@ from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
-from hstorch.evaluation.labels import is_good
 from hstorch.hso.results import Finding
+from hstorch.images.labels import is_good
 
 Score = tuple[str, float, bool]  # a photo's path, its anomaly score, and whether no threshold makes it ok
 

@@ -10,20 +10,22 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Protocol, Self
 
 import numpy as np
 import torch
 from numpy.typing import NDArray
+from torch import Tensor
 from torchvision.ops import box_iou
 
 from hstorch.errors import FormatError, HstorchError, ImageError, SettingError
-from hstorch.evaluation.labels import LabelSource, read_labels
 from hstorch.images.collection import Collection, Images, as_batch, in_full_batches
+from hstorch.images.labels import LabelSource, read_labels
 from hstorch.images.masks import Box
 from hstorch.pipeline import Job
-from hstorch.rules.model import NO_VECTORS, RuleModel
-from hstorch.rules.results import Object, Parse, Part
+from hstorch.rules.grammar import Grammar
+from hstorch.rules.kinds import Kinds
+from hstorch.rules.results import NO_VECTORS, Object, Parse, Part
 from hstorch.runtime.arrays import CPU, to_numpy
 from hstorch.settings.hso import is_box
 from hstorch.storage.files import write_whole
@@ -32,6 +34,22 @@ NEIGHBOURS = 5
 VERSION = 1  # of the file
 
 Vectors = NDArray[np.float32]
+
+
+class Parser(Protocol):
+    """What an index needs of a RuleModel."""
+
+    naming: Kinds
+
+    @property
+    def grammar(self) -> Grammar: ...
+    @property
+    def model_id(self) -> str: ...
+    @property
+    def vector_dim(self) -> int: ...
+    def forward(self, images: Images, **job: Any) -> Tensor: ...
+    def stream(self, images: Images, **options: Any) -> Iterator[Parse]: ...
+    def vectors_in(self, image: Images, boxes: Sequence[Sequence[float]], **job: Any) -> Tensor: ...
 
 
 @dataclass(frozen=True)
@@ -65,7 +83,7 @@ class Doubt:
 class Index:
     """Made by `model.index(images)` or `hstorch.load_index`. It keeps no pixels, and its masks stay encoded."""
 
-    def __init__(self, model: RuleModel, entries: list[Parse], embeddings: Vectors, cache: Any = None) -> None:
+    def __init__(self, model: Parser, entries: list[Parse], embeddings: Vectors, cache: Any = None) -> None:
         """`embeddings` (photos, D) have unit length, or are 0 for a photo without features."""
         self._model, self._entries, self._directions, self._cache = model, entries, embeddings, cache
         self._vectors: Vectors | None = None  # of all objects
@@ -219,7 +237,7 @@ class Index:
         raise SettingError(f"the index has no object at {list(box)} in {image!r}; give the file to search by that box")
 
 
-def load_index(path: str | os.PathLike[str], model: RuleModel) -> Index:
+def load_index(path: str | os.PathLike[str], model: Parser) -> Index:
     """One that `model` made."""
     facts, rows, embeddings, vectors = _read(Path(path).expanduser(), ["facts", "rows", "embeddings", "vectors"])
     if facts["version"] > VERSION:

@@ -5,7 +5,7 @@ import itertools
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass, replace
 from functools import partial
-from typing import TYPE_CHECKING, Any, Self
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -20,16 +20,12 @@ from hstorch.pipeline import Job
 from hstorch.rules.clusters import assign_clusters
 from hstorch.rules.export import exported
 from hstorch.rules.grammar import Grammar
+from hstorch.rules.index import Index
 from hstorch.rules.kinds import Kinds
-from hstorch.rules.results import Parse
+from hstorch.rules.regions.encoder import ObjectEncoder
+from hstorch.rules.results import NO_VECTORS, Parse
 from hstorch.runtime.arrays import to_numpy
 from hstorch.settings.rules import DESCRIPTORS, RuleSettings, SolverSettings
-
-if TYPE_CHECKING:
-    from hstorch.rules.index import Index
-    from hstorch.rules.regions.encoder import ObjectEncoder
-
-NO_VECTORS = "rules over points have no vectors of objects; learn with features=dinov2"
 
 
 @dataclass(frozen=True)
@@ -163,13 +159,11 @@ class RuleModel(LearntModel):
             options.process("parsing", sources_of(images), self.extractor, self.device, work)
         )
 
-    def index(self, images: Images, **job: Any) -> "Index":
+    def index(self, images: Images, **job: Any) -> Index:
         """Parses the images once, to find similar photos and the occurrences of a rule or a kind among them."""
-        from hstorch.rules.index import Index
-
         return Index(self, [], np.zeros((0, self.embedding_dim), np.float32)).add(images, **job)
 
-    def encoder(self, objects: int = 16, trainable_blocks: int = 0) -> "ObjectEncoder":
+    def encoder(self, objects: int = 16, trainable_blocks: int = 0) -> ObjectEncoder:
         """A module that gives so many `objects` of each photo, and their parts, as tensors.
 
         The last `trainable_blocks` of its own copy of the network take gradients.

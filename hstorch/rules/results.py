@@ -12,6 +12,8 @@ from hstorch.images.masks import Box, Rle, decode
 from hstorch.steiner.dag import Dag
 from hstorch.storage.results import fields_of
 
+NO_VECTORS = "rules over points have no vectors of objects; learn with features=dinov2"
+
 
 @dataclass(frozen=True)
 class Part:

@@ -88,6 +88,7 @@ def _from_version_2(kind: str, settings: Facts, tensors: Tensors) -> None:
             centres.clone(),
             centres.new_zeros(centres.shape[1]),
         )
+        tensors["stars_identity_colour"] = centres.new_zeros(0)
         tensors["stars_identity_matrix"] = torch.eye(centres.shape[1], device=centres.device)
         tensors["gate_one_view"] = torch.zeros_like(tensors["gate_varied"])
     if kind != "hso":

@@ -1,7 +1,7 @@
 import pytest
 
 from hstorch.errors import SettingError
-from hstorch.evaluation.labels import is_good, read_labels
+from hstorch.images.labels import is_good, read_labels
 
 PATHS = ["0.jpg", "1.jpg", "a/café, 2.png", "clip.mp4#0", "clip.mp4#5"]
 RIGHT = dict(zip(PATHS, ["good", "dent", "dent", "good", "good"], strict=True))

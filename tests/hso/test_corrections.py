@@ -40,7 +40,7 @@ def test_the_like_of_an_accepted_photo_passes_and_nothing_else(named_model, rand
     photos = [tray(random), stamped(random), marked(tray(random), FUSE), tray(random, "washer")]
     assert passing(named_model, photos) == [True, False, False, False]
     assert passing(model, photos) == [True, True, False, False] and model.calibration == named_model.calibration
-    assert model.summary()["changes"] == [{"parent": named_model.model_id, "change": "accepted 0 (2)"}]
+    assert model.summary()["changes"] == [{"parent": named_model.model_id, "change": "accepted 0"}]
     assert model.inspect(photos[1])[0].nearest in model.good_photos and "parent" not in named_model.summary()
 
 

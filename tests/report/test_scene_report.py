@@ -408,5 +408,5 @@ def test_a_held_arrow_key_changes_the_address_seldom_enough_for_safari(sampled, 
       for (let n = 0; n < 151; n++) document.querySelector("[data-step='1']").click();
       return calls;
     }""")
-    assert calls < 50 and page.inner_text("#shown-title") == LONG
+    assert calls < 90 and page.inner_text("#shown-title") == LONG
     expect(page).to_have_url(sampled.as_uri() + address(LONG))

@@ -304,26 +304,24 @@ def test_kinds_are_named_merged_and_dropped(model, tmp_path):
 
 
 def test_examples_name_join_split_and_reject(model, tmp_path):
-    three = [*PAIR, (RARE, 13, 1)]
-
     def names(model, placed=CROWD):
         return [each.name for each in matched(model.parse(photo(placed, 7))[0], placed)]
 
     def taught(model, *labels):
-        boxes = [(name, box(*each)) for name, each in zip(labels, three, strict=True) if name]
-        return model.taught(figures.coco({"0": boxes}), [photo(three)])
+        boxes = [(name, box(*each)) for name, each in zip(labels, PAIR, strict=True) if name]
+        return model.taught(figures.coco({"0": boxes}), [photo(PAIR)])
 
-    wide, doll = names(model)[-1], hstorch.load(taught(model, "doll", None, None).save(tmp_path), "cpu")
+    wide, doll = names(model)[-1], hstorch.load(taught(model, "doll", None).save(tmp_path), "cpu")
     assert names(doll) == ["doll"] * 3 + [wide] * 2 and sorted(doll.kinds.values()) == ["doll", wide, "one-off"]
     assert doll.summary()["parent"] == model.model_id and doll.parse(photo(CROWD))[0].counts == {"doll": 3, wide: 2}
-    assert names(taught(doll, None, "car", None)) == ["doll"] * 3 + ["car"] * 2
-    assert names(taught(model, "toy", "toy", None)) == ["toy"] * 5
-    assert names(taught(learn(kinds=1, iterations=1), "doll", "car", None)) == ["doll"] * 3 + ["car"] * 2
-    assert len(model.parse(photo(three, 7))[0].objects) == 3
-    assert len(taught(model, None, None, "ignore").parse(photo(three, 7))[0].objects) == 2
+    assert names(taught(doll, None, "car")) == ["doll"] * 3 + ["car"] * 2
+    assert names(taught(model, "toy", "toy")) == ["toy"] * 5
+    mixed = learn(kinds=1, iterations=1)
+    assert names(taught(mixed, "doll", "car")) == ["doll"] * 3 + ["car"] * 2
+    assert len(matched(taught(mixed, None, "ignore").parse(photo(CROWD, 7))[0], CROWD[:3])) == 3
     for examples, cause in [({"9": [("a", (1, 1, 9, 9))]}, "not among"), ({"0": [("a", (900, 1, 990, 9))]}, "outside")]:
         with pytest.raises(SettingError, match=cause):
-            model.taught(figures.coco(examples), [photo(three)])
+            model.taught(figures.coco(examples), [photo(PAIR)])
 
 
 def test_a_kind_that_the_rules_miss_is_found_after_one_example(model):
@@ -419,7 +417,9 @@ def test_the_commands_learn_revise_and_infer(tmp_path, monkeypatch, capsys):
     assert "&lt;toy&gt;" in page and "<toy>" not in page and 'class="mask"' in page
 
     results = hstorch.read_results("c")
-    assert [each.row() for each in results] == found and results[0].descriptors["embedding"].any()
+    assert (
+        json.loads(json.dumps([each.row() for each in results])) == found and results[0].descriptors["embedding"].any()
+    )
     now = hstorch.load("b").parse("new")
     assert np.allclose(
         *([each.vector for parse in some for each in parse.objects] for some in (results, now)), atol=1e-5

@@ -25,7 +25,8 @@ WIDENINGS = (2, 8, 16)  # cells around a passing thing that may be given up too
 POOLING = 0.8  # cells over which squared differences are averaged
 PLAIN = 0.015  # the gradient, in ranges of colour to a pixel, below which an area has no texture
 WHITE = 200  # in a view, which leaves room above it for relighting
-LIKE = 0.25  # of its difference from the reference, by which the like of an accepted view may differ from that
+LIKE = 1 / 3  # of its difference from the reference, by which the like of an accepted view may differ from that
+LIKE = 1 / 3  # of its difference from the reference, by which the like of an accepted view may differ from that
 EDGE_SLACK = 0.35  # pixels by which an edge may always move
 
 
@@ -57,6 +58,7 @@ class ReferenceModel(ReferenceView):
         """
         views, slack = (pixels * WHITE).round().clamp(0, 255).byte(), self.variation
         for own, shown in zip(pixels, known, strict=True):
+            novelty = F.max_pool2d(((own - self.reference) * shown).square().mean(0, keepdim=True), CELL).sqrt()
             novelty = F.max_pool2d(((own - self.reference) * shown).square().mean(0, keepdim=True), CELL).sqrt()
             slack = slack.maximum(LIKE / ALARM * dilated(novelty, 1))
         more = {"views": views, "known": known, "sources": sources}

@@ -17,9 +17,9 @@ from hstorch.hso.checks.looks import Dense
 from hstorch.hso.checks.reference import ReferenceModel
 from hstorch.hso.good_photos import GoodPhotos
 from hstorch.hso.hierarchy.layout import Layout
+from hstorch.hso.learnt import LearntScene
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.localise.support import Support
-from hstorch.hso.model import SceneModel
 from hstorch.images.decoding import Photo
 from hstorch.ops.flat import flattened, rebuilt
 from hstorch.pipeline import Job
@@ -29,7 +29,7 @@ MOST = 200  # photos that a scene accepts in all, since each slows every inspect
 Named = Sequence[tuple[str, Photo]]
 
 
-def accepted(model: SceneModel, photos: Named, job: Job) -> SceneModel:
+def accepted(model: LearntScene, photos: Named, job: Job) -> LearntScene:
     before = model.record.get("accepted", [])
     check_room(model, len(photos))
     names = list(unique([name for name, _ in photos], [*model.record.get("good_photos", ()), *before]))
@@ -57,12 +57,12 @@ def accepted(model: SceneModel, photos: Named, job: Job) -> SceneModel:
     return lit.changed(tensors=inspector.tensors(), record={"accepted": [*before, *names]})
 
 
-def check_room(model: SceneModel, count: int) -> None:
+def check_room(model: LearntScene, count: int) -> None:
     if count + len(model.record.get("accepted", ())) > MOST:
         raise LearningError(f"a scene accepts up to {MOST} photos in all; with more, learn it again")
 
 
-def sources_of_next(model: SceneModel, count: int) -> Tensor:
+def sources_of_next(model: LearntScene, count: int) -> Tensor:
     """(count,) The numbers that the next accepted photos get, after those of the training photos."""
     return len(model.scene.layout.places) + torch.arange(count, device=model.device)
 
@@ -76,7 +76,7 @@ def unique(names: Sequence[str], taken: Sequence[str]) -> Iterator[str]:
         yield free
 
 
-def _with_good_photos(model: SceneModel, names: list[str], photos: Sequence[Photo]) -> SceneModel:
+def _with_good_photos(model: LearntScene, names: list[str], photos: Sequence[Photo]) -> LearntScene:
     if not model.good_photos:  # format 1, which knows nothing of the light
         return model
     small = GoodPhotos.of([photo.resized(good_photos.SIDE) for photo in photos], model.device)
@@ -98,7 +98,7 @@ def _layout(layout: Layout, seen: Sequence[Observation]) -> Layout:
 
 
 def _reference(
-    reference: ReferenceModel, seen: Sequence[Observation], sources: Tensor, model: SceneModel
+    reference: ReferenceModel, seen: Sequence[Observation], sources: Tensor, model: LearntScene
 ) -> ReferenceModel:
     placed = [Placement.of(reference.owner_id, each, model.settings) for each in seen]
     views, known, _ = (torch.cat(each) for each in zip(*(aligned_views(reference, p) for p in placed), strict=True))

@@ -10,9 +10,9 @@ from hstorch.hso.correct.accepting import accepted, check_room
 from hstorch.hso.correct.reading import read_photos
 from hstorch.hso.correct.recalibrating import recalibrated
 from hstorch.hso.correct.teaching import read_faults, taught
-from hstorch.hso.ignored import Ignored, checked_boxes
+from hstorch.hso.learnt import LearntScene
+from hstorch.hso.localise.ignored import Ignored, checked_boxes
 from hstorch.hso.messages import listed
-from hstorch.hso.model import SceneModel
 from hstorch.hso.naming import as_shares, reference_photo, renamed
 from hstorch.hso.results import Finding
 from hstorch.hso.selftest import passes_gross_faults, self_test
@@ -39,7 +39,7 @@ class Changes:
     reject: Any = None
 
 
-def corrected(parent: SceneModel, changes: Changes, job: Job) -> SceneModel:
+def corrected(parent: LearntScene, changes: Changes, job: Job) -> LearntScene:
     names, told = parent.names, list[str]()
     for each in changes.names:
         names = renamed(names, each, parent.structure)
@@ -78,7 +78,7 @@ def corrected(parent: SceneModel, changes: Changes, job: Job) -> SceneModel:
     return model
 
 
-def _ignoring(model: SceneModel, boxes: list[list[float]], reference: str | None, job: Job) -> tuple[SceneModel, str]:
+def _ignoring(model: LearntScene, boxes: list[list[float]], reference: str | None, job: Job) -> tuple[LearntScene, str]:
     if not (names := list(model.good_photos)):
         raise SettingError("this model keeps no photo to place the areas on; learn it again, with ignore")
     name = names[reference_photo(reference or model.settings.reference, names)]
@@ -88,10 +88,10 @@ def _ignoring(model: SceneModel, boxes: list[list[float]], reference: str | None
     return model.changed(tensors=flattened(Ignored.cat([*filter(None, [scene.ignored]), new]), "ignored")), name
 
 
-def _test(parent: SceneModel, model: SceneModel, good: Sequence[tuple[str, Photo]], job: Job) -> None:
+def _test(parent: LearntScene, model: LearntScene, good: Sequence[tuple[str, Photo]], job: Job) -> None:
     """Raises if a known fault now passes. Otherwise the model gets its notes, and a new self-test."""
 
-    def inspected(by: SceneModel, photos: Mapping[str, Photo] | Sequence[tuple[str, Photo]]) -> list[Finding]:
+    def inspected(by: LearntScene, photos: Mapping[str, Photo] | Sequence[tuple[str, Photo]]) -> list[Finding]:
         def batch(some: Sequence[tuple[str, Photo]]) -> list[Finding]:
             return by.findings([name for name, _ in some], [photo for _, photo in some], by.judge(), "hso", job)
 

@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator
 
-from hstorch.hso.model import SceneModel
+from hstorch.hso.learnt import LearntScene
 from hstorch.images.collection import Collection, Source
 from hstorch.images.decoding import Photo, on_host
 from hstorch.images.names import without_folders
 from hstorch.pipeline import Job
 
 
-def read_photos(model: SceneModel, images: Collection, job: Job) -> Iterator[tuple[int, str, Photo]]:
+def read_photos(model: LearntScene, images: Collection, job: Job) -> Iterator[tuple[int, str, Photo]]:
     """The number of each that can be read, a name that the model may keep, and the photo."""
     names = without_folders(images.names)
 

@@ -13,15 +13,17 @@ from hstorch.errors import LearningError
 from hstorch.hso.correct.accepting import accepted, check_room, sources_of_next
 from hstorch.hso.correct.reading import read_photos
 from hstorch.hso.inspector import calibration_scores, joined_scores, stored_scores
+from hstorch.hso.learnt import LearntScene
 from hstorch.hso.messages import listed
-from hstorch.hso.model import SceneModel
 from hstorch.images.collection import Collection, Source
 from hstorch.images.decoding import Photo
 from hstorch.images.names import without_folders
 from hstorch.pipeline import Job
 
 
-def recalibrated(model: SceneModel, images: Collection | None, rate: float | None, keep: bool, job: Job) -> SceneModel:
+def recalibrated(
+    model: LearntScene, images: Collection | None, rate: float | None, keep: bool, job: Job
+) -> LearntScene:
     """The new photos' scores join those that the model has, if it is to `keep` them."""
     settings = model.settings if rate is None else replace(model.settings, false_alarm_rate=rate)
     scores, runs, notes = [model.scores] * keep, model.calibration.runs * keep, []
@@ -66,7 +68,7 @@ def recalibrated(model: SceneModel, images: Collection | None, rate: float | Non
     return model.changed(settings=settings, calibration=calibration, tensors=stored_scores(joined), record=record)
 
 
-def _alarms(model: SceneModel, scores: dict[str, Tensor], checks: Container[str]) -> Tensor:
+def _alarms(model: LearntScene, scores: dict[str, Tensor], checks: Container[str]) -> Tensor:
     """(B,) Of some checks, by the limits alone. A photo without the objects counts for any."""
     scaled = model.calibration.scaled(scores)
     over = [each > 1 for name, each in scaled.items() if name in checks]

@@ -15,18 +15,18 @@ from torch import Tensor
 from hstorch.anomaly.calibration import COMBINED
 from hstorch.anomaly.tokens import TOKEN_CHECKS
 from hstorch.errors import ImageError, LearningError, SettingError
-from hstorch.evaluation.labels import is_good
 from hstorch.hso.checks.changes import Changed
 from hstorch.hso.checks.taught import Exemplars, Taught, strangest
 from hstorch.hso.correct.accepting import unique
 from hstorch.hso.correct.reading import read_photos
 from hstorch.hso.good_photos import GoodPhotos
 from hstorch.hso.inspector import stored_scores
-from hstorch.hso.model import SceneModel
+from hstorch.hso.learnt import LearntScene
 from hstorch.hso.tuning import LOOKS, Fault
 from hstorch.images.annotations import by_photo, drawings_under
 from hstorch.images.collection import Collection
 from hstorch.images.decoding import Photo
+from hstorch.images.labels import is_good
 from hstorch.ops.flat import flattened, rebuilt
 from hstorch.pipeline import Job
 
@@ -42,7 +42,7 @@ class Shown:
     boxes: list[Any]  # in shares of its longer side
 
 
-def read_faults(model: SceneModel, faults: Any, job: Job) -> list[Shown]:
+def read_faults(model: LearntScene, faults: Any, job: Job) -> list[Shown]:
     """From images by their label, or from a folder whose subfolders are the labels."""
     groups = dict(faults) if isinstance(faults, Mapping) else {None: faults}
     if wrong := [label for label in groups if not (isinstance(label, str) and label.strip())] * isinstance(
@@ -69,7 +69,7 @@ def read_faults(model: SceneModel, faults: Any, job: Job) -> list[Shown]:
     return found
 
 
-def taught(model: SceneModel, shown: Sequence[Shown], job: Job) -> SceneModel:
+def taught(model: LearntScene, shown: Sequence[Shown], job: Job) -> LearntScene:
     faults, exemplars, scores = list(model.tuning.faults), list(filter(None, [model.inspector.exemplars])), []
     calibration, looks = (
         model.tuning.applied(model.calibration),

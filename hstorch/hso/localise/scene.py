@@ -10,8 +10,8 @@ from torch import Tensor
 from hstorch.anomaly.patches import Patches
 from hstorch.hso.hierarchy.layout import Layout
 from hstorch.hso.hierarchy.structure import Structure
-from hstorch.hso.ignored import Ignored
 from hstorch.hso.localise.appearance import AppearanceModels
+from hstorch.hso.localise.ignored import Ignored
 from hstorch.instances.components import Components
 from hstorch.instances.detections import Detections
 from hstorch.instances.things import Things

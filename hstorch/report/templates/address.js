@@ -1,8 +1,8 @@
 // The part of the address after #. Safari throws after 100 changes in 30 s, so a long run of them is written late.
-const BURST = 30;
-const PACE = 600; // ms to each change after a burst
+const [SPAN, BURST] = [30_000, 80];
+const PACE = 2000; // ms to each change after a burst
+let changes = []; // their times, within the span
 let pending = null;
-let paidUntil = 0;
 let timer = null;
 
 const address = () => pending ?? location.hash;
@@ -16,11 +16,11 @@ function replaceAddress(hash) {
   pending = hash;
   if (timer !== null) return;
   const write = () => {
-    paidUntil = Math.max(paidUntil, performance.now()) + PACE;
+    changes.push(performance.now());
     history.replaceState(history.state, "", pending);
     forgetPending();
   };
-  const wait = paidUntil - performance.now() - BURST * PACE;
-  if (wait > 0) timer = setTimeout(write, wait);
+  changes = changes.filter((time) => time > performance.now() - SPAN);
+  if (changes.length >= BURST) timer = setTimeout(write, PACE);
   else write();
 }

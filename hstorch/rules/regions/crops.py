@@ -14,7 +14,7 @@ from hstorch.runtime.arrays import sent
 
 SIDE = 16  # tokens of a crop, along both sides
 LARGEST = 4096  # pixels along the side of a photo that crops are cut from
-CLASS_WEIGHT = 1.4  # class tokens vary less than vectors, which are centred
+CLASS_WEIGHT = 1.1  # class tokens vary less than vectors, which are centred
 
 
 def crops_of(
@@ -35,7 +35,7 @@ def crops_of(
 
 
 def described(crops: Tensor, vectors: Tensor, backbone: Backbone) -> tuple[Tensor, Tensor]:
-    """Descriptors (N, 2 D) of unit length and tokens (N, D, SIDE, SIDE), for crops with their vectors (N, D)."""
+    """Descriptors (N, D + V) of unit length and tokens (N, D, SIDE, SIDE), for crops with their vectors (N, V)."""
     passes = [backbone.encode(some) for some in crops.split(8 if crops.is_cpu else 256)]
     tokens, class_token = torch.cat([each[0][:, -1] for each in passes]), torch.cat([each[1] for each in passes])
     return F.normalize(torch.cat([CLASS_WEIGHT * class_token, vectors], 1)), tokens.mT.unflatten(2, (SIDE, SIDE))

@@ -1,7 +1,7 @@
 """Each photo's objects and their parts as tensors of fixed shapes, for another network to attend to."""
 
 import copy
-from typing import NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 import torch
@@ -10,19 +10,34 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from hstorch.errors import SettingError
+from hstorch.features.backbone import Backbone
 from hstorch.images.collection import Collection, Images, as_batch
 from hstorch.rules.regions.crops import SIDE, crops_of, described
-from hstorch.rules.regions.model import RegionModel
+from hstorch.rules.regions.rules import RegionRules
 from hstorch.rules.results import Object, Parse
 from hstorch.runtime.arrays import to_torch
 from hstorch.runtime.frozen import FrozenModule
 
 
+class Parser(Protocol):
+    """What an encoder needs of a RegionModel."""
+
+    @property
+    def backbone(self) -> Backbone: ...
+    @property
+    def device(self) -> torch.device: ...
+    @property
+    def rules(self) -> RegionRules: ...
+    @property
+    def vector_dim(self) -> int: ...
+    def parse(self, images: Images, **options: Any) -> list[Parse]: ...
+
+
 class ObjectFeatures(NamedTuple):
     """For B photos, their K surest objects, and S parts of each. What is not there has 0, or -1 for an id."""
 
-    objects: Tensor  # (B, K, 2 D) of unit length
-    parts: Tensor  # (B, K, S, D) likewise. A place in S means the same part in all objects of a kind
+    objects: Tensor  # (B, K, object_dim) of unit length
+    parts: Tensor  # (B, K, S, part_dim) likewise. A place in S means the same part in all objects of a kind
     boxes: Tensor  # (B, K, 4) x1, y1, x2, y2 in shares of the photo's width and height
     scores: Tensor  # (B, K)
     kinds: Tensor  # (B, K)
@@ -37,7 +52,7 @@ class ObjectFeatures(NamedTuple):
 class ObjectEncoder(FrozenModule):
     """Made by `model.encoder()`. The model finds the objects, and never changes; a network then reads their crops."""
 
-    def __init__(self, model: RegionModel, objects: int, trainable_blocks: int) -> None:
+    def __init__(self, model: Parser, objects: int, trainable_blocks: int) -> None:
         super().__init__()
         depth = model.backbone.blocks[-1] + 1
         if type(objects) is not int or objects < 1:
@@ -50,7 +65,7 @@ class ObjectEncoder(FrozenModule):
         for module in [*network.blocks[depth - trainable_blocks : depth], network.norm] * (trainable_blocks > 0):
             module.requires_grad_()
         self.part_dim: int = network.embed_dim
-        self.object_dim = 2 * self.part_dim
+        self.object_dim = self.part_dim + model.vector_dim
         self.to(model.device)
 
     def forward(self, images: Images) -> ObjectFeatures:

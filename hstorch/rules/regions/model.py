@@ -4,14 +4,13 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from typing import TYPE_CHECKING, Any, cast
+from typing import Any
 
 import numpy as np
 import torch
 from torch import Tensor
 
 from hstorch.errors import SettingError
-from hstorch.features.backbone import Backbone
 from hstorch.features.base import Extractor, Features, TokenGrid
 from hstorch.images.bars import picture_boxes
 from hstorch.images.collection import Collection, Images, Source
@@ -23,22 +22,21 @@ from hstorch.rules.kinds import Kinds, without_kinds
 from hstorch.rules.model import Request, RuleModel
 from hstorch.rules.regions.crops import crops_of, described
 from hstorch.rules.regions.embedding import photo_vectors
+from hstorch.rules.regions.encoder import ObjectEncoder
 from hstorch.rules.regions.grid import FINE, Grid, has_content
 from hstorch.rules.regions.grids import PITCH, Grids, canvas_of
 from hstorch.rules.regions.naming import IGNORED
-from hstorch.rules.regions.parser import Parser, Shot
+from hstorch.rules.regions.parser import Parser, Reading, Shot
 from hstorch.rules.regions.reading import Reader
 from hstorch.rules.regions.rules import RegionRules
+from hstorch.rules.regions.teaching import Learner, in_boxes, taught
 from hstorch.rules.results import Parse
 from hstorch.runtime.arrays import fetched, rows_of, to_numpys, to_torch
 from hstorch.settings.hso import is_box
 from hstorch.settings.rules import RuleSettings, SolverSettings
 
-if TYPE_CHECKING:
-    from hstorch.rules.regions.encoder import ObjectEncoder
 
-
-class RegionModel(RuleModel):
+class RegionModel(Learner):
     """Its buffers are the flat form of RegionRules."""
 
     def __init__(
@@ -52,10 +50,6 @@ class RegionModel(RuleModel):
     ) -> None:
         kinds = kinds or Kinds.numbered(rebuilt(RegionRules, tensors).stars.one_off, one_off=True)
         super().__init__(extractor, settings, solver, kinds, tensors, record)
-
-    @property
-    def rules(self) -> RegionRules:
-        return self.derived("rules", lambda: rebuilt(RegionRules, self.tensors))
 
     @property
     def grammar(self) -> Grammar:
@@ -73,20 +67,12 @@ class RegionModel(RuleModel):
 
     @property
     def vector_dim(self) -> int:
-        return self.rules.stars.kinds.centres.shape[1]
+        return len((identity := self.rules.stars.kinds.identity).mean) + len(identity.colour)
 
-    @property
-    def backbone(self) -> Backbone:
-        return cast(Backbone, self.extractor)
-
-    def taught(self, examples: Any, images: Images, **job: Any) -> "RegionModel":
-        from hstorch.rules.regions.teaching import taught
-
+    def taught(self, examples: Any, images: Images, **job: Any) -> RuleModel:
         return taught(self, examples, images, Job.of(**job))
 
     def vectors_in(self, image: Images, boxes: Sequence[Sequence[float]], **job: Any) -> Tensor:
-        from hstorch.rules.regions.teaching import in_boxes
-
         options, corners = Job.of(**job), [np.asarray(box).tolist() for box in boxes]
         if wrong := [box for box in corners if not is_box(box)]:
             raise SettingError(f"a box is [x1, y1, x2, y2] with x1 < x2 and y1 < y2, not {wrong[0]}")
@@ -96,9 +82,7 @@ class RegionModel(RuleModel):
 
         return next(options.process("", Collection.of(image).sources([0]), self.extractor, self.device, work))
 
-    def encoder(self, objects: int = 16, trainable_blocks: int = 0) -> "ObjectEncoder":
-        from hstorch.rules.regions.encoder import ObjectEncoder
-
+    def encoder(self, objects: int = 16, trainable_blocks: int = 0) -> ObjectEncoder:
         return ObjectEncoder(self, objects, trainable_blocks)
 
     def embed(self, photos: list[Photo], features: Features, job: Job) -> Tensor:
@@ -143,10 +127,7 @@ class RegionModel(RuleModel):
         objects = tuple(replace(each, kind=kind, one_off=each.one_off and kind == each.kind) for each, kind in pairs)
         return without_kinds(replace(parse, objects=objects), [IGNORED])
 
-    def readings(
-        self, sources: list[Source], photos: list[Photo], features: Features, job: Job
-    ) -> Iterator[tuple[list[int], Grids, Tensor, list[Shot]]]:
-        """Groups of photos as the parser takes them, each on the grid that it needs, with their numbers."""
+    def readings(self, sources: list[Source], photos: list[Photo], features: Features, job: Job) -> Iterator[Reading]:
         assert features.grid is not None
         host, device = self._host, self.device
         reader = Reader(self.extractor, job, device)

@@ -6,6 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
+import torch.nn.functional as F
 from numpy.typing import NDArray
 from torch import Tensor
 
@@ -16,6 +17,7 @@ from hstorch.rules.model import Request
 from hstorch.rules.regions.detector import placeless
 from hstorch.rules.regions.foreground import per_token, refined, smoothed
 from hstorch.rules.regions.grids import Grids
+from hstorch.rules.regions.identity import colour_histograms
 from hstorch.rules.regions.instances import Instances
 from hstorch.rules.regions.outlines import PartWords, find_outlines, masks_of
 from hstorch.rules.regions.records import Found, Recorder
@@ -38,6 +40,9 @@ class Shot:
     box: Sequence[int]  # that the grid covers
     valid: bool
     embedding: NDArray[np.float32]
+
+
+Reading = tuple[list[int], Grids, Tensor, list[Shot]]  # the numbers of some photos of a batch, and what Parser takes
 
 
 @dataclass(frozen=True)
@@ -73,10 +78,13 @@ class Parser:
         has = torch.zeros(bias.numel(), dtype=torch.bool, device=device).index_fill_(0, label, True).view_as(bias)
         parts = PartWords(projected, regions.means(projected), words, bias.where(has, LACKING))
         claimed = find_outlines(regions, parts, grids, fine, pixels)
-        labels, word, things = to_numpys(label, rules.vocabulary.words(projected), per_token(fine) > 0.5)
+        each_token = colour_histograms(grids, regions.token)
+        colours = F.embedding_bag(torch.arange(len(each_token), device=device), each_token, regions.starts, mode="sum")
+        identities = rules.stars.kinds.identity.vectors(to_torch(objects.vector, device), colours)
+        words_there, on_things = rules.vocabulary.words(projected), per_token(fine) > 0.5
+        labels, word, things, vectors = to_numpys(label, words_there, on_things, identities)
 
         part_gains = np.bincount(labels, objects.token_gains, len(objects) * slots).reshape(-1, slots)
-        vectors = to_numpy(self.host.stars.kinds.identity(to_torch(objects.vector, CPU)))
         of_objects = kind, objects.gain, gate.scores(objects), vectors, part_gains
         of_tokens = word.ravel()[objects.token], _places(objects.token, grids, shots)
         firsts = objects.photo.searchsorted(np.arange(len(shots) + 1)).tolist()

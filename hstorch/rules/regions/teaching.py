@@ -1,8 +1,8 @@
 """A rule model learns names, and the kinds that it missed, from a few boxes."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -11,18 +11,21 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from hstorch.errors import SettingError
+from hstorch.features.backbone import Backbone
 from hstorch.features.base import Features
 from hstorch.images.annotations import Box, by_photo, drawings_under
 from hstorch.images.collection import Collection, Images, Source
 from hstorch.images.decoding import Photo
-from hstorch.ops.flat import flattened
+from hstorch.ops.flat import flattened, rebuilt
 from hstorch.pipeline import Job
 from hstorch.rules.kinds import ONE_OFF, Kinds
-from hstorch.rules.model import Request
+from hstorch.rules.model import Request, RuleModel
 from hstorch.rules.regions.crops import crops_of, described
 from hstorch.rules.regions.detector import placeless
-from hstorch.rules.regions.model import RegionModel
+from hstorch.rules.regions.identity import colour_histograms
 from hstorch.rules.regions.naming import IGNORED, Namer
+from hstorch.rules.regions.parser import Parser, Reading
+from hstorch.rules.regions.rules import RegionRules
 from hstorch.rules.regions.spotting import Spotter
 from hstorch.runtime.arrays import CPU, to_torch
 
@@ -30,12 +33,31 @@ IGNORE = "ignore"
 SAME, FOUND = 0.5, 0.3  # the overlaps from which an object stands for a box, and from which the box wasn't missed
 
 
+class Learner(RuleModel):
+    """What teaching needs of a RegionModel."""
+
+    @property
+    def rules(self) -> RegionRules:
+        return self.derived("rules", lambda: rebuilt(RegionRules, self.tensors))
+
+    @property
+    def backbone(self) -> Backbone:
+        return cast(Backbone, self.extractor)
+
+    def parser(self, request: Request) -> Parser:
+        raise NotImplementedError
+
+    def readings(self, sources: list[Source], photos: list[Photo], features: Features, job: Job) -> Iterator[Reading]:
+        """Groups of photos as the parser takes them, each on the grid that it needs."""
+        raise NotImplementedError
+
+
 @dataclass(frozen=True)
 class Boxed:
     """What the model sees in a box."""
 
     box: Sequence[float]  # that of the object, if one stands for it
-    vector: Tensor  # (D,)
+    vector: Tensor
     kind: int  # that was learnt
     token: Tensor  # (D,) the mean of its middle
     area: float  # tokens
@@ -43,7 +65,7 @@ class Boxed:
 
 
 def in_boxes(
-    model: RegionModel, source: Source, photo: Photo, features: Features, boxes: Sequence[Box], job: Job
+    model: Learner, source: Source, photo: Photo, features: Features, boxes: Sequence[Box], job: Job
 ) -> tuple[list[Boxed], Tensor]:
     """For one photo, with all its tokens (N, D)."""
     [(_, grids, pixels, [shot])] = model.readings([source], [photo], features, job)
@@ -52,6 +74,7 @@ def in_boxes(
     tokens = placeless(grids.tokens[0, :rows, :columns], rules.detector.place_axes).flatten(0, 1)
     things = rules.detector.foreground.logits(grids.tokens)[0, :rows, :columns].sigmoid() + 0.05
     weight = (things * grids.attention[0, :rows, :columns].sqrt()).flatten()
+    colours = colour_histograms(grids, grids.valid().flatten().nonzero()[:, 0])
     theirs = torch.tensor([each.box for each in parse.objects], device=CPU).view(-1, 4)
     overlaps, found = F.pad(box_iou(torch.tensor(boxes, device=CPU), theirs), (0, 1)).max(1), []
     for box, overlap, number in zip(boxes, *(each.tolist() for each in overlaps), strict=True):
@@ -61,7 +84,8 @@ def in_boxes(
         corners = (np.reshape(box, (2, 2)) - first) / (last - first) * (columns, rows)
         inside, middle = (to_torch(_covered(corners, rows, columns, s), tokens.device, tokens.dtype) for s in (1, 0.5))
         mean = F.normalize((inside * weight)[None] @ tokens)
-        vector, kind = kinds.identity(mean)[0], int(kinds(mean, model.settings.kind_likeness))
+        vector = kinds.identity.vectors(mean, (inside * weight)[None] @ colours)[0]
+        kind = int(kinds(mean, model.settings.kind_likeness))
         if overlap >= SAME:
             same = parse.objects[number]
             box, vector, kind = list(same.box), to_torch(np.asarray(same.vector), tokens.device), same.kind
@@ -79,7 +103,7 @@ def _covered(corners: Any, rows: int, columns: int, share: float) -> Any:
     return np.outer(down, across).ravel()
 
 
-def taught(model: RegionModel, examples: Any, images: Images, job: Job) -> RegionModel:
+def taught(model: Learner, examples: Any, images: Images, job: Job) -> Learner:
     photos, device = Collection.of(images), model.device
     drawings = by_photo(drawings_under(examples), photos.names)
 

@@ -7,7 +7,7 @@ from dataclasses import dataclass
 from pathlib import PurePath
 
 from hstorch.errors import SettingError
-from hstorch.evaluation.table import read_table
+from hstorch.images.label_table import read_table
 from hstorch.images.names import PhotoNames
 
 FOLDERS = "folders"

@@ -4,6 +4,7 @@ from dataclasses import dataclass, replace
 from typing import Self
 
 import torch
+import torch.nn.functional as F
 from torch import Tensor
 
 from hstorch.anomaly.bank import FAR, Bank, TokenMatches
@@ -58,8 +59,9 @@ class Memory:
         each = zip(views.split(1), held_out.split(1), strict=True)
         own = TokenMatches.cat([bank.match(view.patches, view.frames, unused) for view, unused in each])
         # What is new in them matches nothing yet, and must not pass for a place that always varies.
-        usual, most = distances(own, self.rank), self.usual.masked_fill(self.usual >= FAR, -1).amax(0)
-        usual = usual.where((usual >= FAR) | (most < 0), usual.minimum(most))
+        anywhere, own_distance = self.usual[:, 0], distances(own, self.rank)[:, :1]
+        usual = own_distance.where(own_distance >= FAR, own_distance.minimum(mean_of(anywhere, anywhere < FAR, 0)))
+        usual = F.pad(usual, (0, 0, 0, len(TOKEN_CHECKS) - 1), value=FAR)
         grown = replace(self, bank=bank, usual=torch.cat([self.usual, usual]))
         plain = replace(grown, leeway=torch.ones_like(grown.usual[:, :, 0]), gain=torch.ones_like(self.gain))
         leeway = plain.scores_of(own, views.patches.cells) / self.quartile

@@ -110,7 +110,7 @@ def _marked(value: str | None, key: str, form: type) -> Any:
     """A folder or a photo, or a report's paths as JSON: in the text itself, or in a file under the `key`."""
     if value is None or not (value.lower().endswith(".json") or (value[0] in "[{" and not os.path.exists(value))):
         return value
-    listed = read_json(value)
+    listed = read_json(value, "the list")
     listed = listed.get(key) if value[0] not in "[{" and isinstance(listed, dict) else listed
     groups = listed.values() if isinstance(listed, dict) else [listed]
     if not isinstance(listed, form) or not all(

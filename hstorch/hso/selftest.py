@@ -96,8 +96,8 @@ def self_test(model: LearntScene, job: Job) -> dict[str, Any]:
     return {"smallest_caught": area, "smallest_pixels": smallest, "limits": limits, "trials": rows}
 
 
-def passes_gross_faults(result: dict[str, Any]) -> bool:
-    return not any(row["caught"] for row in result["trials"] if row["where"] == "half")
+def gross_faults_caught(result: dict[str, Any]) -> int:
+    return sum(row["caught"] for row in result["trials"] if row["where"] == "half")
 
 
 def _smallest(rows: Sequence[dict[str, Any]], fault: str, where: str) -> int | None:

@@ -28,7 +28,7 @@ from hstorch.hso.localise.ignored import Ignored, checked_boxes
 from hstorch.hso.messages import listed
 from hstorch.hso.model import SceneModel
 from hstorch.hso.naming import as_shares, reference_photo, renamed
-from hstorch.hso.selftest import passes_gross_faults, self_test, trial_photos
+from hstorch.hso.selftest import gross_faults_caught, self_test, trial_photos
 from hstorch.hso.training_set import TrainingSet, need_three, read_training_set, reference_size
 from hstorch.hso.tuning import Tuning
 from hstorch.images.collection import Collection, Images, OnError, as_batch
@@ -164,8 +164,8 @@ def _assembled(
 
 
 def _self_tested(model: SceneModel, job: Job) -> dict[str, Any]:
-    if passes_gross_faults(result := self_test(model, job)) or model.blind:
-        how = "pass a photo with half of it covered" if passes_gross_faults(result) else "watch no area of the photo"
+    if not (caught := gross_faults_caught(result := self_test(model, job))) or model.blind:
+        how = "watch no area of the photo" if caught else "pass a photo with half of it covered"
         raise LearningError(
             f"the model would {how}, so it was not kept. Too little stays the same in these photos: use more good "
             "photos of one scene or product, remove others from the folder, or use features=dinov2"

@@ -52,14 +52,14 @@ class JsonObject(dict[str, Any]):
         self.pairs = pairs
 
 
-def read_json(source: str | os.PathLike[str]) -> Any:
+def read_json(source: str | os.PathLike[str], what: str = "boxes") -> Any:
     """From a file, or from the text itself."""
     source = os.fspath(source)
     try:
         text = source if source.lstrip().startswith(("{", "[")) and not os.path.isfile(source) else None
         return json.loads(text or Path(source).expanduser().read_bytes(), object_pairs_hook=JsonObject)
     except (OSError, ValueError) as error:
-        raise SettingError(f"cannot read {source}: {getattr(error, 'strerror', error)}") from None
+        raise SettingError(f"cannot read {what} from {source}: {getattr(error, 'strerror', error)}") from None
 
 
 def is_annotation(document: Any) -> bool:

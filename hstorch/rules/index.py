@@ -94,12 +94,14 @@ class Index:
         `job` takes the fields of Job.
         """
         known, entries, rows = dict(zip(self.paths, self._directions, strict=True)), [], []
-        folder = os.fspath(images) if isinstance(images, str | os.PathLike) and os.path.isdir(images) else None
+        folder = (
+            Path(images).resolve().name if isinstance(images, str | os.PathLike) and os.path.isdir(images) else None
+        )
         self._cache, first = Job.of(**job).cache or self._cache, not known
         for parse in self._model.stream(in_full_batches(as_batch(images)), descriptors=["embedding"], **job):
             direction, path = _unit(parse.descriptors["embedding"][None])[0], parse.path
             others = (f"{parse.path} ({number})" for number in range(2, len(known) + 3))
-            names = itertools.chain([os.path.join(folder, path)] if folder else [], others)
+            names = itertools.chain([f"{folder}/{path}"] if folder else [], others)
             while not first and path in known and not np.allclose(known[path], direction, atol=0.01):
                 path = next(names)
             if first or path not in known:

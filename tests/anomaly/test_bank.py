@@ -138,13 +138,13 @@ def memory_of(patches):
     return Memory.fit(None, bank, bank.match(patches, bank.frames, held_out_alone(bank.sources)))
 
 
-def test_a_lone_token_counts_less_than_one_whose_neighbour_has_changed_too(device):
+def test_a_lone_token_counts_nearly_as_much_as_one_whose_neighbour_has_changed_too(device):
     base = random_patches([(8, 8)], device)
     memory, photos = memory_of(noisy(base, 5, 0.1, 1)), noisy(base, 2, 0.1, 2)
     photos.codes[:, 27] *= -1
     photos.codes[1, 28] = F.normalize(photos.codes[1, 28] - photos.codes[1, 29], dim=0)
     lone, pair = memory.scores_of(matched(memory.bank, photos), photos.cells)[:, 0]
-    assert 0.05 < lone < pair / 3
+    assert 0.75 * pair < lone < pair
 
 
 def test_a_variant_that_is_matched_less_well_is_given_leeway_and_the_rest_none(device):

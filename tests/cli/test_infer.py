@@ -38,7 +38,15 @@ def messy(photos, tmp_path):
 def test_bad_and_blank_files_leave_the_other_rows_right(run, messy, photos, rule_model, tmp_path, capsys):
     assert run("data.root=messy", "out=out", "clusters=4", "batch_size=3") == 0
     out, clean = tmp_path / "out", {parse.path: parse for parse in rule_model.parse(photos)}
-    files = ["config.yaml", "descriptors.npz", "report.html", "results.csv", "results.jsonl", "summary.json"]
+    files = [
+        "config.yaml",
+        "descriptors.npz",
+        "objects.csv",
+        "report.html",
+        "results.csv",
+        "results.jsonl",
+        "summary.json",
+    ]
     assert sorted(os.listdir(out)) == files
     lines = {row["path"]: row for row in rows(out)}
     assert list(lines) == sorted(lines) and len(lines) == 25
@@ -145,7 +153,7 @@ def test_exports_come_and_go_among_the_users_files(run, photos, tmp_path):
         assert summary(root)["images"] == 5
     assert set(map(Path, summary(root)["files"])) == snapshot(root).keys() - mine.keys()
     assert [len(list((root / name).rglob("0*.*g"))) for name in ("coco", "yolo", "drawn")] == [5, 5, 5]
-    assert run(*words, "overwrite=true") == 0 and len(summary(root)["files"]) == 6
+    assert run(*words, "overwrite=true") == 0 and len(summary(root)["files"]) == 7
     assert {name: data for name, data in snapshot(root).items() if str(name) not in summary(root)["files"]} == mine
     assert not (root / "coco").exists()
 

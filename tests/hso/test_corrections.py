@@ -5,7 +5,7 @@ from unittest.mock import patch
 
 import numpy as np
 import pytest
-from cli.commands import COMMON, rows, summary
+from cli.commands import COMMON, ROOT, rows, summary
 from hso.generated import FUSE, LABEL, box_at, learn, tray
 from hso.test_decisions import marked
 from PIL import Image
@@ -14,6 +14,7 @@ import hstorch
 from hstorch.cli import infer, train
 from hstorch.errors import LearningError, SettingError
 from hstorch.hso import selftest
+from hstorch.hso.correct import changes
 from hstorch.hso.correct.teaching import best_limit
 
 
@@ -44,6 +45,30 @@ def test_the_like_of_an_accepted_photo_passes_and_nothing_else(named_model, rand
     assert model.inspect(photos[1])[0].nearest in model.good_photos and "parent" not in named_model.summary()
 
 
+def test_an_accepted_sticker_excuses_no_other_mark_at_its_place(tray_model, random):
+    def with_patch(half, paint):
+        photo, (x, y) = tray(random, shift=0), (int(LABEL.real), int(LABEL.imag))
+        area = photo[y - half : y + half, x - half : x + half]
+        area[:] = paint(area.astype(int)).clip(0, 255)
+        return photo
+
+    marks = [with_patch(7, lambda area, step=step: area + step) for step in (45, 60)]
+    before, after = (each(marks) for each in (tray_model, tray_model.accepted(with_patch(12, lambda area: area + 255))))
+    assert (after > 1).all() and (after > 0.8 * before).all()
+
+
+def test_a_scene_that_would_watch_nothing_is_refused(named_model):
+    without_self_test = hstorch.load(ROOT / "tests" / "fixtures" / "v2" / "hso")
+    for model in (named_model, without_self_test):
+        with pytest.raises(LearningError, match="watch no area"):
+            model.ignoring([[0, 0, 9999, 9999]])
+
+
+def test_the_promise_follows_a_limit_that_was_lowered(named_model, random):
+    model = named_model.taught({"no washer": tray(random, "washer")}).tuned(tolerances={"changed": 0.5})
+    assert model.recalibrated([tray(random) for _ in range(4)]).summary()["promised_false_alarm_rate"] > 0.15
+
+
 def test_a_photo_that_cannot_be_judged_is_neither_accepted_nor_taught(named_model, random):
     for change in (named_model.accepted, lambda photo: named_model.taught({"dent": photo})):
         for photo in (tray(random) // 60, tray(random)[:200], tray(random).mean(2).astype(np.uint8)):
@@ -68,7 +93,7 @@ def test_no_change_may_let_a_known_fault_pass(named_model, random):
 
 
 def test_a_change_that_fails_the_self_test_is_refused(tray_model):
-    with pytest.raises(LearningError, match="half of them covered"):
+    with patch.object(changes, "BLIND_BELOW", 0), pytest.raises(LearningError, match="half of them covered"):
         tray_model.tuned(threshold=1000, tolerances=dict.fromkeys(tray_model.calibration.limits, 1e6))
 
 
@@ -107,11 +132,11 @@ def test_the_best_limit_is_that_of_a_plain_search(random):
         def cost(limit, good=good, faulty=faulty):
             return (faulty <= limit).mean() + ((good > limit).sum() + (limit < 1)) / 16
 
-        limit, rate = best_limit(good, faulty)
+        limit = best_limit(good, faulty)
         assert cost(limit) == pytest.approx(
             min(map(cost, [1, *np.linspace(np.median(good), 1, 2000), *good[(good < 1) & (good >= np.median(good))]]))
         )
-        assert limit <= 1 and rate == pytest.approx(cost(limit) - (faulty <= limit).mean())
+        assert limit <= 1
 
 
 def test_the_commands_correct_a_scene_and_its_results_load_back(named_model, random, tmp_path, monkeypatch):

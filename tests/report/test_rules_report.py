@@ -283,4 +283,7 @@ def test_galleries_are_in_order_and_a_named_object_gives_a_command_that_runs(reg
         page.locator("#shown .chosen input").fill(MARKUP)
         page.click("[data-close]")
         assert train.main([*words_of(page, "#teaching"), *COMMON]) == 0
-        assert hstorch.load(tmp_path / "a-taught").parse(figures.photo(CROWD, 5))[0].counts == {MARKUP: 2, "kind 1": 2}
+        names = Counter(
+            each.name for parse in hstorch.load(tmp_path / "a-taught").parse(tmp_path / "new") for each in parse.objects
+        )
+        assert 1 <= names[MARKUP] < names["kind 0"] and names["kind 1"] == 5

@@ -122,7 +122,7 @@ def test_an_index_is_saved_grows_and_belongs_to_its_model(searched, tmp_path):
     (tmp_path / "more").mkdir()
     Image.open(folder / "0.png").save(tmp_path / "more" / "0.png")
     Image.open(folder / "2.png").save(tmp_path / "more" / "1.png")
-    assert again.add(tmp_path / "more").paths == [*index.paths, str(tmp_path / "more" / "1.png")]
+    assert again.add(tmp_path / "more").paths == [*index.paths, "more/1.png"]
     assert {each.path for each in again.similar("2.png", k=2)} == {"2.png", again.paths[-1]}
     with pytest.raises(hstorch.FormatError, match="made by the model"):
         hstorch.load_index(tmp_path / "a.index", model.renamed({0: "toy"}))

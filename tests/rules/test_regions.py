@@ -3,6 +3,7 @@
 import copy
 import json
 from dataclasses import replace
+from unittest.mock import patch
 
 import figures
 import numpy as np
@@ -316,6 +317,12 @@ def test_examples_name_join_split_and_reject(model, tmp_path):
     assert doll.summary()["parent"] == model.model_id and doll.parse(photo(CROWD))[0].counts == {"doll": 3, wide: 2}
     assert names(taught(doll, None, "car")) == ["doll"] * 3 + ["car"] * 2
     assert names(taught(model, "toy", "toy")) == ["toy"] * 5
+    assert names(taught(doll, "puppet", None))[:3] == ["puppet"] * 3
+    assert names(taught(doll.without(["doll"]), "doll", None)) == names(doll)
+    named = taught(model.renamed({names(model)[0]: "doll", wide: "car"}), "doll", "car")
+    with patch("hstorch.rules.regions.teaching.REPEATED", 2):  # generated figures are as alike as one object twice
+        other = named.taught(figures.coco({"0": [("puppet", box(*CROWD[1]))]}), [photo(CROWD, 7)])
+    assert names(other)[1] == "puppet" and {"doll", "car"} < set(other.kinds.values())
     mixed = learn(kinds=1, iterations=1)
     assert names(taught(mixed, "doll", "car")) == ["doll"] * 3 + ["car"] * 2
     assert len(matched(taught(mixed, None, "ignore").parse(photo(CROWD, 7))[0], CROWD[:3])) == 3

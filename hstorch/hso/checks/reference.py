@@ -25,8 +25,7 @@ WIDENINGS = (2, 8, 16)  # cells around a passing thing that may be given up too
 POOLING = 0.8  # cells over which squared differences are averaged
 PLAIN = 0.015  # the gradient, in ranges of colour to a pixel, below which an area has no texture
 WHITE = 200  # in a view, which leaves room above it for relighting
-LIKE = 1 / 3  # of its difference from the reference, by which the like of an accepted view may differ from that
-LIKE = 1 / 3  # of its difference from the reference, by which the like of an accepted view may differ from that
+LIKE = 0.2  # of its difference from the reference, by which a photo may differ from an accepted view
 EDGE_SLACK = 0.35  # pixels by which an edge may always move
 
 
@@ -39,6 +38,7 @@ class ReferenceModel(ReferenceView):
     wide: Tensor = saved("wide")  # () one of WIDENINGS, by its index
     variation: Tensor = saved("variation")  # (2, ...) likewise, nearly the most; and without its run
     tolerance_scale: Tensor = saved("calm")  # () scales the variation, where training photos often exceed it
+    slack: Tensor | None = saved("slack")  # (V, h / CELL, w / CELL) off the distance from a view, once any is accepted
     rank: int = 2  # a cell is compared with its rank-th nearest view, so that fewer can't vouch for it
 
     @property
@@ -56,14 +56,13 @@ class ReferenceModel(ReferenceView):
 
         An area must be like `rank` views, so each is there as often.
         """
-        views, slack = (pixels * WHITE).round().clamp(0, 255).byte(), self.variation
-        for own, shown in zip(pixels, known, strict=True):
-            novelty = F.max_pool2d(((own - self.reference) * shown).square().mean(0, keepdim=True), CELL).sqrt()
-            novelty = F.max_pool2d(((own - self.reference) * shown).square().mean(0, keepdim=True), CELL).sqrt()
-            slack = slack.maximum(LIKE / ALARM * dilated(novelty, 1))
-        more = {"views": views, "known": known, "sources": sources}
-        grown: dict[str, Any] = {key: torch.cat([getattr(self, key), *[new] * self.rank]) for key, new in more.items()}
-        return replace(self, variation=slack, **grown)
+        novelty = F.avg_pool2d(((pixels - self.reference) * known[:, None]).square().mean(1), CELL)
+        views, slack = (pixels * WHITE).round().clamp(0, 255).byte(), LIKE * smooth(novelty, POOLING).sqrt()
+        more = {"views": views, "known": known, "sources": sources, "slack": slack}
+        kept = {key: getattr(self, key) for key in more}
+        kept["slack"] = slack.new_zeros(len(self.views), *slack.shape[1:]) if self.slack is None else self.slack
+        grown: dict[str, Any] = {key: torch.cat([kept[key], *[new] * self.rank]) for key, new in more.items()}
+        return replace(self, **grown)
 
     @cached_property
     def widening(self) -> int:
@@ -130,6 +129,7 @@ def learn_reference(
         blank,
         blank,
         blank[0, 0, 0].clone(),
+        None,
         max(2, min(rank, len(sources) - 1)),
     )
 
@@ -189,7 +189,10 @@ def _distances(model: ReferenceModel, placement: Placement, held_out: Tensor) ->
     barred = model.unknown_cells | is_held_out(model.sources, held_out)[..., None, None]
     weight = (known & model.inside).float()
     squares = cell_differences(WHITE * pixels, WHITE * ceiling, weight, model.views, model.known)
-    each = smooth(squares, POOLING).div_(3 * (CELL * WHITE) ** 2).masked_fill_(barred, UNKNOWN**2)
+    each = smooth(squares, POOLING).div_(3 * (CELL * WHITE) ** 2)
+    each = (each if model.slack is None else (each.sqrt() - model.slack).relu().square()).masked_fill_(
+        barred, UNKNOWN**2
+    )
     comparable = F.avg_pool2d(weight, CELL) == 1
     return torch.where(comparable, kth_least(each, model.rank).sqrt().clamp(max=UNKNOWN), UNKNOWN)
 

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch import Tensor
 
-from hstorch.anomaly.bank import Bank
+from hstorch.anomaly.bank import FAR, Bank
 from hstorch.anomaly.quality import QUALITY_CHECKS
 from hstorch.anomaly.runs import held_out_alone
 from hstorch.errors import LearningError
@@ -20,8 +20,10 @@ from hstorch.hso.hierarchy.layout import Layout
 from hstorch.hso.learnt import LearntScene
 from hstorch.hso.localise.observation import Observation
 from hstorch.hso.localise.support import Support
+from hstorch.hso.messages import listed
 from hstorch.images.decoding import Photo
 from hstorch.ops.flat import flattened, rebuilt
+from hstorch.ops.statistics import median_of
 from hstorch.pipeline import Job
 
 MOST = 200  # photos that a scene accepts in all, since each slows every inspection
@@ -47,6 +49,9 @@ def accepted(model: LearntScene, photos: Named, job: Job) -> LearntScene:
             if (evidence := check(one)).score > model.calibration.limits[check.name]:
                 raise LearningError(f"{name} can't be accepted: {next(iter(evidence.regions(0, 1))).text}")
 
+    notes = list(model.record["notes"])
+    if foreign := [name for name, one in zip(names, seen, strict=True) if _differs_all_over(one, inspector.dense)]:
+        notes.append(f"Check that these show this scene, since they differ nearly everywhere: {listed(foreign)}.")
     sources = sources_of_next(model, len(photos))
     inspector = replace(
         inspector,
@@ -54,7 +59,16 @@ def accepted(model: LearntScene, photos: Named, job: Job) -> LearntScene:
         references=tuple(_reference(each, seen, sources, model) for each in inspector.references),
         dense=inspector.dense and _dense(inspector.dense, seen, sources),
     )
-    return lit.changed(tensors=inspector.tensors(), record={"accepted": [*before, *names]})
+    return lit.changed(tensors=inspector.tensors(), record={"accepted": [*before, *names], "notes": notes})
+
+
+def _differs_all_over(seen: Observation, dense: Dense | None) -> bool:
+    """It may be a new variant, which only the user can tell."""
+    if seen.looks is None or dense is None:
+        return False
+    usual = dense.whole.usual[:, 0]
+    distances = seen.looks.sights[0].from_good[seen.looks.patches.cells.valid]
+    return bool(distances.median() > 2 * median_of(usual.flatten(), usual.flatten() < FAR))
 
 
 def check_room(model: LearntScene, count: int) -> None:

@@ -9,13 +9,13 @@ from hstorch.errors import ImageError, LearningError, SettingError
 from hstorch.hso.correct.accepting import accepted, check_room
 from hstorch.hso.correct.reading import read_photos
 from hstorch.hso.correct.recalibrating import recalibrated
-from hstorch.hso.correct.teaching import read_faults, taught
-from hstorch.hso.learnt import LearntScene
+from hstorch.hso.correct.teaching import read_faults, taught, with_true_promise
+from hstorch.hso.learnt import BLIND_BELOW, LearntScene
 from hstorch.hso.localise.ignored import Ignored, checked_boxes
-from hstorch.hso.messages import listed
+from hstorch.hso.messages import counted, listed
 from hstorch.hso.naming import as_shares, reference_photo, renamed
 from hstorch.hso.results import Finding
-from hstorch.hso.selftest import passes_gross_faults, self_test
+from hstorch.hso.selftest import gross_faults_caught, self_test
 from hstorch.images.collection import Collection, Images, as_batch
 from hstorch.images.decoding import Photo
 from hstorch.ops.flat import flattened
@@ -70,6 +70,11 @@ def corrected(parent: LearntScene, changes: Changes, job: Job) -> LearntScene:
         model = taught(model, shown := read_faults(model, changes.reject, job), job)
         told.append(f"taught {listed([each.name for each in shown])}")
 
+    model = with_true_promise(model) if tuning.faults or changes.reject is not None else model
+    for kind, (least, most) in tuning.counts.items():
+        name = model.kinds[int(kind)]
+        if parent.tuning.counts.get(kind) != [least, most] and not least <= (usual := model.usual_counts[name]) <= most:
+            model.add_note(f"Most training photos have {counted(usual, name)}, and would now fail.")
     if len(told) > plain or changes.expect or tuning.loosens(parent.tuning):
         _test(parent, model, good, job)
     if told:
@@ -98,6 +103,8 @@ def _test(parent: LearntScene, model: LearntScene, good: Sequence[tuple[str, Pho
         batches = job.workers(by.device, by.extractor.image_size).map(batch, list(dict(photos).items()))
         return [finding for each in batches for finding in each]
 
+    if max(area.share for area in model.watched()) < BLIND_BELOW <= max(area.share for area in parent.watched()):
+        raise LearningError("the change was refused, since the model would watch no area of the photo")
     faults, known = model.kept_faults, parent.kept_faults
     passing = [each.path for each in inspected(model, faults) if each.ok]
     if lost := [each.path for each in inspected(parent, [(n, known[n]) for n in passing if n in known]) if not each.ok]:
@@ -108,12 +115,13 @@ def _test(parent: LearntScene, model: LearntScene, good: Sequence[tuple[str, Pho
     if clash := [each.path for each in failing if each.checks.get("taught", 0) > model.threshold]:
         raise LearningError(f"the change was refused, since these photos are like a taught fault: {listed(clash)}")
     for each in failing:
-        model.add_note(f"{each.path} was accepted and still fails: {each.reasons[0].text}. Counts are set by expect.")
+        hint = " Counts are set by expect." * (each.reasons[0].kind in ("missing", "count", "duplicate"))
+        model.add_note(f"{each.path} was accepted and still fails: {each.reasons[0].text}.{hint}")
 
     before = model.record.pop("self_test", None)
     if "trial_ends" in model.tensors:  # earlier formats keep no such photos
         model.record["self_test"] = result = self_test(model, replace(job, distributed=False))
-        if passes_gross_faults(result):
+        if gross_faults_caught(result) < (gross_faults_caught(before) if before else 1):
             raise LearningError(
                 "the change was refused, since the self-test's photos would pass with half of them covered"
             )

@@ -60,6 +60,8 @@ def read_faults(model: LearntScene, faults: Any, job: Job) -> list[Shown]:
             drawn = [box for each in drawings.get(number, ()) for box in each.on(photo.width, photo.height)]
             folders = PurePath(name).parts[:-1] if in_folder else ()
             label = given or next(iter([*folders, *(name for name, _ in drawn)]), UNNAMED)
+            if photo.points is not None:
+                raise SettingError("a fault is taught by its photo, and these are points alone")
             if is_good(label):
                 raise SettingError(f"{name} would be taught as the fault {label}; give good photos to accept")
             boxes = [np.divide(box, max(photo.width, photo.height)).tolist() for _, box in drawn]
@@ -81,19 +83,17 @@ def taught(model: LearntScene, shown: Sequence[Shown], job: Job) -> LearntScene:
         first = next(iter(finding.reasons), None)
         if first and first.kind == "unjudged":
             raise LearningError(f"{name} can't be taught, since it can't be judged: {first.text}")
-        if first and first.kind not in LOOKS and not each.boxes:  # its tokens are those of any good part
-            faults.append(Fault(name, each.label, first.kind, model.structure.kinds[first.objects[0]]))
-            scores.append(np.inf)
-            continue
-        if seen.looks is not None:
+        stands = first if first and first.kind not in LOOKS else None  # its tokens may be those of any good part
+        number, kind = len(faults), model.structure.kinds[stands.objects[0]] if stands else None
+        faults.append(Fault(name, each.label, stands.kind if stands else "changed", kind))
+        scores.append(finding.checks[looks] / model.threshold if finding.ok else np.inf)
+        if seen.looks is not None and (each.boxes or not stands):
             units = seen.confidence.new_tensor(
                 [calibration.level(n) if n in calibration.pooled else np.inf for n in TOKEN_CHECKS]
             )
             sight, crop, token = strangest(seen.looks.sights, 0, each.boxes, partial(_heat, units=units))
-            numbers = torch.full_like(token, sight.memory), torch.full_like(token, len(faults))
+            numbers = torch.full_like(token, sight.memory), torch.full_like(token, number)
             exemplars.append(Exemplars(sight.patches.codes[crop, token], *numbers))
-        faults.append(Fault(name, each.label, "changed", None))
-        scores.append(finding.checks[looks] / model.threshold if finding.ok else np.inf)
 
     kept = GoodPhotos.whole([each.photo for each in shown], model.device)
     kept = rebuilt(GoodPhotos, model.tensors, "faulty").joined(kept) if model.tuning.faults else kept
@@ -104,11 +104,10 @@ def taught(model: LearntScene, shown: Sequence[Shown], job: Job) -> LearntScene:
         learnt = replace(learnt, limits=learnt.limits | {Taught.name: 1.0})
 
     good = calibration.scaled(model.scores)[looks][torch.stack(list(model.scores.values())).amin(0) >= 0]
-    factor, rate = best_limit(np.array(good.tolist()) / model.threshold, np.array(scores))
+    factor = best_limit(np.array(good.tolist()) / model.threshold, np.array(scores))
     tuning = replace(model.tuning, faults=tuple(faults))
     if factor < 1:
         tuning = replace(tuning, checks=tuning.checks | {looks: round(tuning.checks.get(looks, 1) * factor, 4)})
-        learnt = replace(learnt, promised_rate=max(learnt.promised_rate, rate))
     return model.changed(tensors=tensors, calibration=learnt, tuning=tuning)
 
 
@@ -116,12 +115,23 @@ def _heat(excess: Tensor, units: Tensor) -> Tensor:
     return (excess / units[:, None]).sum(1)
 
 
-def best_limit(good: NDArray[Any], faulty: NDArray[Any]) -> tuple[float, float]:
-    """The limit, at most 1, with the fewest missed faults plus false alarms, each as a share; and those false alarms.
+def best_limit(good: NDArray[Any], faulty: NDArray[Any]) -> float:
+    """The limit, at most 1, with the fewest missed faults plus false alarms, each as a share.
 
     It never rises, since the next fault may be fainter than any that was taught.
     """
     limits = np.append(1.0, np.sort(good[(good < 1) & (good >= np.median(good)) & (good > 0)])[::-1])
     alarms = ((good > limits[:, None]).sum(1) + (limits < 1)) / (len(good) + 1)
-    best = int((alarms + (faulty <= limits[:, None]).mean(1)).argmin())
-    return float(limits[best]), float(alarms[best])
+    return float(limits[(alarms + (faulty <= limits[:, None]).mean(1)).argmin()])
+
+
+def with_true_promise(model: LearntScene) -> LearntScene:
+    """Under a limit that teaching has lowered, a new photo alarms as the good ones do."""
+    calibration = model.tuning.applied(model.calibration)
+    scaled = calibration.scaled(model.scores)
+    over = [scaled[name] > 1 for name in calibration.limits if model.tuning.checks.get(name, 1) < 1]
+    if over:
+        alarms = torch.stack([*over, *(score < 0 for score in model.scores.values())]).any(0)
+        rate = max(model.calibration.promised_rate, (int(alarms.sum()) + 1) / (len(alarms) + 1))
+        model.calibration = replace(model.calibration, promised_rate=min(rate, 1.0))
+    return model

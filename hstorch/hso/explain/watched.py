@@ -76,10 +76,14 @@ def _by_pixels(
         name = names[owner] if owner >= 0 else rest
         watched = model.watched(limit)
         if scene.ignored is not None:
-            one = torch.ones_like(scene.appearance.half[None])
-            own = torch.arange(len(names), device=one.device)[None] == owner
-            areas_here = scene.ignored[(scene.ignored.owner >= 0) | model.is_backdrop]
-            watched = watched & ~areas_here.covers(Pose(one, 0 * one), own, model.points[None])[0]
+            layout = scene.layout  # as the objects stood in the training photo that has most of them
+            row = layout.present.sum(1).argmax()[None]
+            pose, points = (
+                Pose(layout.frame[row, None] * (1j * layout.angles[row]).exp(), layout.places[row]),
+                model.points,
+            )
+            points = points[None] if owner < 0 else pose[:, owner].apply(points.flatten()).view(1, *points.shape)
+            watched = watched & ~scene.ignored.covers(pose, layout.present[row], points)[0]
         watched, inside = watched.to(CPU), model.inside.to(CPU)
         share = float(watched.sum() / inside.sum())
         text = _coverage(called(name), watched, inside, share)

@@ -2,11 +2,26 @@
 const teaching = one("#teaching");
 const examples = new Map(); // names, by the JSON of [path, width, height, box]
 const IGNORE = "ignore";
+const ANCHORS = 5;
+
+// One name on a kind would name all of it. So a few of its surest objects are examples of its present name.
+function withAnchors() {
+  const forms = [...views.values()].flatMap((view) => all("[data-example]", view.content));
+  const score = (form) => Number(form.dataset.score);
+  const named = forms.filter((form) => (examples.get(form.dataset.example) ?? IGNORE) !== IGNORE);
+  const anchors = [...new Set(named.flatMap((form) => [form.dataset.name, examples.get(form.dataset.example)]))].flatMap((name) =>
+    forms
+      .filter((form) => form.dataset.name === name && !examples.has(form.dataset.example))
+      .sort((a, b) => score(b) - score(a))
+      .slice(0, ANCHORS),
+  );
+  return [...examples, ...anchors.map((form) => [form.dataset.example, form.dataset.name])];
+}
 
 function examplesAsCoco() {
-  const rows = [...examples].map(([key, name]) => [...JSON.parse(key), name]);
+  const rows = withAnchors().map(([key, name]) => [...JSON.parse(key), name]);
   const photos = [...new Map(rows.map(([path, width, height]) => [path, { file_name: path, width, height }])).values()];
-  const names = [...new Set(examples.values())];
+  const names = [...new Set(rows.map((row) => row.at(-1)))];
   return JSON.stringify({
     images: photos.map((photo, id) => ({ id, ...photo })),
     categories: names.map((name, id) => ({ id, name })),

@@ -1,7 +1,7 @@
 """A rule model learns names, and the kinds that it missed, from a few boxes."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any, cast
 
 import numpy as np
@@ -30,6 +30,7 @@ from hstorch.rules.regions.spotting import Spotter
 from hstorch.runtime.arrays import CPU, to_torch
 
 IGNORE = "ignore"
+REPEATED = 0.999  # the cosine of two descriptors from which they are of one object, and the later name counts
 SAME, FOUND = 0.5, 0.3  # the overlaps from which an object stands for a box, and from which the box wasn't missed
 
 
@@ -137,9 +138,7 @@ def taught(model: Learner, examples: Any, images: Images, job: Job) -> Learner:
 
     one_off = model.rules.stars.one_off
     learnt = [each.kind if each.found and each.kind != one_off else IGNORED for each in boxed]
-    kinds, ids = _with_names(model.naming, names, learnt)
-    columns = (torch.tensor(each, device=device) for each in (ids, learnt))
-    namer = Namer.cat([*filter(None, [model.rules.namer]), Namer(torch.stack(descriptors), *columns)])
+    kinds, namer = _with_examples(model, names, torch.stack(descriptors), learnt)
     tensors = (
         model.tensors | flattened(namer, "namer") | (flattened(Spotter.cat(spotters), "spotter") if spotters else {})
     )
@@ -148,11 +147,23 @@ def taught(model: Learner, examples: Any, images: Images, job: Job) -> Learner:
     return changed
 
 
-def _with_names(kinds: Kinds, names: Sequence[str], learnt: Sequence[int]) -> tuple[Kinds, list[int]]:
-    """With each example's id. A new name gets a new one, and a kind that the names take over is no longer shown."""
-    ids = {name: id for id, name in kinds.shown.items()} | {IGNORE: IGNORED}
+def _with_examples(
+    model: Learner, names: Sequence[str], descriptors: Tensor, learnt: Sequence[int]
+) -> tuple[Kinds, Namer]:
+    """A new name gets a new id. A kind that the names take over is no longer shown, nor is a name without examples."""
+    kinds, earlier, one_off = model.naming, model.rules.namer, model.rules.stars.one_off
+    ids = {name: id for id, name in enumerate(kinds.names) if id > one_off}
+    ids |= {name: id for id, name in kinds.shown.items()} | {IGNORE: IGNORED}
     new = [name for name in dict.fromkeys(names) if name not in ids]
     ids |= {name: len(kinds.names) + number for number, name in enumerate(new)}
-    taken = {kind for kind, name in zip(learnt, names, strict=True) if name != IGNORE and kind != IGNORED}
-    gone = sorted({*kinds.dropped, *(kind for kind in taken if kinds.names[kind] not in names)})
-    return replace(kinds, names=(*kinds.names, *new), dropped=tuple(gone)), [ids[name] for name in names]
+    given = [ids[name] for name in names]
+    namer = Namer(descriptors, *(torch.tensor(each, device=model.device) for each in (given, learnt)))
+    freed, every = set[int](), (*kinds.names, *new)
+    if earlier is not None:
+        namer = Namer.cat([earlier[(earlier.descriptors @ descriptors.T).amax(1) < REPEATED], namer])
+        freed = set(earlier.named.learnt.tolist()) - set(earlier.named.kinds.tolist())
+    used, taken = set(namer.kinds.tolist()), set(namer.named.learnt.tolist()) - {IGNORED}
+    unused = {
+        id for id in (*taken, *range(one_off + 1, len(every))) if every[id] not in {every[n] for n in used - {IGNORED}}
+    }
+    return Kinds(every, tuple(sorted(set(kinds.dropped) - freed - set(given) | unused))), namer

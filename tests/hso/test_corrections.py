@@ -14,7 +14,6 @@ import hstorch
 from hstorch.cli import infer, train
 from hstorch.errors import LearningError, SettingError
 from hstorch.hso import selftest
-from hstorch.hso.correct import changes
 from hstorch.hso.correct.teaching import best_limit
 
 
@@ -93,7 +92,7 @@ def test_no_change_may_let_a_known_fault_pass(named_model, random):
 
 
 def test_a_change_that_fails_the_self_test_is_refused(tray_model):
-    with patch.object(changes, "BLIND_BELOW", 0), pytest.raises(LearningError, match="half of them covered"):
+    with pytest.raises(LearningError, match="half of them covered"):
         tray_model.tuned(threshold=1000, tolerances=dict.fromkeys(tray_model.calibration.limits, 1e6))
 
 

@@ -76,7 +76,7 @@ def corrected(parent: LearntScene, changes: Changes, job: Job) -> LearntScene:
         if parent.tuning.counts.get(kind) != [least, most] and not least <= (usual := model.usual_counts[name]) <= most:
             model.add_note(f"Most training photos have {counted(usual, name)}, and would now fail.")
     if len(told) > plain or changes.expect or tuning.loosens(parent.tuning):
-        _test(parent, model, good, job)
+        _test(parent, model, good, len(told) > plain, job)
     if told:
         lineage = parent.lineage("; ".join(told))
         model.record |= {key: lineage[key] for key in ("parent", "changes")}
@@ -93,8 +93,11 @@ def _ignoring(model: LearntScene, boxes: list[list[float]], reference: str | Non
     return model.changed(tensors=flattened(Ignored.cat([*filter(None, [scene.ignored]), new]), "ignored")), name
 
 
-def _test(parent: LearntScene, model: LearntScene, good: Sequence[tuple[str, Photo]], job: Job) -> None:
-    """Raises if a known fault now passes. Otherwise the model gets its notes, and a new self-test."""
+def _test(parent: LearntScene, model: LearntScene, good: Sequence[tuple[str, Photo]], strict: bool, job: Job) -> None:
+    """Raises if a known fault now passes. Otherwise the model gets its notes, and a new self-test.
+
+    A threshold or a tolerance is meant to watch less, so `strict` is off for those.
+    """
 
     def inspected(by: LearntScene, photos: Mapping[str, Photo] | Sequence[tuple[str, Photo]]) -> list[Finding]:
         def batch(some: Sequence[tuple[str, Photo]]) -> list[Finding]:
@@ -103,7 +106,8 @@ def _test(parent: LearntScene, model: LearntScene, good: Sequence[tuple[str, Pho
         batches = job.workers(by.device, by.extractor.image_size).map(batch, list(dict(photos).items()))
         return [finding for each in batches for finding in each]
 
-    if max(area.share for area in model.watched()) < BLIND_BELOW <= max(area.share for area in parent.watched()):
+    was, now = (max(area.share for area in each.watched()) for each in (parent, model))
+    if strict and now < BLIND_BELOW <= was:
         raise LearningError("the change was refused, since the model would watch no area of the photo")
     faults, known = model.kept_faults, parent.kept_faults
     passing = [each.path for each in inspected(model, faults) if each.ok]
@@ -121,7 +125,7 @@ def _test(parent: LearntScene, model: LearntScene, good: Sequence[tuple[str, Pho
     before = model.record.pop("self_test", None)
     if "trial_ends" in model.tensors:  # earlier formats keep no such photos
         model.record["self_test"] = result = self_test(model, replace(job, distributed=False))
-        if gross_faults_caught(result) < (gross_faults_caught(before) if before else 1):
+        if gross_faults_caught(result) < (gross_faults_caught(before) if before and strict else 1):
             raise LearningError(
                 "the change was refused, since the self-test's photos would pass with half of them covered"
             )

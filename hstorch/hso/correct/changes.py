@@ -106,8 +106,10 @@ def _test(parent: LearntScene, model: LearntScene, good: Sequence[tuple[str, Pho
         batches = job.workers(by.device, by.extractor.image_size).map(batch, list(dict(photos).items()))
         return [finding for each in batches for finding in each]
 
-    was, now = (max(area.share for area in each.watched()) for each in (parent, model))
-    if strict and now < BLIND_BELOW <= was:
+    def watches(scene: LearntScene) -> bool:
+        return max(area.share for area in scene.watched()) >= BLIND_BELOW
+
+    if strict and not watches(model) and watches(parent):
         raise LearningError("the change was refused, since the model would watch no area of the photo")
     faults, known = model.kept_faults, parent.kept_faults
     passing = [each.path for each in inspected(model, faults) if each.ok]

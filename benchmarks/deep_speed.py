@@ -3,19 +3,15 @@
 import argparse
 import ctypes
 import itertools
-import os
 import resource
-import subprocess
-import sys
-import sysconfig
 import tempfile
 import threading
-import venv
 from contextlib import contextmanager
 from importlib.util import find_spec
 from pathlib import Path
 
 import torch
+from environments import restart_beside
 from PIL import Image
 from timing import in_turns, stock_forward, timed
 from torchvision.transforms.v2.functional import pil_to_tensor
@@ -27,17 +23,6 @@ from hstorch.runtime.precision import token_dtype
 
 PEER = "anomalib==2.9.*"
 PARSED = 24
-
-
-def restart_beside_anomalib(folder):
-    """In an environment of its own that also sees ours, so that installing the peer changes none of our packages."""
-    python = folder / "bin" / "python"
-    if not python.exists():
-        venv.create(folder, with_pip=True, symlinks=True)
-        ours = f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})"
-        (next(folder.glob("lib/*/site-packages")) / "ours.pth").write_text(ours)
-    subprocess.run([python, "-m", "pip", "install", "-q", PEER], check=True)
-    os.execv(python, [python, *sys.argv])
 
 
 @contextmanager
@@ -145,7 +130,7 @@ if __name__ == "__main__":
     parser.add_argument("--peers", type=Path, default=Path(".venv/peers"), help="where anomalib is installed")
     options = parser.parse_args()
     if "inspection" in options.parts and find_spec("anomalib") is None:
-        restart_beside_anomalib(options.peers)
+        restart_beside([PEER], options.peers)
     print(
         f"{torch.get_num_threads()} cores, {token_dtype(CPU)}\n\n| | Seconds | The peer's | Ratio |\n|---|---|---|---|"
     )

@@ -64,7 +64,8 @@ def _parses(folder: Path, rows: Sequence[Row]) -> Iterator[Parse]:
 
 
 def _findings(folder: Path, rows: Sequence[Row]) -> Iterator[Finding]:
+    maps = files.files_for(files.MAPS, [row["path"] for row in rows], ".npy")
     for row in rows:
         if row["status"] != "error":
-            path = folder / files.name_for(files.MAPS, row["path"], ".npy")
+            path = folder / maps[row["path"]]
             yield replace(Finding.from_row(row), map=np.load(path) if path.is_file() else None)

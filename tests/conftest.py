@@ -44,9 +44,9 @@ def real_weights():
     from huggingface_hub import hf_hub_download
     from huggingface_hub.errors import LocalEntryNotFoundError
 
-    from hstorch.settings.features import NETWORK
+    from hstorch.settings.features import NETWORK, REVISION
 
     try:
-        return hf_hub_download(f"timm/{NETWORK}", "model.safetensors")
+        return hf_hub_download(f"timm/{NETWORK}", "model.safetensors", revision=REVISION)
     except LocalEntryNotFoundError as error:
         pytest.skip(f"the Hugging Face hub can't be reached, and DINOv2's weights are not cached: {error}")

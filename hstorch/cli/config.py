@@ -1,6 +1,7 @@
 """Composes a command's configuration with hydra, and turns it into checked settings."""
 
 import argparse
+import hashlib
 import json
 import os
 from collections.abc import Sequence
@@ -19,7 +20,7 @@ from omegaconf import OmegaConf
 from omegaconf.errors import OmegaConfBaseException
 
 from hstorch.cli.exits import Parser
-from hstorch.cli.options import ONLY_FOR, CaltechData, FolderData, InferOptions, Options, TrainOptions
+from hstorch.cli.options import INCIDENTAL, ONLY_FOR, CaltechData, FolderData, InferOptions, Options, TrainOptions
 from hstorch.cli.overrides import Overrides, expand
 from hstorch.errors import SettingError
 from hstorch.settings.base import Settings
@@ -92,6 +93,12 @@ class Run(Generic[Chosen]):
                 value = getattr(self.options, key, True)
                 if other != kind and self.gives(key) and value is not None and value is not False:
                     raise SettingError(f"{key} is for model={other}, and this model is {kind}")
+
+    def digest(self, *inputs: Any) -> str:
+        """The same for the same settings and `inputs`."""
+        settings = {key: value for key, value in self.tree().items() if key not in INCIDENTAL}
+        settings["data"] |= {"root": None}  # the folder may be spelt another way, or mounted elsewhere
+        return hashlib.sha256(json.dumps([settings, *inputs]).encode()).hexdigest()[:16]
 
     def tree(self) -> Tree:
         """Every key with its value, as plain data."""

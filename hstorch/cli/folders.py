@@ -1,7 +1,8 @@
 """Where each run of a command goes."""
 
 import os
-from collections.abc import Iterator, Sequence
+import shlex
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime
 from itertools import count
@@ -9,9 +10,11 @@ from pathlib import Path
 from typing import Any
 
 from hstorch.cli.config import Run, to_yaml
+from hstorch.cli.exits import OutOfMemory
 from hstorch.cli.processes import Processes
-from hstorch.errors import SettingError
-from hstorch.storage.files import CONFIG, writing
+from hstorch.errors import ImageError, SettingError
+from hstorch.storage.files import CONFIG, SUMMARY, writing
+from hstorch.storage.results import read_summary
 from hstorch.storage.staging import claimed, staged
 
 
@@ -36,6 +39,25 @@ def out_folders(runs: Sequence[Run[Any]], parent: str, group: Processes) -> Iter
             with suppress(OSError):  # it holds something
                 top.rmdir()
                 top.parent.rmdir()
+
+
+@contextmanager
+def resumable(runs: Sequence[Run[Any]], outs: Sequence[Path], begun: Callable[[Path], bool]) -> Iterator[None]:
+    """Says how to go on after a stop, if that would save any work."""
+    try:
+        yield
+    except (KeyboardInterrupt, OSError, OutOfMemory, ImageError) as stop:
+        if any(map(begun, outs)) or (runs[0].in_sweep and (outs[0] / SUMMARY).exists()):
+            top = outs[0].parent if runs[0].in_sweep else outs[0]
+            stop.add_note(f"To go on from here, repeat the command with resume=true {shlex.quote(f'out={top}')}")
+        raise
+
+
+def has_run(out: Path, run_id: str) -> bool:
+    """Whether it holds the whole result of that run."""
+    with suppress(FileNotFoundError, ValueError, TypeError):  # no summary, or not ours
+        return bool(read_summary(out).get("run_id") == run_id)
+    return False
 
 
 def stage_for(out: Path, group: Processes) -> AbstractContextManager[Path | None]:

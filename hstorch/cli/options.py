@@ -27,6 +27,7 @@ class CaltechData(Settings):
 class Options(Settings):
     out: str | None = None
     overwrite: bool = False
+    resume: bool = False
     device: str = "auto"
     seed: int = setting(0, low=0)
     batch_size: int | None = setting(None, low=1)
@@ -40,11 +41,12 @@ class Options(Settings):
         super().__post_init__()
         if self.clusters not in (None, "auto") and (isinstance(self.clusters, str) or (self.clusters or 0) < 1):
             raise SettingError(f"clusters must be at least 1, or auto, not {self.clusters!r}")
+        if self.resume and self.out is None:
+            raise SettingError("resume=true needs the out of the run that was stopped")
 
 
 @dataclass(frozen=True)
 class TrainOptions(Options):
-    resume: bool = False
     checkpoint: str | None = None
     keep_calibration: bool = True
     accept: str | None = None

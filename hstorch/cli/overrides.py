@@ -13,7 +13,7 @@ from hstorch.errors import SettingError
 # Hydra never sees these values: it would refuse "a, b" and "café", read 2024_01 as a number and expand "${x}".
 LITERAL = re.compile(
     r"data\.root|out|checkpoint|cache|labels|accept|reject|examples|ignore|features\.weights|model\.(reference|boxes)"
-    r"|(names|tolerance|expect)\..+"
+    r"|host|token|log|(names|tolerance|expect|models|watch)\..+"
 )
 LITERAL_LISTS = ("model.names", "data.categories")
 

@@ -1,7 +1,7 @@
 """The files of the rule model's results: lines, descriptors, DAGs and clusters."""
 
 from collections import Counter
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -16,25 +16,25 @@ from hstorch.rules.model import RuleModel
 from hstorch.rules.results import Parse
 from hstorch.steiner.stp import format_stp
 from hstorch.storage.descriptors import OBJECT_VECTORS, DescriptorWriter
-from hstorch.storage.files import DAGS, DESCRIPTORS, file_in, name_for
+from hstorch.storage.files import DAGS, DESCRIPTORS, file_in, files_for
 from hstorch.storage.results import Failure, Row, amend_lines, write_lines
 
 
 def write_parses(
     folder: Path,
+    names: Sequence[str],
     outcomes: Iterable[Parse | Failure],
     model: RuleModel,
     options: InferOptions,
     labels: Mapping[str, str],
 ) -> tuple[dict[str, Any], dict[str, int]]:
     """Facts for the summary, and the cluster of each path if a count of `clusters` is to be fitted."""
-    paths, readable, crowded = list[str](), list[str](), list[str]()
+    readable, crowded, dags = list[str](), list[str](), files_for(DAGS, names, ".stp") if options.export_dags else {}
     embeddings, clusters = dict[str, NDArray[np.float32]](), dict[str, int]()
     kinds, tally = Counter[int](), Counter[str]()
 
     def rows(descriptors: DescriptorWriter) -> Iterator[Row]:
         for outcome in outcomes:
-            paths.append(outcome.path)
             descriptors.add(_tables(outcome) if isinstance(outcome, Parse) and outcome.valid else None)
             if isinstance(outcome, Parse):
                 readable.append(outcome.path)
@@ -46,14 +46,14 @@ def write_parses(
                 if (options.clusters or outcome.path in labels) and outcome.valid:
                     embeddings[outcome.path] = outcome.descriptors["embedding"].copy()
                 if outcome.dag is not None:
-                    file_in(folder, name_for(DAGS, outcome.path, ".stp")).write_text(format_stp(outcome.dag), "ascii")
+                    file_in(folder, dags[outcome.path]).write_text(format_stp(outcome.dag), "ascii")
             yield outcome.row()
 
     dims = {name: model.descriptor_dims[name] for name in options.descriptors}
     dims |= {OBJECT_VECTORS: model.vector_dim} if model.vector_dim else {}
     with DescriptorWriter(folder / DESCRIPTORS, dims) as descriptors:
         write_lines(folder, rows(descriptors))
-        descriptors.finish(paths)
+        descriptors.finish(names)
 
     notes, fitted = [], dict[str, int]()
     if crowded:

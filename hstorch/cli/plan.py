@@ -4,6 +4,7 @@ import itertools
 import os
 from collections.abc import Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, Self
 
@@ -15,9 +16,10 @@ from hstorch.exports.dataset import splits
 from hstorch.exports.drawn import Drawn
 from hstorch.exports.export import Export
 from hstorch.exports.yolo import Yolo
-from hstorch.images.collection import Collection
+from hstorch.images.collection import Collection, Source
+from hstorch.images.items import Stamp
 from hstorch.images.labels import Labels, read_labels
-from hstorch.storage.files import DAGS, MAPS, MODEL, TABLE, name_for
+from hstorch.storage.files import DAGS, MAPS, MODEL, TABLE, files_for
 from hstorch.storage.manifest import check_out, own_files, usual_files
 
 
@@ -29,9 +31,11 @@ class Plan:
     labels: dict[str, str]  # by path; empty without `labels=`
     notes: list[str]
     exports: list[Export]
+    stamps: list[Stamp | None]  # of the images' files, before any is read
+    run_id: str
 
     @classmethod
-    def of(cls, run: Run[InferOptions], model: Any, images: Collection) -> Self:
+    def of(cls, run: Run[InferOptions], model: Any, images: Collection, out: Path) -> Self:
         options, paths = run.options, images.names
         if isinstance(options.clusters, int) and options.clusters > len(images):
             raise SettingError(f"clusters={options.clusters} needs as many images, but there are {len(images)}")
@@ -39,11 +43,16 @@ class Plan:
         if options.labels is not None:
             labels = read_labels(options.labels, paths, model.kind, run.groups["data"].root)
         exports: list[Export] = [Drawn(paths)] if options.export_images else []
-        for wanted, dataset in ((options.export_coco, Coco), (options.export_yolo, Yolo)):
+        for wanted, dataset in ((options.export_coco, Coco), (options.export_yolo, partial(Yolo, out=out))):
             if wanted:
                 names = model.kinds if model.kind == "rules" else model.classes
                 exports.append(dataset(paths, splits([each.clip for each in images.sources(range(len(paths)))]), names))
-        return cls(options, model.kind, images, labels.by_path, labels.notes, exports)
+        stamps = list(map(images.stamp, range(len(images))))
+        run_id = run.digest(model.model_id, list(paths), stamps, labels.by_path)
+        return cls(options, model.kind, images, labels.by_path, labels.notes, exports, stamps, run_id)
+
+    def unchanged(self, source: Source) -> bool:
+        return self.images.stamp(source.index) == self.stamps[source.index]
 
     def check(self, out: Path) -> None:
         own, table = own_files(out), Path(os.path.expanduser(self.options.labels or ""))
@@ -60,5 +69,5 @@ class Plan:
             (self.options.export_maps, MAPS, ".npy"),
         ):
             if wanted:
-                yield from (name_for(folder, path, suffix) for path in self.images.names)
+                yield from files_for(folder, self.images.names, suffix).values()
         yield from itertools.chain.from_iterable(export.files() for export in self.exports)

@@ -1,22 +1,18 @@
 """A training run, from its checked settings to its folder."""
 
 import functools
-import hashlib
 import itertools
-import json
-import shlex
 import time
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
 from hstorch.cli.config import Run
-from hstorch.cli.exits import DONE, FAILED, OutOfMemory, needing_memory
-from hstorch.cli.folders import out_folders, stage_for, write_config
+from hstorch.cli.exits import DONE, FAILED, needing_memory
+from hstorch.cli.folders import has_run, out_folders, resumable, stage_for, write_config
 from hstorch.cli.inputs import Unreadable, job_options, open_images
-from hstorch.cli.options import INCIDENTAL, TrainOptions
+from hstorch.cli.options import TrainOptions
 from hstorch.cli.processes import Processes, processes
 from hstorch.cli.revising import as_its_checkpoint, check_revision, revised, with_settings_of
 from hstorch.cli.sweep import check_ranking, rank_runs
@@ -27,9 +23,9 @@ from hstorch.hso.messages import self_test_text
 from hstorch.images.collection import Collection
 from hstorch.images.names import PhotoNames
 from hstorch.report.sampling import spread
-from hstorch.storage.files import REPORT, SUMMARY
+from hstorch.storage.files import REPORT
 from hstorch.storage.manifest import check_out, usual_files
-from hstorch.storage.results import read_summary, write_summary
+from hstorch.storage.results import write_summary
 from hstorch.storage.state import check_state, clear_state, has_state
 
 STATE = ".state"
@@ -51,7 +47,7 @@ def train_all(runs: Sequence[TrainRun]) -> int:
         if runs[0].in_sweep:
             group.by_leader(lambda: check_ranking(outs[0].parent))
         failures = {}
-        try:
+        with resumable(runs, outs, lambda out: has_state(out / STATE)):
             for run, images, out, done in zip(runs, inputs, outs, finished, strict=True):
                 if run.in_sweep:
                     group.say(f"{out}: {run.overrides.label}")
@@ -66,11 +62,6 @@ def train_all(runs: Sequence[TrainRun]) -> int:
                         raise
                     group.say(f"error: {error}")  # one poor setting should not cost the rest of a sweep
                     failures[out] = str(error)
-        except (KeyboardInterrupt, OSError, OutOfMemory) as stop:
-            if any(has_state(out / STATE) or (out / SUMMARY).exists() for out in outs):
-                top = outs[0].parent if runs[0].in_sweep else outs[0]
-                stop.add_note(f"To go on from here, repeat the command with resume=true {shlex.quote(f'out={top}')}")
-            raise
         if runs[0].in_sweep and group.leader:
             rank_runs(outs, [run.overrides.label for run in runs], failures)
     return FAILED if failures else DONE
@@ -79,8 +70,6 @@ def train_all(runs: Sequence[TrainRun]) -> int:
 def _check(run: TrainRun) -> None:
     run.check_suits(run.kind)
     check_revision(run)
-    if run.options.resume and run.options.out is None:
-        raise SettingError("resume=true needs the out of the run that was stopped")
 
 
 def _reads_images(run: TrainRun) -> bool:
@@ -90,26 +79,17 @@ def _reads_images(run: TrainRun) -> bool:
 def _is_finished(run: TrainRun, images: Collection, out: Path) -> bool:
     """Whether the run resumes one that got to its end. Otherwise `out` has to be free for it."""
     replacing = run.options.overwrite and has_state(out / STATE)
-    if run.options.resume and not replacing:
-        with suppress(FileNotFoundError, ValueError, TypeError):  # no summary, or not ours
-            if read_summary(out).get("run_id") == _run_id(run, images):
-                clear_state(out / STATE)
-                return True
+    if run.options.resume and not replacing and has_run(out, run.digest(images.fingerprint())):
+        clear_state(out / STATE)
+        return True
     check_out(out, usual_files("train", run.kind), run.options.overwrite)
     check_state(out / STATE)
     return False
 
 
-def _run_id(run: TrainRun, images: Collection) -> str:
-    """The same for the same settings on the same files."""
-    settings = {key: value for key, value in run.tree().items() if key not in INCIDENTAL}
-    settings["data"] |= {"root": None}  # the folder may be spelt another way, or mounted elsewhere
-    return hashlib.sha256(json.dumps([settings, images.fingerprint()]).encode()).hexdigest()[:16]
-
-
 def _train(run: TrainRun, images: Collection, out: Path, group: Processes) -> None:
     options, start, unreadable = run.options, time.monotonic(), Unreadable(group)
-    run_id = _run_id(run, images)
+    run_id = run.digest(images.fingerprint())
     if not options.resume:
         group.by_leader(lambda: clear_state(out / STATE))
     with stage_for(out, group) as stage:

@@ -8,10 +8,11 @@ from typing import TextIO
 from PIL import Image
 from pycocotools import mask as masks
 
-from hstorch.exports.copies import distinct, marks_for, save_copy, split_name, write_marks
+from hstorch.exports.copies import marks_for, save_copy, split_name, write_marks
 from hstorch.exports.dataset import Instance, class_ids, instances
 from hstorch.exports.export import is_judged
-from hstorch.storage.files import COCO, file_in
+from hstorch.exports.polygons import polygons
+from hstorch.storage.files import COCO, distinct, file_in
 from hstorch.storage.results import Row, open_text, read_lines
 
 FOLDER = "coco"
@@ -61,8 +62,7 @@ class Coco:
             "image_id": image,
             "category_id": self.ids[instance.name] + 1,
             "bbox": [x1, y1, width, height],
-            # Readers need one on every annotation, and pycocotools too takes the box where there is no mask.
-            "segmentation": instance.mask or [[x1, y1, x2, y1, x2, y2, x1, y2]],
+            "segmentation": [each.ravel().tolist() for each in polygons(instance)],
             "area": int(masks.area(instance.mask)) if instance.mask else round(width * height, 2),
             "iscrowd": 0,
             "score": instance.score,

@@ -2,13 +2,13 @@
 
 import io
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable
 from pathlib import Path
 
 from PIL import Image
 
 from hstorch.images.listing import OUTPUT_MARK
-from hstorch.storage.files import file_in, name_for
+from hstorch.storage.files import file_in
 
 COMMON = (".jpg", ".jpeg", ".png", ".bmp", ".tif", ".tiff", ".webp")  # what every trainer opens
 QUALITY = 95
@@ -22,18 +22,6 @@ def split_name(image: str, endings: Iterable[str] = COMMON) -> tuple[str, str]:
         return stem, ending
     file, _, page = image.rpartition("#")
     return f"{file}-{page}" if file and page.isdecimal() else image, ".jpg"
-
-
-def distinct(folder: str, wishes: Iterable[tuple[str, str]]) -> Iterator[str]:
-    """A name for each stem and ending, which differs from the others on a disk that ignores case too."""
-    taken = set[str]()
-    for stem, ending in wishes:
-        name, number = name_for(folder, stem, ending), 1
-        while name.casefold() in taken:
-            number += 1
-            name = name_for(folder, f"{stem}-{number}", ending)
-        taken.add(name.casefold())
-        yield name
 
 
 def marks_for(copies: Iterable[str]) -> set[str]:

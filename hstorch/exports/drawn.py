@@ -9,11 +9,11 @@ import numpy as np
 from PIL import Image, ImageDraw
 
 from hstorch.anomaly.check import share_inside
-from hstorch.exports.copies import distinct, marks_for, save_copy, split_name, write_marks
+from hstorch.exports.copies import marks_for, save_copy, split_name, write_marks
 from hstorch.exports.lettering import Lettering
 from hstorch.images.listing import DRAWN
 from hstorch.images.masks import Rle, decode
-from hstorch.storage.files import file_in
+from hstorch.storage.files import distinct, file_in
 from hstorch.storage.results import Row
 
 FOLDER = "drawn"

@@ -42,6 +42,7 @@ def run_exports(
     sources: Sequence[Source],
     read: Callable[[Source, int], Photo],
     progress: bool = False,
+    unchanged: Callable[[Source], bool] = lambda _: True,
 ) -> list[str]:
     """Adds the exports to the result in `folder`, whose rows are of `sources`. Returns notes for the user."""
 
@@ -56,7 +57,7 @@ def run_exports(
                 photo = read(source, max(row["width"], row["height"]))
             except ImageError:
                 return None
-            if (photo.width, photo.height) != (row["width"], row["height"]):
+            if (photo.width, photo.height) != (row["width"], row["height"]) or not unchanged(source):
                 return None
             picture = to_pillow(photo)
             for number in takers:

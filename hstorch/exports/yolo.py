@@ -1,17 +1,19 @@
-"""The objects that a model found, as a YOLO data set for detection."""
+"""The objects that a model found, as a YOLO data set for detection and segmentation."""
 
 from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
+import numpy as np
 import yaml
 from PIL import Image
 
 from hstorch.errors import SettingError
-from hstorch.exports.copies import distinct, marks_for, save_copy, split_name, write_marks
-from hstorch.exports.dataset import TRAIN, VAL, class_ids, instances
+from hstorch.exports.copies import marks_for, save_copy, split_name, write_marks
+from hstorch.exports.dataset import TRAIN, VAL, Instance, class_ids, instances
 from hstorch.exports.export import is_judged
-from hstorch.storage.files import file_in
-from hstorch.storage.results import Row
+from hstorch.exports.polygons import joined, polygons
+from hstorch.storage.files import distinct, file_in
+from hstorch.storage.results import Row, read_lines
 
 FOLDER = "yolo"
 INDEX = f"{FOLDER}/data.yaml"
@@ -21,7 +23,8 @@ WIDEST_ENDING = ".jpeg"
 class Yolo:
     """Classes are numbered without gaps, so they are not the kinds' ids once some are merged or dropped."""
 
-    def __init__(self, paths: Sequence[str], splits: Sequence[str], names: Mapping[int, str]) -> None:
+    def __init__(self, paths: Sequence[str], splits: Sequence[str], names: Mapping[int, str], out: Path) -> None:
+        self.root = out.absolute() / FOLDER
         self.classes = {name: number for number, name in enumerate(class_ids(names))}
         if not self.classes:
             raise SettingError("export_yolo needs objects, and this scene has none; name its parts with model.boxes")
@@ -43,17 +46,22 @@ class Yolo:
 
     def add(self, folder: Path, row: Row, photo: Image.Image) -> None:
         save_copy(photo, file_in(folder, self._copy(row["path"])))
-        lines, width, height = [], row["width"], row["height"]
-        for instance in instances(row, self.classes):
-            x1, y1, x2, y2 = instance.box
-            box = (x1 + x2) / 2 / width, (y1 + y2) / 2 / height, (x2 - x1) / width, (y2 - y1) / height
-            lines.append(f"{self.classes[instance.name]} {' '.join(f'{value:.6f}' for value in box)}\n")
-        file_in(folder, self._label(row["path"])).write_text("".join(lines), "ascii")
 
     def finish(self, folder: Path, added: set[str]) -> list[str]:
         filled = sorted({self.places[path][0] for path in added}) or [TRAIN]
-        # Without a `path`, trainers look beside this file, so the folder may be moved.
-        index = {TRAIN: f"images/{filled[0]}", VAL: f"images/{filled[-1]}", "nc": len(self.classes)}
+        # Trainers take outlines for boxes too, but not a mixture of the two.
+        outlined = any(each["mask"] for row in read_lines(folder) for each in row.get("objects", ()))
+        for row in read_lines(folder):
+            if row["path"] in added:
+                lines = (self._line(each, row, outlined) for each in instances(row, self.classes))
+                file_in(folder, self._label(row["path"])).write_text("".join(lines), "ascii")
+        # Without a `path`, YOLOv5 looks in its own folder.
+        index = {
+            "path": str(self.root),
+            TRAIN: f"images/{filled[0]}",
+            VAL: f"images/{filled[-1]}",
+            "nc": len(self.classes),
+        }
         text = yaml.safe_dump(index | {"names": dict(enumerate(self.classes))}, sort_keys=False, allow_unicode=True)
         file_in(folder, INDEX).write_text(text, "utf-8")
         write_marks(folder, map(self._copy, added))
@@ -62,6 +70,12 @@ class Yolo:
             if len(filled) > 1
             else [f"There are too few photos to split, so {INDEX} validates on those it trains on."]
         )
+
+    def _line(self, instance: Instance, row: Row, outlined: bool) -> str:
+        low, high = np.reshape(instance.box, (2, 2))
+        points = joined(polygons(instance)) if outlined else np.array([(low + high) / 2, high - low])
+        shares = (points / (row["width"], row["height"])).ravel()
+        return f"{self.classes[instance.name]} {' '.join(f'{value:.6f}' for value in shares)}\n"
 
     def _copy(self, path: str) -> str:
         split, stem, ending = self.places[path]

@@ -26,7 +26,7 @@ from hstorch.ops.cells import Cells
 from hstorch.ops.constants import values_on
 from hstorch.runtime.arrays import in_order, rows_of, to_torch
 from hstorch.runtime.precision import token_dtype
-from hstorch.settings.features import NETWORK, FeatureSettings
+from hstorch.settings.features import NETWORK, REVISION, FeatureSettings
 
 TRANSFORMERS = ["vision_transformer", "deit", "eva"]  # timm's modules whose networks take any size and a mask
 
@@ -208,6 +208,8 @@ def _create(settings: FeatureSettings, pretrained: bool) -> Any:
     options: dict[str, Any] = {"pretrained": pretrained, "dynamic_img_size": True, "num_classes": 0}
     if pretrained and settings.weights is not None:
         options["pretrained_cfg_overlay"] = {"file": str(Path(settings.weights).expanduser())}
+    elif name == NETWORK:
+        options["pretrained_cfg_overlay"] = {"hf_hub_id": f"timm/{NETWORK}@{REVISION}"}
     try:
         with torch.random.fork_rng(devices=[]), torch.device("cpu"):
             return timm.create_model(name, **options).eval().requires_grad_(False)

@@ -46,6 +46,7 @@ class Conditions:
     light: str | None = None
     swapped: bool = False  # whether its colours are far more like some good photo's as BGR
     cover: Region | None = None  # its strangest large area, if that was asked for
+    level: tuple[float, ...] = (1.0, 1.0, 1.0)  # its mean red, green and blue, over the usual ones
 
 
 class UsualConditions:
@@ -62,7 +63,7 @@ class UsualConditions:
         if covers:
             own = (_strange(each, np.delete(self.thumbnails, n, 0))[0] for n, each in enumerate(thumbnails))
             self.covered = max(COVERED, max(own) + 0.1)
-        self.chroma = _chroma(thumbnails).min()
+        self.chroma, self.level = _chroma(thumbnails).min(), np.exp(np.log1p(self.quantiles.mean(2)).mean(0))
         # Where the photos differ in shape, the next may differ by as much again.
         aspects = np.log([photo.width / photo.height for photo in good])
         self.aspect, self.slack = (aspects.min() + aspects.max()) / 2, 1.5 * np.ptp(aspects) + OTHER_SHAPE
@@ -70,7 +71,7 @@ class UsualConditions:
     def __call__(self, photos: Sequence[Photo]) -> list[Conditions]:
         thumbnails = self._thumbnails(photos)
         greys = (_chroma(thumbnails) < GREY) & (self.chroma / 2 > GREY)
-        gains, lights = self._light(_quantiles(thumbnails))
+        gains, lights = self._light(quantiles := _quantiles(thumbnails))
         as_is, swapped = (1 - (_histogram(e) @ self.histograms.T).max(1) for e in (thumbnails, thumbnails[..., ::-1]))
         slack = np.minimum(self.borders / 2 + 1, SAME_COLOUR)  # a black frame is not a dark ground
         same = np.abs(self.borders - _border(thumbnails)[:, None]) < slack
@@ -83,6 +84,7 @@ class UsualConditions:
             lights,
             (as_is > 0.02 + 3 * swapped).tolist(),
             map(self._cover, thumbnails * gains[:, None, None], photos),
+            map(tuple, ((1 + quantiles.mean(2)) / self.level).tolist()),
         )
         return list(itertools.starmap(Conditions, zip(*columns, strict=True)))
 

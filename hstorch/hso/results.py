@@ -74,6 +74,7 @@ class Finding:
     nearest: str | None = None  # the good training photo that is most like it; see SceneModel.good_photo
     time: float | None = None  # of a video's frame, in seconds
     counts: dict[str, int] = field(default_factory=dict)  # the instances of each kind
+    light: tuple[float, ...] = field(default=(1.0, 1.0, 1.0), repr=False, compare=False)  # mean RGB, over training's
 
     @property
     def ok(self) -> bool:

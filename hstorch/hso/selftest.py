@@ -141,7 +141,8 @@ def _trials(
         yield Trial(photo, marks)
 
     axis, half = int(np.diff(region, axis=0).argmax()), region.copy()
-    middle = np.median(max(*places.values(), xy, key=lambda points: len(points) > 0)[:, axis])
+    # A lone object counts as the backdrop, and the clutter around it may be free to change.
+    middle = np.median(next(filter(len, [places["objects"], xy[inside & (owners >= 0)], xy[inside], xy]))[:, axis])
     half[int(middle < region[:, axis].mean()), axis] = region[:, axis].mean()
     yield Trial(photo, [("patch", "half", side * GROSS**0.5, Mark(half, clear))], whole=True)
     if len(parts := np.unique(owners[inside & on_object])):

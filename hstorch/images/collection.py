@@ -20,7 +20,7 @@ from hstorch.images.arrays import check_unambiguous
 from hstorch.images.decoding import EACH_ITS_OWN, Photo, Sizes, load
 from hstorch.images.files import Frame, Refusal
 from hstorch.images.formats import DOCUMENT, IMAGES, LISTED, VIDEOS, is_document, suffix_of
-from hstorch.images.items import arrivals, is_feed, is_one_image, unlabelled, unpacked
+from hstorch.images.items import Stamp, arrivals, is_feed, is_one_image, stamp_of, unlabelled, unpacked
 from hstorch.images.levels import SAMPLE_SIDE, Levels
 from hstorch.images.listing import list_images
 from hstorch.images.points import Points
@@ -126,6 +126,9 @@ class Collection:
         items = [self.items[index] for index in indices] if listed else Subset(self.items, indices)
         return Collection([self.names[index] for index in indices], items)
 
+    def stamp(self, index: int) -> Stamp | None:
+        return stamp_of(self.items[index]) if isinstance(self.items, list) else None
+
     def fingerprint(self) -> list[Any]:
         """Changes when the images do: the names and, for files, their lengths and times."""
         items = [getattr(item, "path", item) for item in self.items] if isinstance(self.items, list) else []
@@ -225,17 +228,10 @@ def _named(images: Any, live: bool = False) -> Iterator[list[tuple[str, Any]]]:
     place, stamps, waits = itertools.count(), dict[str, Any](), is_feed(images) and not live
     for batch in arrivals(images):
         for path in (os.fspath(item) for item in batch if waits and isinstance(item, str | os.PathLike)):
-            stamp = _stamp(path)
+            stamp = stamp_of(path)
             if stamps.setdefault(path, stamp) != stamp:
                 raise ImageError(f"{path} was written again before it was read; pass its bytes, or use stream")
         yield [each for item in batch for each in unpacked(_name(next(place), item), item)]
-
-
-def _stamp(path: str) -> tuple[int, int] | None:
-    with suppress(OSError):
-        facts = os.stat(os.path.expanduser(path))
-        return facts.st_size, facts.st_mtime_ns
-    return None
 
 
 def _name(place: int, item: Any) -> str:

@@ -96,6 +96,12 @@ def read_file(source: File, draft: Draft | None = None) -> Raster:
     return raster
 
 
+def header_of(content: bytes) -> tuple[str, int]:
+    """The usual ending of a file's format, and the pixels of its first image, without decoding it."""
+    with _opened(content) as file:
+        return (".tif", tiff.count_pixels(file)) if _is_tiff(file) else pillow.header(file)
+
+
 @contextmanager
 def worded() -> Iterator[None]:
     try:

@@ -3,6 +3,7 @@
 import io
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,7 @@ from hstorch.images.pillow import from_image
 from hstorch.images.points import Points
 
 Encoded = bytes | bytearray | memoryview | io.IOBase
+Stamp = list[int]  # a file's length, and when it was last written
 IMAGE_KEYS = ("image", "images", "img")
 
 
@@ -75,6 +77,15 @@ def unpacked(name: str, item: Any, every: int = 1) -> list[tuple[str, Any]]:
         return frame.number % every == 0 or lost
 
     return [(f"{name}#{frame.number}", frame) for frame in filter(wanted, frames)]
+
+
+def stamp_of(item: Any) -> Stamp | None:
+    """Of the file that an image is in, if it has one."""
+    if isinstance(path := item.path if isinstance(item, Frame) else item, str | os.PathLike):
+        with suppress(OSError):
+            facts = os.stat(os.path.expanduser(path))
+            return [facts.st_size, facts.st_mtime_ns]
+    return None
 
 
 def _collated(batch: Any) -> list[Any]:

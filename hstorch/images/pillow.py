@@ -22,6 +22,7 @@ from hstorch.runtime.overrides import Override
 
 # Whatever a file's name says. Pillow's other readers include one that runs Ghostscript.
 FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "DIB", "GIF", "AVIF", "PPM", "JPEG2000")
+ENDINGS = {"JPEG": ".jpg", "MPO": ".jpg", "JPEG2000": ".jp2"}  # where they are not the format's name
 HEIF_BRANDS = (b"heic", b"heix", b"heim", b"heis", b"hevc", b"hevx", b"mif1", b"msf1")
 UNKNOWN = "it is not an image in a format that is read, such as 8-bit JPEG, PNG, TIFF or WebP, or its header is cut"
 
@@ -34,6 +35,12 @@ RAISED_LIMIT = Override((Image, "MAX_IMAGE_PIXELS", MAX_PIXELS))  # Pillow's own
 def count_frames(file: BinaryIO) -> int:
     with _opened(file) as image:
         return _frames(image)
+
+
+def header(file: BinaryIO) -> tuple[str, int]:
+    """The usual ending of its format, and its pixels."""
+    with _opened(file) as image:
+        return ENDINGS.get(str(image.format), f".{image.format}".lower()), image.width * image.height
 
 
 def read_frame(file: BinaryIO, frame: int, draft: Draft | None) -> tuple[Raster, int]:

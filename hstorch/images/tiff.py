@@ -1,6 +1,7 @@
 """The pages of a TIFF file, whatever their type and layout."""
 
 import logging
+import math
 import struct
 from dataclasses import replace
 from typing import Any, BinaryIO
@@ -44,6 +45,12 @@ def page_offsets(file: BinaryIO) -> list[int]:
         (lost,) = struct.unpack(tiff.tiff.offsetformat, tiff.filehandle.read(tiff.tiff.offsetsize))
         whole = [page for page in pages if not page.is_reduced and not page.is_mask] or pages[:1]
         return [page.offset for page in whole] + [lost] * (lost not in (0, *(page.offset for page in pages)))
+
+
+def count_pixels(file: BinaryIO) -> int:
+    """Of the largest page."""
+    with TiffFile(file, offset=0) as tiff:
+        return max((math.prod(page.aspage().shaped[2:4]) for page in tiff.pages), default=0)
 
 
 def read_page(file: BinaryIO, offset: int) -> Raster:

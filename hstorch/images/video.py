@@ -145,12 +145,12 @@ def _opened(path: Path) -> Iterator[tuple[Any, Any]]:
         raise ImageError('videos need the video extra: pip install ".[video]"') from None
     with path.open("rb") as file:
         try:
-            container = av.open(file, "r", container_options={"format_whitelist": CONTAINERS}, metadata_errors="ignore")
+            container = av.open(file, "r", container_options={"format_whitelist": CONTAINERS})
         except av.FFmpegError:
             raise ImageError("it is not a video in a format that is read, or its recording was not finished") from None
         with container:
             if (stream := container.streams.best("video")) is None:
                 raise ImageError("the file holds no video")
-            if stream.width * stream.height > MAX_PIXELS:  # type: ignore[attr-defined]
+            if stream.codec_context.width * stream.codec_context.height > MAX_PIXELS:  # type: ignore[union-attr]
                 raise ImageError(TOO_LARGE)
             yield container, stream

@@ -8,6 +8,7 @@ from hstorch.settings.base import Settings, setting
 
 FEATURES = ("sift", "edges", "segments", "dinov2", "custom")
 NETWORK = "vit_small_patch14_reg4_dinov2.lvd142m"
+REVISION = "c04b5193082a8d5b0c4856c7937384a48136c5de"  # of its weights on the hub, on which the defaults were chosen
 PIXELS_A_TOKEN = 20  # of image_size, on the grid of a square photo of a scene
 
 # Categories want few, upright, tolerant features. A scene's own objects want many that turn with them.

@@ -1,11 +1,14 @@
 """Features kept between runs, one file for each image, named by its pixels and the extractor's settings and weights."""
 
 import hashlib
+import zlib
 from collections.abc import Sequence
+from contextlib import suppress
 from pathlib import Path
 
 import safetensors.torch
 import torch
+from torch import Tensor
 
 from hstorch.features.base import Extractor, Features
 from hstorch.images.decoding import Photo
@@ -14,6 +17,7 @@ from hstorch.runtime.arrays import CPU, to_numpy
 from hstorch.runtime.precision import token_dtype
 from hstorch.storage.files import write_whole
 
+CHECKSUM = "checksum"
 SAMPLE = 256  # values of each tensor of weights
 
 
@@ -30,7 +34,7 @@ def cached_features(folder: Path, extractor: Extractor, photos: Sequence[Photo],
         fresh = extractor([photos[number] for number in missing], device).to(CPU)
         for number, features in zip(missing, fresh.split(1), strict=True):
             found[number] = features
-            write_whole(paths[number], safetensors.torch.save(flattened(features)))
+            write_whole(paths[number], _sealed(flattened(features)))
     return Features.cat([found[number] for number in range(len(photos))]).to(device)
 
 
@@ -44,8 +48,15 @@ def _key(fingerprint: str, photo: Photo) -> str:
     return hashlib.sha256(f"{fingerprint}{photo.finest.shape}".encode() + to_numpy(photo.finest).tobytes()).hexdigest()
 
 
+def _sealed(tensors: dict[str, Tensor]) -> bytes:
+    checksum = zlib.crc32(safetensors.torch.save(tensors))
+    return safetensors.torch.save(tensors | {CHECKSUM: torch.tensor(checksum, device=CPU)})
+
+
 def _read(path: Path) -> Features | None:
-    try:
-        return rebuilt(Features, safetensors.torch.load(path.read_bytes()))
-    except (FileNotFoundError, safetensors.SafetensorError):
-        return None
+    """None for an entry that is absent or damaged."""
+    with suppress(FileNotFoundError, KeyError, safetensors.SafetensorError):
+        tensors = safetensors.torch.load(path.read_bytes())
+        if tensors.pop(CHECKSUM).sum() == zlib.crc32(safetensors.torch.save(tensors)):
+            return rebuilt(Features, tensors)
+    return None

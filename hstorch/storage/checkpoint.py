@@ -35,7 +35,7 @@ class Checkpoint:
         return digest.hexdigest()[:16]
 
     def write(self, location: str | os.PathLike[str], overwrite: bool) -> Path:
-        path = _model_path(location)
+        path = model_path(location)
         header = {"format_version": FORMAT_VERSION, "model_id": self.model_id, "kind": self.kind}
         header |= {"settings": self.settings, "training": self.training}
         tensors = {name: tensor.cpu().contiguous() for name, tensor in self.tensors.items()}
@@ -47,7 +47,7 @@ class Checkpoint:
 
     @classmethod
     def read(cls, location: str | os.PathLike[str]) -> "Checkpoint":
-        path = _model_path(location)
+        path = model_path(location)
         if not path.is_file():
             raise FormatError(f"there is no model at {path}; give the out folder of a training run, or its {MODEL}")
         try:
@@ -72,6 +72,6 @@ class Checkpoint:
         return checkpoint
 
 
-def _model_path(location: str | os.PathLike[str]) -> Path:
+def model_path(location: str | os.PathLike[str]) -> Path:
     path = Path(location).expanduser()
     return path if path.is_file() or (path.suffix == ".safetensors" and not path.is_dir()) else path / MODEL

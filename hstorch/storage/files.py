@@ -4,7 +4,8 @@ import errno
 import hashlib
 import os
 import secrets
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -25,12 +26,16 @@ MAPS = "maps"
 PARTIAL = ".partial-"
 LONGEST_NAME = 255  # bytes
 
+NO_LOCKS = "the drive has no file locks; mount it with locks, or choose a folder on another disk"
 WRITE_FAULTS = {
     errno.ENOSPC: "the disk is full; free some space, or choose a folder on another disk",
     errno.EDQUOT: "the disk quota is used up; free some space, or choose a folder on another disk",
     errno.EROFS: "the disk is read-only; choose a folder on another disk",
     errno.EACCES: "permission is denied; change the folder's permissions, or choose another folder",
     errno.EPERM: "permission is denied; change the folder's permissions, or choose another folder",
+    errno.ENOLCK: NO_LOCKS,
+    errno.EOPNOTSUPP: NO_LOCKS,
+    errno.ENOSYS: NO_LOCKS,
     errno.EFBIG: "a file is larger than this disk or `ulimit -f` allows; raise the limit, or choose another disk",
 }
 
@@ -77,6 +82,23 @@ def name_for(folder: str, image: str, suffix: str) -> str:
     if len(encoded := os.fsencode(name)) > LONGEST_NAME:
         name = f"{name[:50]}-{hashlib.sha256(encoded).hexdigest()[:16]}{suffix}"
     return f"{parent}/{name}"
+
+
+def distinct(folder: str, wishes: Iterable[tuple[str, str]]) -> Iterator[str]:
+    """A name for each stem and ending, which differs from the others on a disk that ignores case too."""
+    taken = set[str]()
+    for stem, ending in wishes:
+        name, number = name_for(folder, stem, ending), 1
+        while (folded := unicodedata.normalize("NFD", name.casefold())) in taken:
+            number += 1
+            name = name_for(folder, f"{stem}-{number}", ending)
+        taken.add(folded)
+        yield name
+
+
+def files_for(folder: str, images: Sequence[str], suffix: str) -> dict[str, str]:
+    """The name of a file about each image."""
+    return dict(zip(images, distinct(folder, ((image, suffix) for image in images)), strict=True))
 
 
 def file_in(folder: Path, name: str) -> Path:

@@ -22,7 +22,8 @@ REPLACED = ".replaced"  # in that: the files of the earlier result, until they a
 @contextmanager
 def claimed(out: Path) -> Iterator[None]:
     """Keeps other commands out of a folder, and clears up after a killed one. A new folder that stays empty goes."""
-    made, lock = [folder for folder in (out, *out.parents) if not os.path.exists(folder)], FileLock(out / LOCK)
+    made = [folder for folder in (out, *out.parents) if not os.path.exists(folder)]
+    lock = FileLock(out / LOCK, fallback_to_soft=False)  # a soft lock would outlast a kill
     try:
         with writing(out):
             out.mkdir(parents=True, exist_ok=True)

@@ -1,4 +1,5 @@
 import csv
+import errno
 import json
 import os
 import shutil
@@ -188,6 +189,13 @@ def test_running_out_of_memory_gets_one_line(run, photos, fail, whose, monkeypat
     (line,) = capsys.readouterr().err.splitlines()
     assert f"the {whose} ran out of memory" in line and str(photos) in line and "batch_size" in line
     assert not list(tmp_path.iterdir())
+
+
+@pytest.mark.parametrize("code", [errno.ENOLCK, errno.ENOSYS, errno.EOPNOTSUPP])
+def test_a_drive_without_locks_is_named(run, code, monkeypatch, capsys):
+    monkeypatch.setattr("fcntl.flock", Mock(side_effect=OSError(code, os.strerror(code))))
+    assert run("out=out") == 1
+    assert "cannot write to out: the drive has no file locks" in capsys.readouterr().err
 
 
 def test_a_cache_that_cannot_be_written_is_named(run, photos, capsys):

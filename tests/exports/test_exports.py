@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import numpy as np
 import pytest
 import yaml
@@ -5,13 +7,15 @@ from PIL import Image
 from pycocotools import mask as coco
 from pycocotools.coco import COCO
 from pycocotools.cocoeval import COCOeval
+from scipy import ndimage
 from torchvision.datasets import CocoDetection, wrap_dataset_for_transforms_v2
 
 from hstorch.errors import ImageError
 from hstorch.exports import drawn, lettering
 from hstorch.exports.coco import Coco
-from hstorch.exports.dataset import splits
+from hstorch.exports.dataset import Instance, splits
 from hstorch.exports.export import run_exports
+from hstorch.exports.polygons import joined, polygons
 from hstorch.exports.yolo import Yolo
 from hstorch.images.collection import Collection, Source
 from hstorch.storage.files import files_under
@@ -30,13 +34,18 @@ OBJECTS = [
 ]
 
 
+def drawn_by_coco(outlines, shape):
+    """As the detection references of torchvision and DETR read a segmentation."""
+    return coco.decode(coco.frPyObjects([each.ravel().tolist() for each in outlines], *shape)).any(2)
+
+
 def export(out, sources):
     paths = [source.name for source in sources]
     parts = splits([None] * len(paths))
     rows = [{"path": path, "status": "ok", "width": 60, "height": 40, "objects": OBJECTS} for path in paths]
     out.mkdir()
     write_lines(out, [row | {"status": "error"} if row["path"] == "cut.jpg" else row for row in rows])
-    exports = [Coco(paths, parts, KINDS), Yolo(paths, parts, KINDS), drawn.Drawn(paths)]
+    exports = [Coco(paths, parts, KINDS), Yolo(paths, parts, KINDS, out), drawn.Drawn(paths)]
     notes = run_exports(out, exports, sources, Source.read)
     assert set(files_under(out)) <= {"results.jsonl", *(name for each in exports for name in each.files())}
     return notes
@@ -65,7 +74,7 @@ def test_an_unjudged_photo_is_in_no_data_set(tmp_path):
     row = {"status": "anomalous", "width": 60, "height": 40, "objects": []}
     kinds = zip(images.names, ("unjudged", "missing"), strict=True)
     write_lines(tmp_path, [row | {"path": path, "reasons": [{"kind": kind}]} for path, kind in kinds])
-    exports = [each(images.names, ["train"] * 2, KINDS) for each in (Coco, Yolo)]
+    exports = [Coco(images.names, ["train"] * 2, KINDS), Yolo(images.names, ["train"] * 2, KINDS, tmp_path)]
     run_exports(tmp_path, exports, images.sources(range(2)), Source.read)
     assert [image["path"] for image in COCO(tmp_path / "coco.json").imgs.values()] == ["1"]
     assert [path.stem for path in (tmp_path / "yolo/labels").rglob("*.txt")] == ["1"]
@@ -94,15 +103,34 @@ def test_pycocotools_scores_the_set_against_itself(out, measure):
 
 def test_a_yolo_trainer_finds_a_label_of_its_own_for_each_image(out):
     index, labels = yaml.safe_load((out / "yolo" / "data.yaml").read_bytes()), {}
-    assert index["names"] == {0: "no", 1: "caméra"} and "path" not in index
+    assert index["names"] == {0: "no", 1: "caméra"} and index["path"] == str(out.with_name("out") / "yolo")
     for split in ("train", "val"):
         for path in (out / "yolo" / index[split]).rglob("[!.]*.*"):
             label = "/labels/".join(str(path).rsplit("/images/", 1)).rpartition(".")[0] + ".txt"
-            labels[label.lower()], (first, second) = split, np.loadtxt(label)
+            labels[label.lower()] = split
+            first, second = (np.array(line.split(), float) for line in Path(label).read_text().splitlines())
             assert np.array_equal(np.asarray(Image.open(path).convert("L")) > 128, MASK)
-            assert first * [1, 60, 40, 60, 40] == pytest.approx([1, 25, 15, 30, 20], abs=1e-3)
-            assert second * [1, 60, 40, 60, 40] == pytest.approx([0, 55, 5, 10, 10], abs=1e-3)
+            outline, corners = (each[1:].reshape(-1, 2) * [60, 40] for each in (first, second))
+            assert (first[0], second[0]) == (1, 0) and np.array_equal(drawn_by_coco([outline], MASK.shape), MASK)
+            assert [*outline.min(0), *outline.max(0)] == pytest.approx(BOX, abs=1e-3)
+            assert corners.ravel() == pytest.approx([50, 0, 60, 0, 60, 10, 50, 10], abs=1e-3)
     assert sorted(labels.values()) == ["train"] * 8 + ["val"] * 2
+
+
+def test_without_masks_a_yolo_label_is_a_box(tmp_path):
+    images = Collection.of([MASK * np.uint8(255)])
+    write_lines(tmp_path, [{"path": "0", "status": "ok", "width": 60, "height": 40, "objects": OBJECTS[1:]}])
+    run_exports(tmp_path, [Yolo(["0"], ["train"], KINDS, tmp_path)], images.sources([0]), Source.read)
+    label = np.loadtxt(tmp_path / "yolo/labels/train/0.txt")
+    assert label * [1, 60, 40, 60, 40] == pytest.approx([0, 55, 5, 10, 10], abs=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_polygons_hold_the_very_pixels_of_pieces_with_holes(seed):
+    mask = ndimage.gaussian_filter(np.random.default_rng(seed).normal(size=(50, 70)), 1 + seed / 3) > 0
+    outlines = polygons(Instance("", BOX, coco.encode(np.asfortranarray(mask)), 1))
+    assert len(outlines) == ndimage.label(mask)[1] and np.array_equal(drawn_by_coco(outlines, mask.shape), mask)
+    assert np.array_equal(drawn_by_coco([joined(outlines)], mask.shape), mask)
 
 
 @pytest.mark.parametrize("folder", [".", "coco", "coco/images", "yolo/images/val", "drawn"])

@@ -175,6 +175,8 @@ def test_a_single_object_that_roams_and_spins(device, random):
 
     model = learn([photo() for _ in range(12)], device)
     assert model.hierarchy == 0 and model.expectations() == []
+    (half,) = (row for row in model.summary()["self_test"]["trials"] if row["where"] == "half")
+    assert half["caught"] == half["planted"]  # on whichever side the object lies
     assert [finding.reasons for finding in model.inspect([photo() for _ in range(5)])] == [()] * 5
 
 

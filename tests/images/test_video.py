@@ -60,7 +60,7 @@ def write_anamorphic(path, aspect, quarters=0, mirrored=False):
     size = int(turned[0].width / max(aspect, 1)), int(turned[0].height * min(aspect, 1))
     with av.open(str(path), "w") as container:
         stream = container.add_stream("libx264", 10, options={"crf": "10"})
-        (stream.width, stream.height), stream.codec_context.sample_aspect_ratio = size, aspect
+        (stream.cctx.width, stream.cctx.height), stream.codec_context.sample_aspect_ratio = size, aspect
         stream.set_display_rotation(90 * quarters, hflip=mirrored)
         for frame in [*(av.VideoFrame.from_image(each.resize(size)) for each in turned), None]:
             container.mux(stream.encode(frame))
@@ -162,3 +162,9 @@ def test_threads_decode_a_video_once(tmp_path, monkeypatch):
     extractor = Sift(FeatureSettings(image_size=96).suited_to("rules"))
     batches = Job(batch_size=2).read("", sources, extractor, CPU, lambda _, photos: [p.pixels for p in photos])
     assert [frame_shown(each) for some in batches for each in some] == list(range(30)) and len(decoded) == 30
+
+
+def test_a_title_that_is_not_utf_8_does_no_harm(tmp_path):
+    content = write_clip(tmp_path / "a.mkv", FRAMES[:3]).read_bytes()
+    (tmp_path / "a.mkv").write_bytes(content.replace(b"Lavc", b"L\xe9vc").replace(b"Lavf", b"L\xe9vf"))
+    assert b"Lavf" in content and [frame_shown(item) for item in Collection.of(tmp_path / "a.mkv").items] == [0, 1, 2]

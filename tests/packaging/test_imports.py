@@ -9,7 +9,8 @@ from cli.commands import ROOT
 # The lowest first. Those in one row don't import each other.
 LAYERS = {
     "hstorch": "errors < settings < ops < runtime < images < features < storage < pipeline model "
-    "< steiner anomaly drawing < rules < instances < hso < api results sklearn evaluation < exports report < cli",
+    "< steiner anomaly drawing < rules < instances < hso < api results sklearn evaluation "
+    "< exports report service < cli",
     "hstorch.hso": "results messages boxes good_photos conditions marks batch < matching < grouping hierarchy < naming "
     "< tuning training_set localise < discovery checks < inspector close_ups < explain upgrade < learner learnt "
     "< selftest < correct < model < training which",

@@ -69,7 +69,12 @@ def test_the_wheel_and_an_install_from_git_hold_the_whole_package(clone, site, t
             path: data for path, data in snapshot(installed / "hstorch").items() if "__pycache__" not in path.parts
         }
         assert files == snapshot(whole)
-        assert sorted(os.listdir(installed / "bin")) == ["hstorch-infer", "hstorch-steiner", "hstorch-train"]
+        assert sorted(os.listdir(installed / "bin")) == [
+            "hstorch-infer",
+            "hstorch-serve",
+            "hstorch-steiner",
+            "hstorch-train",
+        ]
 
 
 def test_the_installed_commands_run_both_models_from_another_folder_without_a_home(site, tmp_path):

@@ -185,7 +185,7 @@ def test_masks_are_the_firmest_claims_without_slivers_and_holes(seed, device):
     region, token = torch.tensor(owner.ravel() == np.arange(3)[:, None]).to(device).nonzero().T.contiguous()
     [claimed] = outlines.find_outlines(Regions.of(region, token, 3), None, grids, fine, photo[None].to(device))
     found = np.full((72, 88), -1)
-    for number, x, top, bottom in zip(*outlines.masks_of(claimed, found.shape, 1, 0), strict=True):
+    for number, x, top, bottom in zip(*outlines.masks_of(claimed, *found.shape, 1, 0), strict=True):
         found[top:bottom, x] = number
 
     def weights(side):

@@ -1,5 +1,6 @@
 import copy
 
+import pytest
 import torch
 
 import hstorch
@@ -51,3 +52,21 @@ def test_networks_that_differ_only_in_their_weights_share_no_features(tmp_path):
         Job(cache=tmp_path).features(Weights(value), photos, CPU).grid.class_token[0, 0] for value in (1.0, 2.0, 1.0)
     ]
     assert found == [1, 2, 1] and len(list(tmp_path.iterdir())) == 2
+
+
+@pytest.mark.parametrize(
+    "damage",
+    [
+        lambda data: data[:-4000] + bytes(4000),
+        lambda data: data.replace(b"tokens", b"tokenz"),
+        lambda data: data.replace(b"checksum", b"checksun"),
+        lambda data: data[:100],
+    ],
+)
+def test_a_damaged_entry_is_computed_again(tmp_path, damage):
+    photos = [Photo(torch.zeros(3, 8, 8, dtype=torch.uint8), 8, 8)]
+    expected = Job(cache=tmp_path).features(Weights(2.0), photos, CPU).grid
+    (path,) = tmp_path.iterdir()
+    path.write_bytes(damage(whole := path.read_bytes()))
+    assert torch.equal(Job(cache=tmp_path).features(Weights(2.0), photos, CPU).grid.tokens, expected.tokens)
+    assert path.read_bytes() == whole

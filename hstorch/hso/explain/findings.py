@@ -115,9 +115,16 @@ class Judge:
                 map=painted(heat[row], regions, photo),
                 evidence=round(weight, 3),
                 counts={name: seen.count(row, kind) for kind, name in kinds.items()},
+                light=shot.level,
             )
 
         return side_by_side(seen.frame.device, finding, range(len(paths)), paths, photos)
+
+    def usual_score(self, scores: Mapping[str, Tensor]) -> float:
+        """The median anomaly score of the good photos, from their `scores` (P,) by check."""
+        scaled, good = self.calibration.scaled(scores), torch.stack(list(scores.values())).amin(0) >= 0
+        alone = [self._alone(name, scaled[name]) for name in self.calibration.limits if name not in QUALITY_CHECKS]
+        return float(torch.stack(alone).amax(0)[good].median())
 
     def _label(self, seen: Observation, row: int, region: Region) -> str | None:
         """That of the taught fault that it looks like; or that all those have which had this reason."""

@@ -105,11 +105,16 @@ def _along_edges(fine: Tensor, pixels: Tensor, grids: Grids) -> Tensor:
     return slope.mul_(pixels).sum(1).add_(offset[:, 0])
 
 
-def masks_of(claimed: Claimed, shape: tuple[int, ...], slots: int, first: int) -> Runs:
-    """On a canvas of that `shape`, with the labels counted from the object `first`."""
-    kept = _kept(claimed, shape[0], shape[1], slots)
-    (x, top), sizes = np.divmod(claimed.start[kept], shape[0]), np.diff(claimed.start, append=shape[0] * shape[1])[kept]
-    return Runs(claimed.label[kept] - first * slots, x, top, top + sizes)
+@compiled
+def masks_of(claimed: Claimed, height: int, width: int, slots: int, first: int) -> Runs:
+    """On a canvas of that size, with the labels counted from the object `first`."""
+    kept = np.flatnonzero(_kept(claimed, height, width, slots))
+    mask, x, top, bottom = np.empty_like(kept), np.empty_like(kept), np.empty_like(kept), np.empty_like(kept)
+    for at, run in enumerate(kept):
+        stop = claimed.start[run + 1] if run + 1 < len(claimed.start) else height * width
+        mask[at], (x[at], top[at]) = claimed.label[run] - first * slots, divmod(claimed.start[run], height)
+        bottom[at] = stop - x[at] * height
+    return Runs(mask, x, top, bottom)
 
 
 @compiled

@@ -90,6 +90,7 @@ class Parser:
         firsts = objects.photo.searchsorted(np.arange(len(shots) + 1)).tolist()
         starts, pitch = np.append(0, objects.area.cumsum())[firsts].tolist(), pixels.shape[2] // word.shape[1]
         record, grammar, filled = Recorder(self.host, self.request.solver), self.grammar, to_numpy(self.grammar.filled)
+        height, width = pixels.shape[2:]
 
         def parse(number: int, shot: Shot) -> Parse:
             some, own = slice(*firsts[number : number + 2]), slice(*starts[number : number + 2])
@@ -99,7 +100,7 @@ class Parser:
             )
             rows, columns = grids.shapes[number]
             frame = Frame._make([pitch * rows, pitch * columns, *shot.box, shot.photo.height, shot.photo.width])
-            told = record(each, masks_of(claimed[number], pixels.shape[2:], slots, some.start), frame)
+            told = record(each, masks_of(claimed[number], height, width, slots, some.start), frame)
             symbols = np.concatenate([word[number][things[number]], grammar.words + told.rules])
             counts, tree = np.bincount(symbols, minlength=grammar.symbols).astype(np.float32), np.zeros_like(filled)
             tree[told.slots] = True

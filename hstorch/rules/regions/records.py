@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -41,22 +42,28 @@ class Recorder:
     rules: RegionRules  # on the host
     solver: SolverSettings
 
+    @cached_property
+    def _arrays(self) -> tuple[Ints, Floats]:
+        """Once for a batch, since each call of torch lets another thread take the interpreter."""
+        return to_numpy(self.rules.stars.part), to_numpy(self.rules.stars.extent)
+
     def __call__(self, found: Found, runs: Runs, frame: Frame) -> Record:
         """The nodes are numbered from the highest gain. One that the photo's edges leave nothing of is dropped."""
         stars, (count, slots) = self.rules.stars, found.part_gains.shape
+        part_rules, extents = self._arrays
         wholes = encode(runs._replace(mask=runs.mask // slots), count, frame)
         pieces = encode(runs, count * slots, frame)
         shown, labels = wholes.shown, pieces.shown
         (owner, slot), kind = np.divmod(labels, slots), found.kind[shown]
         parent = shown.searchsorted(owner)
-        rule = np.concatenate([len(stars.words) + kind, to_numpy(stars.part)[kind[parent], slot]])
+        rule = np.concatenate([len(stars.words) + kind, part_rules[kind[parent], slot]])
         shares = np.concatenate([wholes.shares, pieces.shares])
         nodes = _Nodes(
             rule.tolist(),
             [2] * len(shown) + [1] * len(labels),
             [-1] * len(shown) + parent.tolist(),
             [-1] * len(shown) + slot.tolist(),
-            np.sqrt(shares / to_numpy(stars.extent)[rule]).round(3).tolist(),
+            np.sqrt(shares / extents[rule]).round(3).tolist(),
             wholes.boxes + pieces.boxes,
             np.concatenate([found.gain[shown], found.part_gains.ravel()[labels]]).round(2).tolist(),
             wholes.rles + pieces.rles,

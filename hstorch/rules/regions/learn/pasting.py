@@ -165,7 +165,7 @@ def _cut_out(objects: Sequence[Tensor], grid: Grid, foreground: Foreground, pixe
         find_outlines(regions, None, grids, foreground(grids), pixels[None]),
         np.zeros(pixels.shape[1:], int),
     )
-    for number, x, top, bottom in zip(*masks_of(claimed, labels.shape, 1, 0), strict=True):
+    for number, x, top, bottom in zip(*masks_of(claimed, labels.shape[0], labels.shape[1], 1, 0), strict=True):
         labels[top:bottom, x] = number + 1
     windows = ((number, window) for number, window in enumerate(ndimage.find_objects(labels), 1) if window)
     return [

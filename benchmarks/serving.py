@@ -66,9 +66,7 @@ def speed(options, paths, scratch):
         seconds = timed(lambda: list(pool.map(ask, bodies)))[1]
     whole = timed(inferring(options.model, options.photos, scratch / "out").wait)[1]
     work = read_summary(scratch / "out")["seconds"]
-    print(
-        f"{CLIENTS} clients: {len(paths) / seconds:.1f} photos a second, which is {whole / seconds:.2f} times infer.py's,"
-    )
+    print(f"{CLIENTS} clients: {len(paths) / seconds:.1f} photos a second, {whole / seconds:.2f} times infer.py's,")
     print(f"  and {work / seconds:.2f} times without its start-up")
 
 

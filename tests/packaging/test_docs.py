@@ -11,6 +11,7 @@ from hstorch.cli.config import DEFAULTS, read_runs
 from hstorch.images.demo import demo_categories
 from hstorch.images.demo_scenes import demo_scene_test
 from hstorch.settings import features
+from hstorch.settings.service import ServiceSettings
 
 PAGES = sorted([*ROOT.glob("*.md"), *ROOT.glob("docs/*.md")])
 
@@ -62,8 +63,9 @@ def test_the_commands_in_the_docs_have_valid_keys():
 
 def test_every_key_is_documented():
     pages = {"rules": "settings-rules", "features": "settings-rules", "solver": "settings-rules", "hso": "settings-hso"}
-    for group, settings in DEFAULTS.items():
-        text = (ROOT / "docs" / f"{pages.get(group, 'commands')}.md").read_text("utf-8")
+    for group, settings in (DEFAULTS | {"serving": ServiceSettings}).items():
+        pages.setdefault(group, "serving" if settings is ServiceSettings else "commands")
+        text = (ROOT / "docs" / f"{pages[group]}.md").read_text("utf-8")
         assert [field.name for field in fields(settings) if not re.search(rf"[`.]{field.name}`", text)] == []
 
 

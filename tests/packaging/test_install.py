@@ -1,9 +1,13 @@
 """Installs into folders of their own, beside the dependencies that are already there."""
 
+import json
 import os
 import shutil
+import signal
 import subprocess
 import sys
+from http.client import HTTPConnection
+from urllib.parse import urlsplit
 
 import pytest
 from cli.commands import COMMON, ROOT, TINY_RULES, TINY_SCENE, desk_photos, rows, save_images, snapshot, summary
@@ -91,6 +95,18 @@ def test_the_installed_commands_run_both_models_from_another_folder_without_a_ho
     subprocess.run([sys.executable, "-c", script], cwd=tmp_path, env=homeless(site, tmp_path), check=True)
     assert any(row["parts"] for row in rows(tmp_path / "parses"))
     assert summary(tmp_path / "findings")["counts"]["ok"] == 1
+
+    command = [sys.executable, site / "bin" / "hstorch-serve", "models.desk=scene", "port=0", "device=cpu"]
+    with subprocess.Popen(command, cwd=tmp_path, env=homeless(site, tmp_path), stderr=subprocess.PIPE) as service:
+        try:
+            address = urlsplit(service.stderr.readline().split()[-1].decode())
+            connection = HTTPConnection(address.netloc, timeout=60)
+            connection.request("POST", f"{address.path}?name=000.jpg", (tmp_path / "desk/000.jpg").read_bytes())
+            assert [json.load(connection.getresponse())] == rows(tmp_path / "findings")
+            service.send_signal(signal.SIGINT)
+            assert service.wait(60) == 130
+        finally:
+            service.kill()
 
 
 def test_loops_are_compiled_where_no_cache_can_be_written(site, tmp_path):

@@ -210,10 +210,15 @@ class LearntScene(LearntModel):
 
     def conditions(self, photos: Sequence[Photo]) -> list[Conditions]:
         """How each photo was taken."""
-        if not (good := list(self.good_photos.values())):
+        if good := list(self.good_photos.values()):
+            busy = min(self._watched_shares, default=1) < BUSY_BELOW
+            return self.derived("usual", lambda: UsualConditions(good, self.structure.region, busy))(photos)
+        if not (references := self.inspector.references):
             return [Conditions(0)] * len(photos)
-        busy = min(self._watched_shares, default=1) < BUSY_BELOW
-        return self.derived("usual", lambda: UsualConditions(good, self.structure.region, busy))(photos)
+        # Format 1 keeps no photos. The backdrop's usual look has their light and colours, though not their shape.
+        picture = Photo((references[0].reference * 255).clamp(0, 255).byte(), 1, 1)
+        usual = self.derived("usual", lambda: UsualConditions([picture], self.structure.region, covers=False))
+        return [Conditions(0, grey=each.grey, light=each.light, level=each.level) for each in usual(photos)]
 
     def observed(
         self, photos: Sequence[Photo], context: str, job: Job, held_out: Tensor | None = None

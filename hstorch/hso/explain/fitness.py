@@ -31,7 +31,7 @@ def why_unjudged(
     return (
         (None if gone else causes.get(Exposure.name))
         or causes.get(Focus.name)
-        or (None if here else _lost(seen) if lost else causes.get(OtherScene.name))
+        or (None if here else (shot.light or _lost(seen)) if lost else causes.get(OtherScene.name))
         or shot.shape
         or (None if gone else shot.grey)
         or (shot.light if kinds & {"changed", "mismatch", "missing", "count"} else None)

@@ -2,6 +2,7 @@
 
 import os
 import shlex
+import signal
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager, nullcontext, suppress
 from datetime import datetime
@@ -43,9 +44,12 @@ def out_folders(runs: Sequence[Run[Any]], parent: str, group: Processes) -> Iter
 
 @contextmanager
 def resumable(runs: Sequence[Run[Any]], outs: Sequence[Path], begun: Callable[[Path], bool]) -> Iterator[None]:
-    """Says how to go on after a stop, if that would save any work."""
+    """Says how to go on after a stop, if that would save any work. Schedulers stop a job by SIGTERM."""
     try:
-        yield
+        with ExitStack() as stack:
+            with suppress(ValueError):  # only the main thread takes signals
+                stack.callback(signal.signal, signal.SIGTERM, signal.signal(signal.SIGTERM, signal.default_int_handler))
+            yield
     except (KeyboardInterrupt, OSError, OutOfMemory, ImageError) as stop:
         if any(map(begun, outs)) or (runs[0].in_sweep and (outs[0] / SUMMARY).exists()):
             top = outs[0].parent if runs[0].in_sweep else outs[0]

@@ -85,6 +85,8 @@ def _infer(run: InferRun, plan: Plan, model: Any, out: Path, group: Processes) -
         group.by_leader(lambda: journal.path.unlink(missing_ok=True))
     batch_size = resolve_batch_size(options.batch_size, model.device, model.extractor.image_size)
     finished = group.by_leader(lambda: journal.finished(batch_size, model.extractor.read))
+    if options.on_error == "stop":
+        finished = {number: each for number, each in finished.items() if not isinstance(each, str)}
     if finished:
         group.say(f"{len(finished)} of {len(images)} rows are kept from the run that was stopped.")
     rest = images.subset([number for number in range(len(images)) if number not in finished])

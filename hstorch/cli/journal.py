@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import safetensors.numpy
+from skimage.measure import block_reduce
 
 from hstorch.errors import HstorchError, ImageError
 from hstorch.hso.results import Finding
@@ -20,7 +21,7 @@ from hstorch.storage.lines import append_line, line_at, whole_lines
 from hstorch.storage.results import Failure
 
 JOURNAL = ".hstorch-journal"
-MAP_STEP = 3  # a report shows a map no finer
+MAP_STEP = 3  # cells that become one, which leaves about as many as a report shows
 
 
 @dataclass(frozen=True)
@@ -77,8 +78,9 @@ class Journal:
         if isinstance(outcome, Failure):
             return {"row": outcome.row()}
         if isinstance(outcome, Finding):
-            step = 1 if self.whole_maps else MAP_STEP
-            arrays: dict[str, Any] = {} if outcome.map is None else {"/map": outcome.map[::step, ::step]}
+            arrays: dict[str, Any] = {
+                "/map": outcome.map if self.whole_maps else block_reduce(outcome.map, MAP_STEP, np.max)
+            }
         else:
             vectors = [each.vector for each in outcome.objects if each.vector is not None]
             groups = {

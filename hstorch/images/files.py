@@ -92,7 +92,9 @@ def read_file(source: File, draft: Draft | None = None) -> Raster:
         else:
             raster, count = pillow.read_frame(file, 0, draft)
     if count > 1:
-        raise ImageError(f"it holds {count} images; pass its path, with the ending of its format, and each is read")
+        raise ImageError(
+            f"it holds {count} images; give them one by one, or pass its path with the ending of its format"
+        )
     return raster
 
 

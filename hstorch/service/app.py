@@ -3,6 +3,7 @@
 import asyncio
 import json
 import secrets
+import time
 from collections.abc import Mapping, Sequence
 from typing import Annotated, Any
 from urllib.parse import urlsplit
@@ -52,8 +53,8 @@ def make_app(
 
     @app.get("/health")
     async def health() -> Response:
-        """503 while a watched folder is not being judged."""
-        stuck = any(watcher.problem for watcher in watchers)
+        """503 while verdicts can't be logged, or a watched folder is not being judged."""
+        stuck = record.failing or any(watcher.problem for watcher in watchers)
         return _json({"status": "stuck" if stuck else "ok"}, 503 if stuck else 200)
 
     @guarded.get("/models")
@@ -96,6 +97,7 @@ def make_app(
         except Exception as error:
             logger.error("no verdict from %s: %r", model, error)
             if isinstance(error, OSError):
+                record.failed = time.monotonic()
                 raise HTTPException(503, "the verdict could not be logged, so it is withheld") from error
             raise HTTPException(500, "the photo could not be judged; the service's output has the cause") from error
         finally:

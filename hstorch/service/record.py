@@ -1,6 +1,7 @@
 """What is kept of each verdict: a line, perhaps the photo, and figures for Prometheus."""
 
 import hashlib
+import math
 import statistics
 import threading
 import time
@@ -23,6 +24,7 @@ from hstorch.storage.results import Failure, Row
 
 KEPT = "kept"
 RECENT = 200  # ok photos, over which drift is measured
+FAILING = 10.0  # seconds
 BUCKETS = (0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1, 2, 5, 10, 30)  # seconds
 
 
@@ -43,7 +45,12 @@ def digest(content: bytes) -> str:
 class Record:
     def __init__(self, folder: Path | None, keep: bool) -> None:
         self.folder, self.keep, self.lock = folder, keep, threading.Lock()
-        self.metrics = Metrics()
+        self.metrics, self.failed = Metrics(), -math.inf  # when a row was last lost
+
+    @property
+    def failing(self) -> bool:
+        """For a while, since no request may come to show that it works again."""
+        return time.monotonic() < self.failed + FAILING
 
     def add(self, arrival: Arrival, served: Served, outcome: Any) -> Row:
         """The photo's row, once it is on the disk. `outcome` is a model's record, or an ImageError."""
@@ -61,6 +68,7 @@ class Record:
                 now = datetime.now(UTC)
                 line = row | facts | {"time": now.isoformat(timespec="milliseconds")}
                 append_line(self.folder / f"{now.date()}.jsonl", line, durable=True)
+            self.failed = -math.inf
             self.metrics.add(arrival.model, served, row["status"], seconds, outcome)
         return row
 
@@ -95,12 +103,14 @@ class Metrics:
     def add(self, name: str, served: Served, status: str, seconds: float, outcome: Any) -> None:
         self.photos.labels(name, status).inc()
         self.latency.labels(name).observe(seconds)
+        recent = self.recent[name]
+        if recent and self.model_ids[name] != served.model_id:  # whose scores are on another scale
+            recent.clear()
+            for gauge in (self.score, self.light):
+                gauge.remove_by_labels({"model": name})
+        self.model_ids[name] = served.model_id
         if status != "ok" or served.usual_score is None:
             return
-        recent = self.recent[name]
-        if self.model_ids.get(name) != served.model_id:  # its scores are on another scale
-            recent.clear()
-        self.model_ids[name] = served.model_id
         recent.append((outcome.anomaly_score, *np.log2(outcome.light).tolist()))
         scores, *lights = zip(*recent, strict=True)
         self.score.labels(name).set(statistics.median(scores) - served.usual_score)

@@ -39,8 +39,10 @@ def service(
         for name, checkpoint in models.items():
             stations[name] = Station(checkpoint, device, settings.batch_size)
             stack.callback(stations[name].close)
+        watchers = [
+            Watcher(name, folder, stations[name], record, settings.patience) for name, folder in folders.items()
+        ]
         listener = stack.enter_context(_listening(settings.host, settings.port))
-        watchers = [Watcher(name, folder, stations[name], record) for name, folder in folders.items()]
 
         def refresh() -> None:
             while not stop.wait(REFRESH):

@@ -3,10 +3,10 @@
 import logging
 import queue
 import threading
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from concurrent.futures import Future
 from dataclasses import dataclass, field
-from itertools import count
+from itertools import chain
 from pathlib import Path
 from typing import Any, Self
 
@@ -18,6 +18,8 @@ from hstorch.errors import ImageError
 from hstorch.images.collection import Feed, Source
 from hstorch.images.items import Stamp, stamp_of
 from hstorch.storage.checkpoint import model_path
+
+NOISE = np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8)  # a photo that any model can take
 
 logger = logging.getLogger("hstorch.service")
 
@@ -36,7 +38,7 @@ class Served:
         """After one photo, so that no request waits for loops to compile."""
         model: Any = load(path, device)
         if model.kind == "rules":
-            model.parse(np.random.default_rng(0).integers(0, 256, (64, 64, 3), np.uint8))
+            model.parse(NOISE)
             return cls(model, model.model_id, None, None)
         model.inspect([photo.pixels for photo in model.good_photos.values()][:1])
         return cls(model, model.model_id, model.threshold, model.judge().usual_score(model.scores))
@@ -86,22 +88,21 @@ class Station:
     def _work(self) -> None:
         while first := self.waiting.get():
             self.busy, served = True, self.served
-            self._judge(served, self._orders(first, served))
+            self._judge(served, first, self._waiting(served))
             self.busy = False
 
-    def _orders(self, first: Order, served: Served) -> Iterator[Order]:
-        yield first
+    def _waiting(self, served: Served) -> Iterator[Order]:
         while self.served is served and not self.waiting.empty():
             if (order := self.waiting.get()) is None:
                 self.waiting.put(None)
                 return
             yield order
 
-    def _judge(self, served: Served, orders: Iterator[Order]) -> None:
-        taken = dict[str, Order]()
+    def _judge(self, served: Served, first: Order, others: Iterable[Order] = ()) -> None:
+        taken = {"0": first}
 
         def arrivals() -> Iterator[list[Source]]:
-            for number, order in zip(count(), orders):
+            for number, order in enumerate(chain([first], others)):
                 taken[str(number)] = order
                 yield [Source.of(number, str(number), order.image)]
 
@@ -117,4 +118,4 @@ class Station:
             if len(taken) == 1:
                 taken.popitem()[1].answer.set_exception(error)
             for order in taken.values():  # so that only the photo at fault fails
-                self._judge(served, iter([order]))
+                self._judge(served, order)

@@ -18,6 +18,7 @@ class ServiceSettings(Settings):
     token: str | None = field(default=None, repr=False)
     log: str | None = None
     keep: bool = False
+    patience: float = setting(10.0, low=0)
     device: str = "auto"
     batch_size: int | None = setting(None, low=1)
     queue: int = setting(64, low=1)

@@ -1,6 +1,7 @@
 import errno
 import os
 import shutil
+import signal
 
 import numpy as np
 import pytest
@@ -35,6 +36,8 @@ def stopped(run, monkeypatch, after, stop=KeyboardInterrupt, *words):
         if len(list(whole_lines(path))) == after:
             with path.open("ab") as file:
                 file.write(b'{"run": "half a li')
+            if stop is signal.SIGTERM:
+                signal.raise_signal(stop)
             raise stop
         append_line(path, entry)
 
@@ -73,6 +76,7 @@ def test_a_resumed_run_gives_the_files_of_an_unbroken_one(run, tmp_path, monkeyp
 
 def test_files_that_changed_since_are_judged_again(run, tmp_path, monkeypatch):
     assert stopped(run, monkeypatch, 8) == 130
+    assert run("resume=true", "on_error=stop") == 1
     shutil.copy("photos/10.png", "photos/03.png")
     os.remove("photos/09.png")
     assert run("resume=true") == 0 and summary(tmp_path / "out")["resumed"] == 6
@@ -86,7 +90,7 @@ def test_other_keys_are_refused_and_only_resume_keeps_rows(checkpoint, photos, t
         return infer.main([*COMMON, f"checkpoint={checkpoint}", f"data.root={photos}/cat", "batch_size=1", *words])
 
     assert run("resume=true") == 1 and "needs the out" in capsys.readouterr().err
-    assert stopped(run, monkeypatch, 3, KeyboardInterrupt, "out=out") == 130
+    assert stopped(run, monkeypatch, 3, signal.SIGTERM, "out=out") == 130 and "resume=true" in capsys.readouterr().err
     assert run("out=out", "resume=true", "solver=exact") == 1 and "other keys" in capsys.readouterr().err
     assert run("out=out", "solver=exact") == 0 and summary(tmp_path / "out")["resumed"] == 0
 

@@ -13,7 +13,7 @@ from unittest.mock import Mock
 
 import numpy as np
 import pytest
-from cli.commands import COMMON, desk_model, rows
+from cli.commands import COMMON, desk_model, merged, rows
 from PIL import Image
 from prometheus_client.parser import text_string_to_metric_families
 
@@ -38,7 +38,7 @@ def _quickly_elsewhere(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.delenv("HSTORCH_TOKEN", raising=False)
     monkeypatch.setattr(running, "REFRESH", 0.05)
-    for name, value in {"SETTLE": 0.2, "STEP": 50, "PATIENCE": 1000}.items():
+    for name, value in {"SETTLE": 0.2, "STEP": 50}.items():
         monkeypatch.setattr(watcher, name, value)
     desk_model().save("desk")
     os.mkdir("in")
@@ -47,7 +47,7 @@ def _quickly_elsewhere(tmp_path, monkeypatch):
 @contextmanager
 def serving(*words):
     """Gives a function that makes a request on the loopback, and returns the status, the body and the headers."""
-    keys = serve.read_keys(["models.desk=desk", "port=0", "device=cpu", "log=audit", *words])
+    keys = serve.read_keys(["models.desk=desk", "port=0", "device=cpu", *merged("log=audit", "patience=1000", *words)])
     with running.service(*keys) as (server, listener):
         port, thread = listener.getsockname()[1], threading.Thread(target=server.run, args=([listener],))
         thread.start()
@@ -167,9 +167,9 @@ def test_a_verdict_that_cannot_be_logged_is_withheld(monkeypatch):
     with serving("watch.desk=in") as ask:
         with monkeypatch.context() as patch:
             patch.setattr(record, "append_line", Mock(side_effect=OSError(errno.ENOSPC, "full")))
-            assert ask("/models/desk", GOOD)[0] == 503
+            assert ask("/models/desk", GOOD)[0] == ask("/health")[0] == 503
             Path("in/a.jpg").write_bytes(GOOD)
-            until(lambda: ask("/health")[0] == 503)
+            until(lambda: ask("/models")[1]["desk"]["problem"])
         until(lambda: ask("/health")[0] == 200)
         until(logged)
     assert [line["path"] for line in logged()] == ["a.jpg"]
@@ -195,7 +195,9 @@ def test_a_model_is_swapped_under_load_and_a_damaged_one_is_not():
         finally:
             done.set()
         assert [each.result() for each in clients] == [None] * 3 and ask("/models")[1]["desk"]["problem"] is None
-    assert set(answers) == {old, new} and len(logged()) == len(answers)
+        last = ask("/models/desk", GOOD)
+        assert last[1]["status"] == "anomalous" and "hstorch_score_drift{" not in ask("/metrics")[1]
+    assert set(answers) == {old, new} and len(logged()) == len(answers) + 1
 
 
 def test_only_the_token_or_the_machine_itself_is_admitted(monkeypatch):
@@ -229,32 +231,69 @@ def test_the_metrics_show_a_dimmer_lamp():
     assert after[light] - before[light] == pytest.approx(np.log2(0.7) / 2, abs=0.02)
 
 
-def test_each_watched_file_is_judged_once_when_it_is_whole(monkeypatch):
-    def verdicts():
-        return sorted((line["path"], line["status"]) for line in logged())
+def verdicts():
+    return sorted((line["path"], line["status"]) for line in logged())
 
-    Path("in/old.jpg").write_bytes(FAULTY)
-    Path("in/slow.jpg").write_bytes(GOOD[:3000])
-    Path("in/copy.jpg.part").write_bytes(GOOD)
+
+def test_a_watched_file_is_judged_only_when_it_is_whole():
     page = Image.open(io.BytesIO(GOOD))
+    bitmap, pages = encoded(page, "BMP"), encoded(page, "TIFF", save_all=True, append_images=[page])
+    unfinished = {
+        "cut.jpg": GOOD[:3000],
+        "copy.jpg.part": GOOD,
+        "sized.bmp": bitmap[:-9000] + bytes(9000),
+        "pages.tif": encoded(page, "TIFF"),
+        "z.jpg": FAULTY,
+    }
+    for name, content in unfinished.items():
+        Path("in", name).write_bytes(content)
     with serving("watch.desk=in"):
         until(logged)
-        os.mkdir("in/day")
-        Path("in/day/pages.tif").write_bytes(encoded(page, "TIFF", save_all=True, append_images=[page]))
-        until(lambda: len(logged()) == 3)
-        Path("in/slow.jpg").write_bytes(GOOD)
+        assert verdicts() == [("z.jpg", "anomalous")]
+        for name, content in {"cut.jpg": GOOD, "sized.bmp": bitmap, "pages.tif": pages}.items():
+            Path("in", name).write_bytes(content)
         os.rename("in/copy.jpg.part", "in/copy.jpg")
-        until(lambda: len(logged()) == 5)
-    good = [(name, "ok") for name in ("copy.jpg", "day/pages.tif#0", "day/pages.tif#1", "slow.jpg")]
-    assert verdicts() == (first := sorted([*good, ("old.jpg", "anomalous")]))
-
-    monkeypatch.setattr(watcher, "PATIENCE", 0.5)
-    os.utime("in/slow.jpg")
-    Path("in/old.jpg").write_bytes(GOOD)
-    Path("in/cut.jpg").write_bytes(GOOD[:3000])
-    with serving("watch.desk=in"):
+        until(lambda: len(logged()) >= 4)
+    Path("in/lost.jpg").write_bytes(GOOD[:3000])
+    with serving("watch.desk=in", "patience=0"):
         until(lambda: len(logged()) >= 7)
-    assert verdicts() == sorted([*first, ("old.jpg", "ok"), ("cut.jpg", "error")])
+    good = [(name, "ok") for name in ("copy.jpg", "cut.jpg", "pages.tif#0", "pages.tif#1", "sized.bmp")]
+    assert verdicts() == sorted([*good, ("lost.jpg", "error"), ("z.jpg", "anomalous")])
+
+
+def test_a_watched_file_is_judged_again_only_for_other_content():
+    def replaced(content):
+        Path("new").write_bytes(encoded(Image.open(io.BytesIO(content)), "BMP"))
+        os.utime("new", (0, 0))
+        os.replace("new", "in/z.bmp")
+
+    os.mkdir("in/day")
+    odd = os.fsdecode(b"day/caf\xe9#1.jpg")
+    with serving("watch.desk=in"):
+        Path("in", odd).write_bytes(GOOD)
+        replaced(GOOD)
+        until(lambda: len(logged()) >= 2)
+        os.rename("in/day", "away")
+        replaced(FAULTY)
+        until(lambda: len(logged()) >= 3)
+    Path("audit/2000-01-01.jsonl").write_text('{"note": "not ours"}\n')
+    with serving("watch.desk=in"):
+        os.rename("away", "in/day")
+        os.utime(Path("in", odd))
+        replaced(GOOD)
+        until(lambda: len(logged()) >= 5)
+    os.remove("audit/2000-01-01.jsonl")
+    assert verdicts() == [(odd, "ok"), ("z.bmp", "anomalous"), ("z.bmp", "ok"), ("z.bmp", "ok")]
+
+
+def test_a_watched_photo_waits_for_a_model_that_has_failed(monkeypatch):
+    with serving("watch.desk=in", "patience=0") as ask:
+        with monkeypatch.context() as patch:
+            patch.setattr(type(desk_model()), "stream", Mock(side_effect=RuntimeError("the GPU is lost")))
+            Path("in/a.jpg").write_bytes(GOOD)
+            until(lambda: ask("/health")[0] == 503)
+        until(logged)
+    assert verdicts() == [("a.jpg", "ok")]
 
 
 @pytest.mark.parametrize(

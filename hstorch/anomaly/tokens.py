@@ -90,7 +90,7 @@ class Memory:
         # A variant with few examples is matched less well, as those examples were.
         theirs = self.leeway[kin[:, :3]].sort(1).values
         leeway = theirs[:, (theirs.shape[1] - 1) // 2].clamp(min=1)
-        return cells.blurred(excess.mT, self._pooling()[0]).mT.relu() * (self.gain / leeway)[..., None]
+        return cells.blurred(excess.mT, self.blur).mT.relu() * (self.gain / leeway)[..., None]
 
     def colours(self, patches: Patches, matches: TokenMatches) -> Tensor:
         """(B, N, SUBCELLS², 6) The tokens' colours, and the nearest that the photo's kin have at each place."""
@@ -108,6 +108,10 @@ class Memory:
         """(B, checks) A few photos at a time, to bound the memory."""
         parts = zip(matches.split(8), cells.split(8), strict=True)
         return torch.cat([self.scores(self.excess(*each)) for each in parts])
+
+    @property
+    def blur(self) -> float:
+        return self._pooling()[0]
 
     @kept
     def _pooling(self) -> list[float]:

@@ -9,7 +9,7 @@ from torch import Tensor
 from hstorch.anomaly.bank import FAR
 from hstorch.anomaly.check import MAP_SIDE, Bounds, Check, Evidence
 from hstorch.anomaly.patches import Patches
-from hstorch.anomaly.tokens import BLUR, Memory
+from hstorch.anomaly.tokens import Memory
 from hstorch.hso.checks.looks import raised
 from hstorch.hso.localise.observation import Observation, Sight
 from hstorch.ops.batch import Batch
@@ -58,7 +58,8 @@ class Taught(Check[Observation]):
     def _margin(self, memory: int, patches: Patches, from_good: Tensor) -> Tensor:
         """(I, N)"""
         from_fault = 1 - (patches.codes.float() @ self._usable(memory).codes.float().T).amax(2)
-        return patches.cells.blurred(((from_good - from_fault).relu() * (from_good < FAR))[..., None], BLUR)[..., 0]
+        margin = (from_good - from_fault).relu() * (from_good < FAR)
+        return patches.cells.blurred(margin[..., None], self.memories[memory].blur)[..., 0]
 
     @kept
     def _limit(self) -> float:

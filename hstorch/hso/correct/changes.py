@@ -1,7 +1,7 @@
 """Makes a user's changes to a scene, and refuses those that let a known fault pass."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
@@ -99,11 +99,11 @@ def _test(parent: LearntScene, model: LearntScene, good: Sequence[tuple[str, Pho
     A threshold or a tolerance is meant to watch less, so `strict` is off for those.
     """
 
-    def inspected(by: LearntScene, photos: Mapping[str, Photo] | Sequence[tuple[str, Photo]]) -> list[Finding]:
+    def inspected(by: LearntScene, photos: Iterable[tuple[str, Photo]]) -> list[Finding]:
         def batch(some: Sequence[tuple[str, Photo]]) -> list[Finding]:
             return by.findings([name for name, _ in some], [photo for _, photo in some], by.judge(), "hso", job)
 
-        batches = job.workers(by.device, by.extractor.image_size).map(batch, list(dict(photos).items()))
+        batches = job.workers(by.device, by.extractor.image_size).map(batch, list(photos))
         return [finding for each in batches for finding in each]
 
     def watches(scene: LearntScene) -> bool:
@@ -112,7 +112,7 @@ def _test(parent: LearntScene, model: LearntScene, good: Sequence[tuple[str, Pho
     if strict and not watches(model) and watches(parent):
         raise LearningError("the change was refused, since the model would watch no area of the photo")
     faults, known = model.kept_faults, parent.kept_faults
-    passing = [each.path for each in inspected(model, faults) if each.ok]
+    passing = [each.path for each in inspected(model, faults.items()) if each.ok]
     if lost := [each.path for each in inspected(parent, [(n, known[n]) for n in passing if n in known]) if not each.ok]:
         raise LearningError(f"the change was refused, since these known faults would pass: {listed(lost)}")
     if new := [name for name in passing if name not in known]:

@@ -4,7 +4,7 @@ import logging
 import queue
 import threading
 from collections.abc import Iterable, Iterator
-from concurrent.futures import Future
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, field
 from itertools import chain
 from pathlib import Path
@@ -56,7 +56,7 @@ class Station:
     def __init__(self, checkpoint: str, device: torch.device, batch_size: int | None) -> None:
         self.checkpoint, self.device, self.batch_size = checkpoint, device, batch_size
         self.stamp: Stamp | None = stamp_of(model_path(checkpoint))
-        self.served = Served.of(model_path(checkpoint), device)
+        self.served = self._loaded()
         self.problem: str | None = None  # why a newer file is not served
         self.waiting, self.busy = queue.SimpleQueue[Order | None](), False
         self.thread = threading.Thread(target=self._work, daemon=True)
@@ -70,11 +70,11 @@ class Station:
 
     def refresh(self) -> None:
         """Takes up the file if it has changed. The old model serves meanwhile, and on if the new one is damaged."""
-        if (stamp := stamp_of(path := model_path(self.checkpoint))) in (None, self.stamp):
+        if (stamp := stamp_of(model_path(self.checkpoint))) in (None, self.stamp):
             return
         self.stamp = stamp
         try:
-            self.served, self.problem = Served.of(path, self.device), None
+            self.served, self.problem = self._loaded(), None
             logger.info("%s is now model %s", self.checkpoint, self.served.model_id)
         except Exception as error:
             self.problem = "its file has changed and can't be loaded, so the earlier model serves on"
@@ -84,6 +84,11 @@ class Station:
         """After the last `submit`."""
         self.waiting.put(None)
         self.thread.join()
+
+    def _loaded(self) -> Served:
+        """In a thread that then ends. OpenMP gives each its own team, and an idle team slows the working one."""
+        with ThreadPoolExecutor(1) as pool:
+            return pool.submit(Served.of, model_path(self.checkpoint), self.device).result()
 
     def _work(self) -> None:
         while first := self.waiting.get():

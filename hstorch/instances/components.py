@@ -90,17 +90,22 @@ def learn_components(
     codes = blank.codes(grid)
     # The mean over the photos is the same in all variants, so that two juices make one component and not two.
     averaged = F.normalize(codes.take_along_dim(cells.index_at(torch.view_as_real(points))[0][..., None], 1).mean(0))
-    ground = spherical_kmeans(codes[shown & ~on_product][::3], MOST, generator)
+    beside = shown & ~on_product
+    ground = spherical_kmeans(codes[beside][::3], MOST, generator)
 
     options = []
     for count in range(2, MOST + 1):
-        words = torch.cat([ground, spherical_kmeans(averaged, count, generator, restarts=3)])
+        own = spherical_kmeans(averaged, count, generator, restarts=3)
+        # The ground beside a part resembles it, so each word's share of the ground becomes a word for the ground.
+        claimed = F.one_hot(_words(torch.cat([ground, own]), codes, cells)[beside], len(ground) + len(own))
+        halos = F.normalize(claimed.float().T @ codes[beside])[len(ground) :]
+        words = torch.cat([ground, halos[halos.any(1)], own])
         member = F.one_hot(_words(words, codes, cells), len(words)).float() * shown[..., None]
         area = member.sum(1)
         solid = (cells.blurred(member, 1.0) * member).sum((0, 1)) / area.sum(0).clamp(min=1)
         usual = area.quantile(0.5, 0)
         kept = (usual >= SMALLEST) & (area.quantile(0.2, 0) >= STEADY * usual) & (solid >= SOLID)
-        kept[: len(ground)] = False
+        kept[: -len(own)] = False
         reading_order = mean_of(cells.xy.sum(2, keepdim=True).flatten(0, 1), member.flatten(0, 1), 0)
         order = reading_order.masked_fill(~kept, torch.inf).argsort()
         component = order.argsort().masked_fill(~kept, -1)

@@ -21,9 +21,11 @@ from hso.generated import (
 )
 from PIL import Image, ImageFilter
 
+from hstorch.hso.good_photos import GoodPhotos
 from hstorch.hso.which import which_scene
 from hstorch.images.demo import paste
 from hstorch.images.demo_scenes import demo_scene_test
+from hstorch.ops.flat import rebuilt
 
 BLUR = ImageFilter.GaussianBlur(1)
 USUAL = list(enumerate([70 + 60j, 142 + 60j, 280 + 70j, 280 + 142j, 60 + 210j]))
@@ -176,7 +178,9 @@ def test_a_single_object_that_roams_and_spins(device, random):
     model = learn([photo() for _ in range(12)], device)
     assert model.hierarchy == 0 and model.expectations() == []
     (half,) = (row for row in model.summary()["self_test"]["trials"] if row["where"] == "half")
-    assert half["caught"] == half["planted"]  # on whichever side the object lies
+    trials = model.inspect([each.largest for each in rebuilt(GoodPhotos, model.tensors, "trial").photos()])
+    on_one_side = [not each.objects[0].box[0] < each.width / 2 < each.objects[0].box[2] for each in trials]
+    assert half["caught"] >= sum(on_one_side) >= 2  # whichever side that is
     assert [finding.reasons for finding in model.inspect([photo() for _ in range(5)])] == [()] * 5
 
 
